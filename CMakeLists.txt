@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.25)
+project(brim VERSION 0.1.0 DESCRIPTION "A small, very fast deep-learning framework" LANGUAGES C CXX)
+
+option(BRIM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(BRIM_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+
+# Designated initialisers leave options at their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+# Sources say `brim/ops/pad.h`, as users do, so the build tree links each folder under that prefix.
+set(layers framework ops autograd graph nn)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/brim)
+foreach(entry IN LISTS layers ITEMS brim.h)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/brim/${entry} SYMBOLIC)
+endforeach()
+
+add_library(brim_headers INTERFACE)
+target_compile_features(brim_headers INTERFACE cxx_std_20)
+target_include_directories(brim_headers INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+set(private_libraries DNNL::dnnl hwy::hwy fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX)
+list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+add_library(brim_objects OBJECT ${sources})
+set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(brim_objects PRIVATE brim_headers nlohmann_json::nlohmann_json ${private_libraries})
+# Without contraction, a product and a sum round alike in every kernel and on every processor.
+target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+# Only kernels repay the compile time of -O3.
+set(kernel_sources ${sources})
+list(FILTER kernel_sources INCLUDE REGEX /ops/cpu/)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+add_compile_options($<$<CONFIG:Release>:-O2>)
+target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)
+
+add_library(brim SHARED $<TARGET_OBJECTS:brim_objects>)
+target_link_libraries(brim PUBLIC brim_headers PRIVATE ${private_libraries})
+set_target_properties(brim PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_library(brim::brim ALIAS brim)
+
+add_library(brim_archive STATIC $<TARGET_OBJECTS:brim_objects>)
+set_target_properties(brim_archive PROPERTIES OUTPUT_NAME brim)
+
+add_subdirectory(cli)
+if(BRIM_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(benchmarks)
+endif()
+include(cmake/Install.cmake)
+if(BRIM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,14 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/brim)
+install(TARGETS brim brim_headers brim_archive EXPORT brimTargets)
+install(TARGETS brim_cli)
+install(FILES brim.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim)
+install(DIRECTORY ${layers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim
+  FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE)
+install(EXPORT brimTargets NAMESPACE brim:: DESTINATION ${package_dir})
+
+configure_package_config_file(cmake/brimConfig.cmake.in brimConfig.cmake INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(brimConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/brimConfig.cmake ${PROJECT_BINARY_DIR}/brimConfigVersion.cmake
+  DESTINATION ${package_dir})

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "brim/framework/device.h"
+
+namespace brim {
+
+struct MemoryStats {
+  int64_t used_bytes = 0;
+  int64_t peak_bytes = 0;    // the most that was in use at once
+  int64_t cached_bytes = 0;  // freed by tensors and kept for the next ones
+};
+
+/// Counts CPU buffers of 4 KiB and more.
+MemoryStats memory_stats();
+
+/// Returns the cached buffers to the system and restarts the peak.
+void empty_cache();
+
+namespace detail {
+
+/// An uninitialised buffer from the caching allocator.
+class Storage {
+ public:
+  Storage(int64_t bytes, Device device);
+  ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  std::byte* data() const { return data_; }
+
+ private:
+  static constexpr size_t inline_bytes = 32;
+
+  size_t capacity_ = 0;
+  std::byte* data_;
+  alignas(16) std::byte inline_[inline_bytes];  // scalars are too common to pay for a second allocation
+};
+
+}  // namespace detail
+}  // namespace brim

@@ -1,0 +1,84 @@
+#include "brim/framework/cell.h"
+
+#include "brim/framework/check.h"
+#include "brim/framework/tracing.h"
+
+namespace brim {
+namespace detail {
+
+Tensor Cell::read() {
+  Tracer* tracer = is_local_ ? nullptr : current_tracer();
+  return tracer != nullptr ? tracer->read(shared_from_this()) : load();
+}
+
+void Cell::write(const Tensor& value) {
+  if (is_local_) return store(value);
+  Tracer* tracer = current_tracer();
+  if (tracer == nullptr && value.defined()) tracer = value.impl().tracer.get();
+  if (tracer == nullptr) return store(value);
+  tracer->write(shared_from_this(), value);
+}
+
+Tensor Cell::load() const {
+  const std::lock_guard lock(mutex_);
+  return value_;
+}
+
+void Cell::store(const Tensor& value) {
+  const std::lock_guard lock(mutex_);
+  value_ = value.defined() ? with_history(value, leaf_) : Tensor();
+  ++version_;
+}
+
+uint64_t Cell::version() const {
+  const std::lock_guard lock(mutex_);
+  return version_;
+}
+
+std::shared_ptr<History> Cell::leaf() const {
+  const std::lock_guard lock(mutex_);
+  return leaf_;
+}
+
+void Cell::set_leaf(std::shared_ptr<History> leaf) {
+  const std::lock_guard lock(mutex_);
+  leaf_ = std::move(leaf);
+  value_ = with_history(value_, leaf_);
+}
+
+std::shared_ptr<Cell> Cell::gradient() {
+  const std::lock_guard lock(mutex_);
+  if (!gradient_) gradient_ = std::make_shared<Cell>(Tensor(), is_local_);
+  return gradient_;
+}
+
+Tensor make_cell(const Tensor& value) {
+  const Tensor content = value.detach();
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = array_of(content);
+  impl->array.data = nullptr;
+  // A local cell's sizes are symbolic, and stay those of its first value.
+  impl->tracer = content.impl().tracer;
+  impl->graph_value = content.impl().graph_value;
+  impl->cell = std::make_shared<Cell>(content, is_symbolic(content));
+  return Tensor(std::move(impl));
+}
+
+void retype_cell(const Tensor& cell, const Tensor& value) {
+  check(current_tracer() == nullptr, "to: a cell cannot change its dtype or device under a trace");
+  cell.impl().array.dtype = value.dtype();
+  cell.impl().array.device = value.device();
+  cell.impl().cell->store(value);
+}
+
+}  // namespace detail
+
+bool Tensor::is_cell() const { return impl().cell != nullptr; }
+
+Tensor Tensor::value() const { return is_cell() ? impl_->cell->read() : *this; }
+
+uint64_t Tensor::version() const { return is_cell() ? impl_->cell->version() : 0; }
+
+Buffer::Buffer(const Tensor& value) : Tensor(detail::make_cell(value)) {}
+
+}  // namespace brim

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "brim/framework/tensor_impl.h"
+
+namespace brim::detail {
+
+/// A shared slot for a value. All state lives in cells, which is how a trace sees it. The slot may be empty.
+class Cell : public std::enable_shared_from_this<Cell> {
+ public:
+  /// A local cell belongs to the trace that made it: it is no state of the program, so the tracer need not know it.
+  Cell(Tensor value, bool is_local) : value_(std::move(value)), is_local_(is_local) {}
+
+  // Under a trace, these two go to the tracer and leave the cell as it is.
+  Tensor read();
+  void write(const Tensor& value);
+
+  /// The value that is really there, with the history of this leaf if it requires a gradient.
+  Tensor load() const;
+  void store(const Tensor& value);
+  uint64_t version() const;
+
+  /// Null unless the cell requires a gradient.
+  std::shared_ptr<History> leaf() const;
+  void set_leaf(std::shared_ptr<History> leaf);
+  /// The cell in which this one's gradient is added up.
+  std::shared_ptr<Cell> gradient();
+
+ private:
+  mutable std::mutex mutex_;
+  Tensor value_;
+  uint64_t version_ = 0;
+  std::shared_ptr<History> leaf_;
+  std::shared_ptr<Cell> gradient_;
+  bool is_local_;
+};
+
+/// A handle to a new cell that holds `value` and requires no gradient.
+Tensor make_cell(const Tensor& value);
+
+/// Replaces a cell's value with one of another dtype or device, for all its handles.
+void retype_cell(const Tensor& cell, const Tensor& value);
+
+}  // namespace brim::detail

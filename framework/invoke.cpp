@@ -1,0 +1,79 @@
+#include "brim/framework/invoke.h"
+
+#include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
+#include "brim/framework/op.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/tracing.h"
+
+namespace brim::detail {
+namespace {
+
+/// A graph built by hand has no scope: its values carry their tracer with them.
+Tracer* find_tracer(const Op& op, std::span<const Tensor> inputs) {
+  if (Tracer* tracer = current_tracer()) return tracer;
+  for (const Tensor& input : inputs) {
+    if (is_symbolic(input)) return input.impl().tracer.get();
+  }
+  for (const Dim* dim : dims_of(op.read_attributes())) {
+    if (dim->is_symbolic()) return dim->to_tensor().impl().tracer.get();
+  }
+  return nullptr;
+}
+
+Tensors dispatch(const Op& op, std::span<const Tensor> values, Tracer* tracer) {
+  Tensors outputs = tracer != nullptr ? tracer->apply(op, values) : execute(op, values);
+  for (const Tensor& value : values) {
+    if (History* history = value.impl().history.get()) {
+      if (is_grad_enabled() && op.is_differentiable()) history->record(op, values, outputs);
+      break;
+    }
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Tensors invoke(const Op& op, std::span<const Tensor> inputs) {
+  bool has_cell = false;
+  for (const Tensor& input : inputs) {
+    if (!input.defined()) fail("{}: input {} is an undefined tensor", op.name(), &input - inputs.data());
+    has_cell = has_cell || input.impl().cell;
+  }
+  Tracer* tracer = find_tracer(op, inputs);
+  if (!has_cell) return dispatch(op, inputs, tracer);
+
+  const TracerScope scope(tracer);
+  SmallVector<Tensor, 6> values;
+  for (const Tensor& input : inputs) values.push_back(input.value());
+  return dispatch(op, values, tracer);
+}
+
+Tensors execute(const Op& op, std::span<const Tensor> inputs) {
+  const Arrays::List input_arrays = arrays_of(inputs);
+  Outputs layouts = infer_checked(op, input_arrays);
+  {
+    const TracerScope untraced(nullptr);
+    const auto untaped = no_grad();
+    if (std::optional<Tensors> expansion = op.expand(inputs)) {
+      for (Tensor& output : *expansion) output = with_history(std::move(output));
+      return std::move(*expansion);
+    }
+  }
+
+  Tensors outputs;
+  outputs.reserve(layouts.size());
+  if (!inputs.empty()) {
+    const TensorImpl& source = inputs[0].impl();
+    if (const std::optional<int64_t> offset = op.view(source.array, layouts[0])) {
+      layouts[0].data = source.array.data + *offset * item_size(source.array.dtype);
+      outputs.push_back(share(std::move(layouts[0]), source.storage));
+      return outputs;
+    }
+  }
+  for (Array& layout : layouts) outputs.push_back(allocate(std::move(layout)));
+  op.run(input_arrays, arrays_of(outputs));
+  return outputs;
+}
+
+}  // namespace brim::detail

@@ -1,0 +1,48 @@
+#include "brim/framework/op.h"
+
+#include "brim/framework/check.h"
+
+namespace brim::detail {
+
+void Op::run(Arrays /*inputs*/, Arrays outputs) const {
+  fail<Error>("{}: there is no kernel for device {}", name(), outputs[0].device);
+}
+
+Kernel Op::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
+  return [this](Arrays inputs, Arrays outputs) { run(inputs, outputs); };
+}
+
+SmallVector<Dim*, 16> dims_of(const Attributes& attributes) {
+  SmallVector<Dim*, 16> dims;
+  for (const Attribute& attribute : attributes) {
+    if (Dim* const* dim = std::get_if<Dim*>(&attribute.member)) dims.push_back(*dim);
+    if (Shape* const* shape = std::get_if<Shape*>(&attribute.member)) {
+      for (Dim& dim : **shape) dims.push_back(&dim);
+    }
+  }
+  return dims;
+}
+
+Device common_device(std::string_view op, Arrays inputs) {
+  const Array* first = nullptr;
+  for (const Array* input : inputs) {
+    if (input->rank() == 0 && input->device.is_cpu()) continue;
+    if (first == nullptr) first = input;
+    check(input->device == first->device, "{}: the inputs are on {} and on {}; move one with `to`", op, first->device,
+          input->device);
+  }
+  return first != nullptr ? first->device : Device();
+}
+
+Outputs infer_checked(const Op& op, Arrays inputs) {
+  const Traits traits = op.traits();
+  if (inputs.size() < traits.min_inputs || inputs.size() > traits.max_inputs) {
+    const bool too_few = inputs.size() < traits.min_inputs;
+    fail("{}: takes {} {} inputs and was given {}", op.name(), too_few ? "at least" : "at most",
+         too_few ? traits.min_inputs : traits.max_inputs, inputs.size());
+  }
+  common_device(op.name(), inputs);
+  return op.infer(inputs);
+}
+
+}  // namespace brim::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "brim/framework/array.h"
+#include "brim/framework/attribute.h"
+#include "brim/framework/tensor.h"
+
+namespace brim::detail {
+
+class Program;
+
+/// What a gradient rule reads. The tape keeps nothing else.
+enum class Keeps : uint8_t {
+  nothing,
+  inputs,
+  outputs,
+  everything,
+  other_factor,  // of a product: input 1 for the gradient of input 0, and the reverse
+};
+
+/// What the tape and the passes need to know about an operator.
+struct Traits {
+  static constexpr int unlimited = 1 << 30;
+
+  int min_inputs = 1;
+  int max_inputs = min_inputs;
+  Keeps keeps = Keeps::nothing;
+  /// The tape sums each gradient back to the shape of its input.
+  bool broadcasts = false;
+  /// Its result depends on its input's shape and not on its data.
+  bool reads_only_sizes = false;
+  /// A Shape attribute that `invoke` by name also takes as one more input, an integer tensor.
+  std::string_view attribute_input = {};
+};
+
+/// What a gradient rule is given.
+class Backward {
+ public:
+  struct Input {
+    Tensor value;  // defined if it was kept, or if it is symbolic and so costs nothing
+    Ints sizes;
+    DType dtype = float32;
+    bool needed = false;
+  };
+
+  Backward(std::span<const Input> inputs, std::span<const Tensor> outputs, std::span<const Tensor> grads)
+      : inputs_(inputs), outputs_(outputs), grads_(grads) {}
+
+  /// The gradient of an output. Undefined for an output, of several, that led nowhere.
+  const Tensor& grad(int output = 0) const { return grads_[output]; }
+  const Tensor& input(int i = 0) const { return inputs_[i].value; }
+  const Tensor& output(int i = 0) const { return outputs_[i]; }
+  int input_count() const { return static_cast<int>(inputs_.size()); }
+  bool needs(int i) const { return i < input_count() && inputs_[i].needed; }
+  Shape shape(int i = 0) const { return input(i).defined() ? input(i).shape() : Shape(inputs_[i].sizes); }
+  DType dtype(int i = 0) const { return inputs_[i].dtype; }
+
+ private:
+  std::span<const Input> inputs_;
+  std::span<const Tensor> outputs_;
+  std::span<const Tensor> grads_;
+};
+
+using Outputs = SmallVector<Array, 2>;
+/// A kernel that is set up for one layout of its arguments. Any number of threads may call it at once.
+using Kernel = std::function<void(Arrays inputs, Arrays outputs)>;
+
+/// An operator together with its attributes. `ops/define.h` makes one from a plain struct.
+///
+/// To compute, an operator is asked in turn for an expansion, a view, and a kernel.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual Traits traits() const = 0;
+  virtual std::shared_ptr<Op> clone() const = 0;
+  virtual Attributes attributes() { return {}; }
+
+  /// Checks the inputs and attributes, and gives each output's dtype, sizes and dense layout. Sizes may be `any_size`.
+  virtual Outputs infer(Arrays inputs) const = 0;
+
+  /// The same computation in simpler operators, for inputs whose sizes are known.
+  virtual std::optional<Tensors> expand(std::span<const Tensor> /*inputs*/) const { return {}; }
+  /// If the output can share the input's memory: sets its strides, and returns its offset in elements.
+  virtual std::optional<int64_t> view(const Array& /*input*/, Array& /*output*/) const { return {}; }
+  /// If the operator is a program of the elementwise engine: writes that program and returns true.
+  virtual bool program(Arrays /*inputs*/, Program& /*program*/) const { return false; }
+  virtual void run(Arrays inputs, Arrays outputs) const;
+  /// Does once what `run` would repeat. The arrays have no data yet, and this operator outlives the kernel.
+  virtual Kernel prepare(Arrays inputs, Arrays outputs) const;
+
+  virtual bool is_differentiable() const { return false; }
+  /// The gradient of each input that needs one, written in operators. Undefined stands for zero.
+  virtual Tensors gradient(const Backward& /*backward*/) const { return {}; }
+
+  /// The attributes, for reading.
+  Attributes read_attributes() const { return const_cast<Op*>(this)->attributes(); }
+};
+
+/// Every Dim among the attributes, in their order.
+SmallVector<Dim*, 16> dims_of(const Attributes& attributes);
+
+/// `op.infer`, after checking the number of inputs and their devices.
+Outputs infer_checked(const Op& op, Arrays inputs);
+
+/// The device of a call. A 0-d CPU tensor goes along with any.
+Device common_device(std::string_view op, Arrays inputs);
+
+}  // namespace brim::detail

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <iterator>
+#include <memory>
+#include <utility>
+
+namespace brim {
+
+/// A vector that holds its first N elements inline, so that shapes and argument lists cost no allocation.
+template <class T, size_t N>
+class SmallVector {
+ public:
+  using value_type = T;
+  using iterator = T*;
+  using const_iterator = const T*;
+
+  SmallVector() {}  // NOLINT(modernize-use-equals-default): defaulting would zero the inline storage
+  explicit SmallVector(size_t count, const T& value = T()) { resize(count, value); }
+  SmallVector(std::initializer_list<T> values) { append(values.begin(), values.end()); }
+  template <std::input_iterator Iterator>
+  SmallVector(Iterator first, Iterator last) {
+    append(first, last);
+  }
+  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(SmallVector&& other) noexcept { steal(other); }
+  ~SmallVector() { release(); }
+
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) {
+      clear();
+      append(other.begin(), other.end());
+    }
+    return *this;
+  }
+  SmallVector& operator=(SmallVector&& other) noexcept {
+    if (this != &other) {
+      release();
+      steal(other);
+    }
+    return *this;
+  }
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  T* data() { return data_; }
+  const T* data() const { return data_; }
+  T* begin() { return data_; }
+  const T* begin() const { return data_; }
+  T* end() { return data_ + size_; }
+  const T* end() const { return data_ + size_; }
+  T& operator[](size_t i) { return data_[i]; }
+  const T& operator[](size_t i) const { return data_[i]; }
+  T& back() { return data_[size_ - 1]; }
+  const T& back() const { return data_[size_ - 1]; }
+
+  void push_back(T value) {
+    reserve(size_ + 1);
+    std::construct_at(end(), std::move(value));
+    ++size_;
+  }
+  void pop_back() { std::destroy_at(data_ + --size_); }
+  void clear() {
+    std::destroy(begin(), end());
+    size_ = 0;
+  }
+  void resize(size_t count, const T& value = T()) {
+    while (size_ > count) pop_back();
+    reserve(count);
+    std::uninitialized_fill(end(), data_ + count, value);
+    size_ = count;
+  }
+  template <class Iterator>
+  void append(Iterator first, Iterator last) {
+    reserve(size_ + std::distance(first, last));
+    for (; first != last; ++first) std::construct_at(data_ + size_++, *first);
+  }
+  void insert_at(size_t position, T value) {
+    push_back(std::move(value));
+    std::rotate(begin() + position, end() - 1, end());
+  }
+  void erase_at(size_t position) {
+    std::move(begin() + position + 1, end(), begin() + position);
+    pop_back();
+  }
+  void reserve(size_t count) {
+    if (count > capacity_) [[unlikely]] grow(std::max(count, 2 * capacity_));
+  }
+
+  friend bool operator==(const SmallVector& a, const SmallVector& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
+
+ private:
+  T* inline_data() { return reinterpret_cast<T*>(inline_); }
+
+  [[gnu::noinline]] void grow(size_t capacity) {
+    T* bigger = std::allocator<T>().allocate(capacity);
+    std::uninitialized_move(begin(), end(), bigger);
+    const size_t count = size_;
+    release();
+    data_ = bigger;
+    size_ = count;
+    capacity_ = capacity;
+  }
+  void release() {
+    clear();
+    if (capacity_ > N) std::allocator<T>().deallocate(data_, capacity_);
+    data_ = inline_data();
+    capacity_ = N;
+  }
+  void steal(SmallVector& other) {
+    if (other.capacity_ > N) {
+      data_ = std::exchange(other.data_, other.inline_data());
+      size_ = std::exchange(other.size_, 0);
+      capacity_ = std::exchange(other.capacity_, N);
+    } else {
+      for (T& value : other) std::construct_at(data_ + size_++, std::move(value));
+      other.clear();
+    }
+  }
+
+  T* data_ = inline_data();
+  size_t size_ = 0;
+  size_t capacity_ = N;
+  alignas(T) std::byte inline_[N * sizeof(T)];  // NOLINT(bugprone-sizeof-expression): T may be a pointer
+};
+
+}  // namespace brim

@@ -1,0 +1,101 @@
+#include "brim/framework/tensor.h"
+
+#include "brim/framework/cell.h"
+#include "brim/framework/check.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/tracing.h"
+
+namespace brim {
+
+Ints Axes::resolve(std::string_view op, int rank) const {
+  if (!axes_) return detail::axis_range(0, rank);
+  Ints axes = detail::normalize_axes(op, *axes_, rank);
+  std::sort(axes.begin(), axes.end());
+  return axes;
+}
+
+void Tensor::fail_undefined() {
+  fail("the tensor is undefined: it was never given a value, or it is a gradient that backward has not computed");
+}
+
+DType Tensor::dtype() const { return impl().array.dtype; }
+Device Tensor::device() const { return impl().array.device; }
+int Tensor::ndim() const { return impl().array.rank(); }
+
+Dim Tensor::size(int64_t axis) const {
+  const int index = detail::normalize_axis("size", axis, ndim());
+  return impl_->tracer ? impl_->tracer->size(*this, index) : Dim(impl_->array.sizes[index]);
+}
+
+Shape Tensor::shape() const {
+  if (!impl().tracer) return impl_->array.sizes;
+  Shape result;
+  for (int axis = 0; axis < ndim(); ++axis) result.push_back(size(axis));
+  return result;
+}
+
+Dim Tensor::numel() const {
+  if (!impl().tracer) return impl_->array.count();
+  Dim count = 1;
+  for (const Dim& size : shape()) count *= size;
+  return count;
+}
+
+const Ints& Tensor::sizes() const {
+  if (impl().tracer) {
+    for (const Dim& size : shape()) static_cast<void>(int64_t{size});
+  }
+  return impl_->array.sizes;
+}
+
+const void* Tensor::data() const {
+  check(!impl().tracer && !(impl_->cell && detail::current_tracer() != nullptr),
+        "a tensor's data cannot be read while it is traced, because the graph would keep this call's answer; "
+        "choose between tensors with `where`, or return the tensor and read it outside");
+  check(!impl_->cell, "data: a cell's memory changes with its value; call `readable` first");
+  return impl_->array.data;
+}
+
+Scalar Tensor::item() const {
+  const Tensor dense = readable(dtype());
+  check(dense.impl().array.count() == 1, "item: the tensor has shape {} and not one element", dense.sizes());
+  return Scalar::load(dtype(), dense.data());
+}
+
+namespace detail {
+
+Arrays::List arrays_of(std::span<const Tensor> tensors) {
+  Arrays::List arrays;
+  for (const Tensor& tensor : tensors) arrays.push_back(&array_of(tensor));
+  return arrays;
+}
+
+Tensor allocate(Array layout) {
+  auto storage = std::make_shared<Storage>(layout.bytes(), layout.device);
+  layout.data = storage->data();
+  return share(std::move(layout), std::move(storage));
+}
+
+Tensor share(Array array, std::shared_ptr<Storage> storage) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = std::move(array);
+  impl->storage = std::move(storage);
+  return Tensor(std::move(impl));
+}
+
+Tensor scalar_tensor(const Scalar& value, DType dtype) {
+  Tensor result = allocate({.dtype = dtype});
+  value.store(dtype, array_of(result).data);
+  return result;
+}
+
+Tensor with_history(Tensor value, std::shared_ptr<History> history, int output) {
+  if (!history && !value.impl().history) return value;
+  if (value.impl_pointer().use_count() > 1) value = Tensor(std::make_shared<TensorImpl>(value.impl()));
+  value.impl().history = std::move(history);
+  value.impl().history_output = output;
+  return value;
+}
+
+}  // namespace detail
+}  // namespace brim

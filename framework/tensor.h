@@ -1,0 +1,195 @@
+#pragma once
+
+#include <iosfwd>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "brim/framework/device.h"
+#include "brim/framework/dim.h"
+#include "brim/framework/dtype.h"
+#include "brim/framework/scalar.h"
+
+namespace brim {
+
+class Operand;
+class TensorRow;
+
+/// The axes of a reduction: one, several, or by default all.
+class Axes {
+ public:
+  Axes() = default;
+  template <std::integral T>
+  Axes(T axis) : axes_(Ints{static_cast<int64_t>(axis)}) {}
+  Axes(std::initializer_list<int64_t> axes) : axes_(axes) {}
+  Axes(const Ints& axes) : axes_(axes) {}
+
+  /// In [0, rank) and ascending. An error's message starts with `op`.
+  Ints resolve(std::string_view op, int rank) const;
+
+ private:
+  std::optional<Ints> axes_;
+};
+
+/// A handle to an immutable n-dimensional array, or to a cell that holds one.
+///
+/// No operator changes its input. A cell (a Parameter, a Buffer, or a leaf that requires a gradient) is shared by all
+/// copies of its handle, and `assign` gives it a new value.
+class Tensor {
+ public:
+  /// An undefined tensor, which stands for "none".
+  Tensor() = default;
+
+  bool defined() const { return impl_ != nullptr; }
+  DType dtype() const;
+  Device device() const;
+  int ndim() const;
+  Shape shape() const;
+  Dim size(int64_t axis) const;
+  Dim numel() const;
+  /// The shape as plain integers. Under a trace this records a guard on every size.
+  const Ints& sizes() const;
+
+  // Reading data is an error under a trace.
+  Scalar item() const;
+  template <Element T>
+  T item() const {
+    return item().to<T>();
+  }
+  /// The elements in row-major order, converted to T.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    const Tensor dense = readable(dtype_of<T>());
+    const auto* first = static_cast<const T*>(dense.data());
+    return std::vector<T>(first, first + int64_t{dense.numel()});
+  }
+  /// This value on the CPU, in row-major order and in `dtype`. Copies only if it must.
+  Tensor readable(DType dtype) const;
+  /// The first element. Meaningful on the result of `readable`, for as long as that is kept.
+  const void* data() const;
+
+  Tensor astype(DType dtype) const;
+  Tensor to(Device device) const;
+  Tensor reshape(const Shape& shape) const;
+  Tensor transpose() const;
+  Tensor transpose(const Ints& axes) const;
+  Tensor sum(const Axes& axes = {}, bool keepdims = false) const;
+  Tensor mean(const Axes& axes = {}, bool keepdims = false) const;
+  Tensor max(const Axes& axes = {}, bool keepdims = false) const;
+  Tensor min(const Axes& axes = {}, bool keepdims = false) const;
+  Tensor argmax(std::optional<int64_t> axis = {}, bool keepdims = false) const;
+
+  /// One position of the first axis. `x[i] = v` gives the handle `x` a new value.
+  Tensor operator[](const Dim& index) const&;
+  TensorRow operator[](const Dim& index) &;
+
+  // These give this handle, or the cell, a new value of the same shape and dtype.
+  Tensor& operator+=(const Operand& other);
+  Tensor& operator-=(const Operand& other);
+  Tensor& operator*=(const Operand& other);
+  Tensor& operator/=(const Operand& other);
+
+  bool is_cell() const;
+  /// A cell's present value, which later assignments leave alone. Any other tensor is its own value.
+  Tensor value() const;
+  /// Gives a cell a new value, broadcast to its shape and converted to its dtype and device.
+  void assign(const Operand& value) const;
+  /// How often a cell has been assigned.
+  uint64_t version() const;
+  /// True for two handles to one cell, or to one value.
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+
+  bool requires_grad() const;
+  /// Makes this handle a cell that collects a gradient, or switches an existing cell.
+  Tensor& requires_grad_(bool required = true) &;
+  Tensor requires_grad_(bool required = true) &&;
+  /// What `backward` has added up for this cell; undefined if nothing.
+  Tensor grad() const;
+  void set_grad(const Tensor& grad) const;
+  void backward(const Tensor& grad = {}, bool retain_graph = false) const;
+  /// The same value with no history.
+  Tensor detach() const;
+
+  explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
+  const std::shared_ptr<detail::TensorImpl>& impl_pointer() const { return impl_; }
+  detail::TensorImpl& impl() const {
+    if (!impl_) [[unlikely]] fail_undefined();
+    return *impl_;
+  }
+
+ private:
+  [[noreturn]] static void fail_undefined();
+
+  std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+using Tensors = std::vector<Tensor>;
+using TensorDict = std::map<std::string, Tensor>;
+
+/// What `x[i]` returns: the row, which as the target of `=` or `+=` updates `x`.
+class TensorRow : public Tensor {
+ public:
+  TensorRow(Tensor& owner, Dim index);
+  TensorRow(const TensorRow&) = default;
+  ~TensorRow() = default;
+
+  // NOLINTBEGIN(misc-unconventional-assign-operator): the temporary is spent, so there is nothing to return
+  void operator=(const Operand& value) &&;
+  void operator=(const TensorRow& value) &&;
+  // NOLINTEND(misc-unconventional-assign-operator)
+  void operator+=(const Operand& value) &&;
+  void operator-=(const Operand& value) &&;
+  void operator*=(const Operand& value) &&;
+  void operator/=(const Operand& value) &&;
+  /// `x[i][j] = v`: the row of a row writes through both.
+  TensorRow operator[](const Dim& index) &&;
+  Tensor operator[](const Dim& index) const& { return Tensor::operator[](index); }
+
+ private:
+  Tensor* owner_;
+  Shape indices_;
+};
+
+/// A tensor, or a number that takes its dtype from the tensor it meets.
+class Operand {
+ public:
+  Operand(const Tensor& tensor) : tensor_(tensor) { tensor.impl(); }
+  Operand(const Scalar& number) : number_(number) {}
+  template <Element T>
+  Operand(T number) : number_(number) {}
+  Operand(const Dim& size) : number_(size.hint()), tensor_(size.is_symbolic() ? size.to_tensor() : Tensor()) {}
+
+  bool is_number() const { return number_.has_value(); }
+  DType dtype() const { return number_ ? number_->default_dtype() : tensor_.dtype(); }
+  /// False for a number outside the range of `dtype`.
+  bool fits(DType dtype) const { return !number_ || tensor_.defined() || number_->fits(dtype); }
+  /// A tensor as it is; a number as a 0-d tensor of `number_dtype`, or an error that starts with `op`.
+  Tensor to_tensor(std::string_view op, DType number_dtype) const;
+
+ private:
+  std::optional<Scalar> number_;
+  Tensor tensor_;
+};
+
+/// A cell that is trained: it requires a gradient unless told otherwise.
+class Parameter : public Tensor {
+ public:
+  Parameter() = default;
+  explicit Parameter(const Tensor& value, bool requires_grad = true);
+};
+
+/// A cell for state that has no gradient, such as a running mean or a step count.
+class Buffer : public Tensor {
+ public:
+  Buffer() = default;
+  explicit Buffer(const Tensor& value);
+};
+
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+
+}  // namespace brim

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "brim/framework/tensor.h"
+
+namespace brim::detail {
+
+class Cell;
+class Op;
+
+/// Receives operators, sizes and state in place of running them. `graph/` implements it.
+class Tracer : public std::enable_shared_from_this<Tracer> {
+ public:
+  virtual ~Tracer() = default;
+
+  virtual Tensors apply(const Op& op, std::span<const Tensor> inputs) = 0;
+  virtual Tensor read(const std::shared_ptr<Cell>& cell) = 0;
+  virtual void write(const std::shared_ptr<Cell>& cell, const Tensor& value) = 0;
+
+  virtual Dim size(const Tensor& tensor, int axis) = 0;
+  /// The size that a 0-d int64 value stands for.
+  virtual Dim to_dim(const Tensor& scalar) = 0;
+  /// Limits the graph to the inputs for which `scalar` is `expected`.
+  virtual void guard(const Tensor& scalar, int64_t expected) = 0;
+  /// Limits the trace to the calls at which `still_true` holds.
+  virtual void assume(std::function<bool()> still_true) = 0;
+};
+
+/// The innermost tracer on this thread, or null.
+Tracer* current_tracer();
+
+/// Sends this thread's operators to a tracer, or with null runs them, until it is destroyed.
+class TracerScope {
+ public:
+  explicit TracerScope(Tracer* tracer);
+  /// Enters the graph that `tensor` belongs to, if any, so that operators on weights alone are recorded too.
+  explicit TracerScope(const Tensor& tensor);
+  ~TracerScope();
+  TracerScope(const TracerScope&) = delete;
+  TracerScope& operator=(const TracerScope&) = delete;
+
+ private:
+  Tracer* previous_;
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <any>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "brim/framework/tensor.h"
+
+namespace brim::detail {
+
+/// The tensors of a result, and whatever is needed to put them back into its structure.
+struct FlatResult {
+  Tensors tensors;
+  std::any structure;
+};
+
+using FlatFunction = std::function<FlatResult(const Tensors&)>;
+
+/// The traces of one hybridized function or module. Any number of threads may call it at once.
+class HybridCache {
+ public:
+  explicit HybridCache(bool exact);
+  ~HybridCache();
+
+  /// Runs `function` as a graph, and calls it only if no trace fits. `key` stands for its non-tensor arguments.
+  /// Under another trace it calls `function` directly.
+  FlatResult call(const Tensors& arguments, const std::string& key, const FlatFunction& function) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "brim/graph/dataflow.h"
+
+namespace brim::detail {
+
+class Plan;
+
+/// Runs one graph, through a bounded cache that holds a Plan for each signature. Thread-safe.
+class Runner {
+ public:
+  explicit Runner(Dataflow flow, bool exact = false);
+  ~Runner();
+
+  const Dataflow& flow() const;
+
+  /// Checks the inputs' number, ranks and dtypes, reads the graph's cells, runs, writes the cells, and returns the
+  /// outputs. The call is one node on the tape. Under a trace, the nodes are replayed into that trace.
+  Tensors call(const Tensors& inputs) const;
+
+  /// The same with no cells: from sources to sinks.
+  Tensors apply(const Tensors& sources) const;
+
+  /// The plan that `call` uses for these inputs.
+  std::shared_ptr<const Plan> plan_for(const Tensors& inputs) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace brim::detail

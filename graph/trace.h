@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "brim/autograd/autograd.h"
+#include "brim/graph/dataflow.h"
+
+namespace brim::detail {
+
+/// The general graph of `function`, with dead nodes removed. Changes no state.
+/// Inputs are named "input" or "input0", "input1", ..., and outputs likewise.
+Dataflow trace(const TensorFunction& function, const Tensors& examples);
+
+}  // namespace brim::detail

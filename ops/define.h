@@ -1,0 +1,92 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "brim/framework/invoke.h"
+#include "brim/framework/op.h"
+#include "brim/ops/program.h"
+
+namespace brim::detail {
+
+/// Makes an Op of a plain struct whose members are the attributes. The struct has `name`, `traits` and `infer`, and
+/// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare` and `gradient`: see `Op`.
+template <class Definition>
+class DefinedOp final : public Op {
+ public:
+  explicit DefinedOp(Definition definition = {}) : definition_(std::move(definition)) {}
+
+  std::string_view name() const override { return definition_.name; }
+  Traits traits() const override { return definition_.traits; }
+  std::shared_ptr<Op> clone() const override { return std::make_shared<DefinedOp>(definition_); }
+  Outputs infer(Arrays inputs) const override { return definition_.infer(inputs); }
+  bool is_differentiable() const override { return has_gradient; }
+
+  Attributes attributes() override {
+    if constexpr (requires { &Definition::attributes; }) return definition_.attributes();
+    return {};
+  }
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const override {
+    if constexpr (requires { &Definition::expand; }) return definition_.expand(inputs);
+    return {};
+  }
+  std::optional<int64_t> view(const Array& input, Array& output) const override {
+    if constexpr (requires { &Definition::view; }) return definition_.view(input, output);
+    return {};
+  }
+  bool program(Arrays inputs, Program& program) const override {
+    if constexpr (has_program) definition_.program(inputs, program);
+    return has_program;
+  }
+  void run(Arrays inputs, Arrays outputs) const override {
+    if constexpr (requires { &Definition::run; }) {
+      definition_.run(inputs, outputs);
+    } else if constexpr (has_program) {
+      run_program(program_of(*this, inputs), inputs, outputs);
+    } else if constexpr (has_prepare) {
+      definition_.prepare(inputs, outputs)(inputs, outputs);
+    } else {
+      Op::run(inputs, outputs);
+    }
+  }
+  Kernel prepare(Arrays inputs, Arrays outputs) const override {
+    if constexpr (has_prepare) {
+      return definition_.prepare(inputs, outputs);
+    } else if constexpr (has_program) {
+      return prepare_program(program_of(*this, inputs), inputs, outputs);
+    } else {
+      return Op::prepare(inputs, outputs);
+    }
+  }
+  Tensors gradient(const Backward& backward) const override {
+    if constexpr (has_gradient) return definition_.gradient(backward);
+    return {};
+  }
+
+ private:
+  static constexpr bool has_program = requires { &Definition::program; };
+  static constexpr bool has_prepare = requires { &Definition::prepare; };
+  static constexpr bool has_gradient = requires { &Definition::gradient; };
+
+  Definition definition_;
+};
+
+/// All outputs of one call.
+template <class Definition>
+Tensors call_all(Definition definition, std::span<const Tensor> inputs) {
+  return invoke(DefinedOp<Definition>(std::move(definition)), inputs);
+}
+
+/// The first output of one call: `call(Transpose{axes}, {x})`.
+template <class Definition>
+Tensor call(Definition definition, std::initializer_list<Tensor> inputs) {
+  return std::move(call_all(std::move(definition), {inputs.begin(), inputs.size()})[0]);
+}
+
+/// `const bool registered = register_ops<Reshape, Transpose>();`
+template <class... Definitions>
+bool register_ops() {
+  (register_op(std::make_shared<DefinedOp<Definitions>>()), ...);
+  return true;
+}
+
+}  // namespace brim::detail

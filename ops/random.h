@@ -1,0 +1,28 @@
+#pragma once
+
+#include "brim/framework/tensor.h"
+
+namespace brim {
+
+/// Restarts the generator that all threads share. Until it is called, the seed is 0.
+void manual_seed(uint64_t seed);
+
+// An element depends on the seed, the number of draws before this one, and its row-major position: not on the
+// thread count, and not on whether the call is hybridized.
+
+/// Uniform on [0, 1).
+Tensor rand(const Shape& shape, DType dtype = float32, Device device = {});
+/// Standard normal.
+Tensor randn(const Shape& shape, DType dtype = float32, Device device = {});
+/// Uniform on low, ..., high - 1.
+Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = int64, Device device = {});
+/// 0, ..., count - 1 in random order, as int64 on the CPU. Eager only.
+Tensor randperm(int64_t count);
+
+namespace detail {
+
+/// The generator's cell: int64 (seed, draws so far).
+const Tensor& random_state();
+
+}  // namespace detail
+}  // namespace brim

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "brim/framework/tensor.h"
+
+namespace brim {
+
+/// One size may be -1, for whatever is left.
+Tensor reshape(const Tensor& x, const Shape& shape);
+/// Merges the axes from `start_axis` to `end_axis`, both included.
+Tensor flatten(const Tensor& x, int64_t start_axis = 0, int64_t end_axis = -1);
+Tensor expand_dims(const Tensor& x, int64_t axis);
+/// By default drops every axis of size 1.
+Tensor squeeze(const Tensor& x, const std::optional<Axes>& axes = {});
+Tensor transpose(const Tensor& x);
+Tensor transpose(const Tensor& x, const Ints& axes);
+Tensor swapaxes(const Tensor& x, int64_t first, int64_t second);
+Tensor moveaxis(const Tensor& x, int64_t source, int64_t destination);
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+
+/// `start:stop:step` along one axis, as in Python: negative positions count from the end, and the range is clipped.
+Tensor slice(const Tensor& x, int64_t axis, const std::optional<Dim>& start, const std::optional<Dim>& stop = {},
+             int64_t step = 1);
+/// `x` with that slice replaced by `values`, which broadcast to it.
+Tensor update_slice(const Tensor& x, const Operand& values, int64_t axis, const std::optional<Dim>& start,
+                    const std::optional<Dim>& stop = {}, int64_t step = 1);
+Tensor flip(const Tensor& x, const Axes& axes = {});
+Tensor concatenate(const Tensors& tensors, int64_t axis = 0);
+Tensor stack(const Tensors& tensors, int64_t axis = 0);
+
+}  // namespace brim

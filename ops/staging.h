@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+
+#include "brim/framework/allocator.h"
+#include "brim/framework/array.h"
+#include "brim/ops/program.h"
+
+namespace brim::detail {
+
+/// An input as a kernel wants it: dense in `order`, in `dtype`. Copies only if it is not so already.
+class StagedInput {
+ public:
+  StagedInput(const Array& source, DType dtype, const Ints& order)
+      : array_(dense_array("copy", dtype, source.device, source.sizes, order)) {
+    if (source.dtype == dtype && is_dense(source, order)) {
+      array_.data = source.data;
+    } else {
+      array_.data = storage_.emplace(array_.bytes(), array_.device).data();
+      copy_array(source, array_);
+    }
+  }
+
+  const Array& operator*() const { return array_; }
+  const Array* operator->() const { return &array_; }
+
+ private:
+  Array array_;
+  std::optional<Storage> storage_;
+};
+
+/// The same for an output. `commit` moves the result to its place, if it was not written there.
+class StagedOutput {
+ public:
+  StagedOutput(const Array& destination, DType dtype, const Ints& order)
+      : destination_(destination), array_(dense_array("copy", dtype, destination.device, destination.sizes, order)) {
+    const bool direct = destination.dtype == dtype && is_dense(destination, order);
+    array_.data = direct ? destination.data : storage_.emplace(array_.bytes(), array_.device).data();
+  }
+
+  const Array& operator*() const { return array_; }
+  const Array* operator->() const { return &array_; }
+  void commit() const {
+    if (storage_) copy_array(array_, destination_);
+  }
+
+ private:
+  const Array& destination_;
+  Array array_;
+  std::optional<Storage> storage_;
+};
+
+}  // namespace brim::detail
