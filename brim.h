@@ -9,13 +9,17 @@
 #include "brim/framework/threads.h"
 
 #include "brim/ops/convolution.h"
+#include "brim/ops/average_pool.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"
 #include "brim/ops/max_pool.h"
 #include "brim/ops/normalize.h"
+#include "brim/ops/indexing.h"
+#include "brim/ops/pad.h"
 #include "brim/ops/random.h"
 #include "brim/ops/reduce.h"
+#include "brim/ops/resize.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/softmax.h"
 

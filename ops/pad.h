@@ -1,0 +1,103 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "brim/framework/tensor.h"
+
+namespace brim {
+
+/// What lies beyond the ends of an axis. The comments show `[1 2 3]` padded by 2.
+enum class PadMode : uint8_t {
+  constant,   // 0 0 1 2 3 0 0
+  edge,       // 1 1 1 2 3 3 3
+  reflect,    // 3 2 1 2 3 2 1
+  symmetric,  // 2 1 1 2 3 3 2
+  wrap,       // 2 3 1 2 3 1 2
+  replicate = edge,
+  circular = wrap,
+};
+
+/// Takes NumPy's names and PyTorch's.
+PadMode parse_pad_mode(std::string_view name);
+/// NumPy's name.
+std::string to_string(PadMode mode);
+
+/// An odd reflection also mirrors each value about the value at the edge.
+enum class ReflectType : uint8_t { even, odd };
+
+/// A value for each side of each axis: one for all, `{before, after}` for every axis, or such a pair per axis.
+template <class T>
+class PerSide {
+ public:
+  struct Pair {
+    Pair(T first, T second) : before(std::move(first)), after(std::move(second)) {}
+    T before;
+    T after;
+  };
+
+  PerSide() = default;
+  template <std::convertible_to<T> One>
+  PerSide(const One& all) : values_{T(all)} {}
+  PerSide(std::initializer_list<T> values) : values_(values) {}
+  PerSide(std::initializer_list<Pair> pairs) : PerSide(std::vector<Pair>(pairs)) {}
+  PerSide(const std::vector<Pair>& pairs) : is_paired_(true) {
+    for (const Pair& pair : pairs) values_.insert(values_.end(), {pair.before, pair.after});
+  }
+
+  /// As they were given, flattened.
+  const std::vector<T>& values() const { return values_; }
+  bool is_paired() const { return is_paired_; }
+
+ private:
+  std::vector<T> values_;
+  bool is_paired_ = false;
+};
+
+class PadWidths : public PerSide<Dim> {
+ public:
+  using PerSide::PerSide;
+  /// An integer tensor that broadcasts to (rank, 2). In a graph its values may differ from call to call.
+  PadWidths(const Tensor& widths);
+};
+
+/// An option that the mode does not use is an error.
+struct PadOptions {
+  PadMode mode = PadMode::constant;
+  /// For `constant`; 0 by default.
+  PerSide<Scalar> constant_values = {};
+  /// For `reflect` and `symmetric`; even by default.
+  std::optional<ReflectType> reflect_type = {};
+  /// Allows negative widths. The whole input is extended first, and the window is then cut from that.
+  bool crop = false;
+};
+
+/// NumPy's `pad`: `pad(x, {{0, 0}, {2, 3}}, {.mode = PadMode::reflect})`. A later axis owns the corners.
+Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options = {});
+
+namespace nn {
+
+struct PadOptions {
+  /// `constant`, `reflect`, `replicate` or `circular`.
+  PadMode mode = PadMode::constant;
+  Scalar value = 0;
+  /// NCL, NLC, NCHW, NHWC, NCDHW or NDHWC. With it, the pairs start at the last spatial axis.
+  std::optional<std::string> data_format = {};
+  /// Whether a list with a pair for every axis starts at the first. By default it does if there is a `data_format`.
+  std::optional<bool> pad_from_left_axis = {};
+};
+
+/// PyTorch's and Paddle's `pad`. The list is left, right, top, bottom, front, back; a negative width crops.
+Tensor pad(const Tensor& x, const Shape& pad, const PadOptions& options = {});
+
+/// The same with an integer tensor. A template, so that a braced list never means a tensor.
+template <std::derived_from<Tensor> Widths>
+Tensor pad(const Tensor& x, const Widths& widths, const PadOptions& options = {}) {
+  return nn::pad(x, Shape::from_tensor(widths), options);
+}
+
+}  // namespace nn
+}  // namespace brim
