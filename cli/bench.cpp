@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <cmath>
+
+#include "brim/framework/file.h"
+#include "brim/framework/json.h"
+#include "brim/framework/threads.h"
+#include "brim/graph/describe.h"
+#include "brim/graph/profile.h"
+#include "brim/graph/runner.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/random.h"
+#include "commands.h"
+
+namespace brim::cli {
+namespace {
+
+using Clock = detail::Profiler::Clock;
+
+constexpr size_t fewest_calls = 5;
+constexpr size_t most_calls = 1'000'000;
+
+double microseconds(Clock::duration duration) { return std::chrono::duration<double, std::micro>(duration).count(); }
+
+/// Integers are zeros, which are valid as indices too. A free size is 1.
+Tensor example_input(const detail::Array& example) {
+  Ints sizes = example.sizes;
+  std::ranges::replace(sizes, any_size, 1);
+  return is_inexact(example.dtype) ? randn(sizes).astype(example.dtype) : zeros(sizes, example.dtype);
+}
+
+double time_call(const detail::Runner& runner, const Tensors& inputs) {
+  const Clock::time_point start = Clock::now();
+  runner.call(inputs);
+  return microseconds(Clock::now() - start);
+}
+
+/// Writes one call in Chrome's trace event format.
+void write_profile(const std::string& path, const detail::Runner& runner, const Tensors& inputs) {
+  detail::Profiler profiler;
+  const Clock::time_point start = Clock::now();
+  runner.call(inputs);
+  detail::Json events = detail::Json::array();
+  for (const detail::Profiler::Event& event : profiler.events()) {
+    events.push_back({{"name", event.op},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", microseconds(event.start - start)},
+                      {"dur", microseconds(event.end - event.start)},
+                      {"args", {{"step", event.step}, {"output", event.output}}}});
+  }
+  detail::AtomicFile file(path);
+  file.write(detail::dump_json({{"traceEvents", events}}, 1) + '\n');
+  file.commit();
+}
+
+}  // namespace
+
+std::string bench(const BenchOptions& options) {
+  check(std::isfinite(options.seconds) && options.seconds >= 0, "--seconds {} is not a duration", options.seconds);
+  const detail::Runner runner(detail::read_model(options.model).flow);
+  std::string report;
+  Tensors inputs;
+  for (const auto& [name, value] : runner.flow().inputs) {
+    inputs.push_back(example_input(runner.flow().values[value]));
+    report += text("{}: {}\n", detail::escape_controls(name), detail::array_of(inputs.back()));
+  }
+
+  const double first = time_call(runner, inputs);
+  std::vector<double> times;
+  for (double total = 0; times.size() < fewest_calls || (total < options.seconds * 1e6 && times.size() < most_calls);) {
+    total += times.emplace_back(time_call(runner, inputs));
+  }
+  std::ranges::sort(times);
+  if (!options.profile.empty()) write_profile(options.profile, runner, inputs);
+  return report + text("threads: {}\nfirst call, with planning: {:.4f} ms\n", get_num_threads(), first / 1e3) +
+         text("{} calls: median {:.4f} ms, fastest {:.4f} ms, 90th percentile {:.4f} ms\n", times.size(),
+              times[times.size() / 2] / 1e3, times.front() / 1e3, times[times.size() * 9 / 10] / 1e3);
+}
+
+}  // namespace brim::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace brim::cli {
+
+struct RunOptions {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::string device = "cpu";
+};
+
+struct InspectOptions {
+  std::string model;
+  bool json = false;
+  bool dot = false;
+};
+
+struct BenchOptions {
+  std::string model;
+  std::string profile;  // empty for none
+  double seconds = 1;
+};
+
+// Each returns what goes to standard output, and throws on any failure.
+std::string run(const RunOptions& options);
+std::string inspect(const InspectOptions& options);
+std::string bench(const BenchOptions& options);
+
+}  // namespace brim::cli

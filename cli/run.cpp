@@ -1,0 +1,60 @@
+#include <set>
+
+#include "brim/framework/check.h"
+#include "brim/graph/model_file.h"
+#include "brim/graph/runner.h"
+#include "commands.h"
+
+namespace brim::cli {
+namespace {
+
+void check_file_count(const std::string& model, std::string_view kind, const std::vector<detail::NamedValue>& values,
+                      size_t given) {
+  if (values.size() == given) return;
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const detail::NamedValue& value : values) names.push_back(value.name);
+  fail("{}: takes one {} file for each of ({}), and was given {}", model, kind, comma_separated(names), given);
+}
+
+/// An operator's message alone would not say which file is at fault.
+std::string compare_with_example(const RunOptions& options, const detail::Dataflow& flow, const Tensors& inputs) {
+  std::string notes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const detail::Array& given = detail::array_of(inputs[i]);
+    const detail::Array& example = flow.values[flow.inputs[i].value];
+    if (given.dtype == example.dtype && given.sizes == example.sizes) continue;
+    notes += text("; {} holds {}, and the model was exported with {}", options.inputs[i], given, example);
+  }
+  return notes;
+}
+
+}  // namespace
+
+std::string run(const RunOptions& options) {
+  const Device device(options.device);
+  detail::ModelFile model = detail::read_model(options.model);
+  check_file_count(options.model, "input", model.flow.inputs, options.inputs.size());
+  check_file_count(options.model, "output (-o)", model.flow.outputs, options.outputs.size());
+  check(std::set(options.outputs.begin(), options.outputs.end()).size() == options.outputs.size(),
+        "each output needs a file of its own");
+
+  for (const detail::CellValue& read : model.flow.reads) read.cell->store(read.cell->load().to(device));
+  Tensors inputs;
+  for (const std::string& path : options.inputs) inputs.push_back(load_npy(path).to(device));
+
+  const detail::Runner runner(std::move(model.flow));
+  Tensors outputs;
+  try {
+    outputs = runner.call(inputs);
+  } catch (const Error& error) {
+    fail<Error>("{}{}", error.what(), compare_with_example(options, runner.flow(), inputs));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    // NumPy has no bfloat16, and float32 holds every such number.
+    save_npy(options.outputs[i], outputs[i].dtype() == bfloat16 ? outputs[i].astype(float32) : outputs[i]);
+  }
+  return {};
+}
+
+}  // namespace brim::cli
