@@ -1,0 +1,127 @@
+#include "brim/ops/indexing.h"
+
+#include "brim/framework/check.h"
+#include "brim/ops/cpu/indexing.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/define.h"
+#include "brim/ops/shape.h"
+
+namespace brim {
+namespace detail {
+namespace {
+
+/// The shape of what `indices` picks from `x`.
+Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int axis) {
+  check<TypeError>(is_integer(indices.dtype), "{}: indices must be integers, not {}", op, indices.dtype);
+  check(indices.rank() == x.rank(), "{}: indices of shape {} must have as many axes as the input of shape {}", op,
+        indices.sizes, x.sizes);
+  Ints sizes = x.sizes;
+  sizes[axis] = 1;
+  for (int i = 0; i < x.rank(); ++i) {
+    check(sizes[i] == 1 || indices.sizes[i] == 1 || sizes_agree(sizes[i], indices.sizes[i]),
+          "{}: indices of shape {} and the input of shape {} must broadcast on every axis but {}", op, indices.sizes,
+          x.sizes, axis);
+  }
+  return broadcast_sizes(op, sizes, indices.sizes);
+}
+
+struct TakeAlongAxis {
+  static constexpr std::string_view name = "take_along_axis";
+  // As in a product, the gradient of input 0 reads only input 1.
+  static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::other_factor, .broadcasts = true};
+
+  int64_t axis = 0;
+  bool allow_negative = true;
+
+  Attributes attributes() { return {{"axis", &axis}, {"allow_negative", &allow_negative}}; }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& x = inputs[0];
+    const Array& indices = inputs[1];
+    const Ints sizes = picked_sizes(name, x, indices, normalize_axis(name, axis, x.rank()));
+    return {dense_like(name, sizes == indices.sizes ? indices : x, x.dtype, sizes)};
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank()), allow_negative};
+    cpu::take_along_axis(along, inputs[0], inputs[1], outputs[0]);
+  }
+
+  Tensors gradient(const Backward& backward) const {
+    const Tensor& grad = backward.grad();
+    const int indexed = normalize_axis(name, axis, grad.ndim());
+    Shape shape = grad.shape();
+    shape[indexed] = backward.shape()[indexed];
+    return {scatter_add(broadcast_zeros(shape, grad.dtype(), grad.device()), backward.input(1), grad, axis), Tensor()};
+  }
+};
+
+struct ScatterAdd {
+  static constexpr std::string_view name = "scatter_add";
+  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::inputs, .broadcasts = true};
+
+  int64_t axis = 0;
+
+  Attributes attributes() { return {{"axis", &axis}}; }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& x = inputs[0];
+    const Array& indices = inputs[1];
+    const Array& updates = inputs[2];
+    const int indexed = normalize_axis(name, axis, x.rank());
+    const Ints picked = picked_sizes(name, x, indices, indexed);
+    Ints sizes = x.sizes;
+    sizes[indexed] = picked[indexed];
+    check(sizes_agree(picked, sizes), "{}: indices of shape {} must broadcast to {}", name, indices.sizes, sizes);
+    check(broadcasts_to(updates.sizes, sizes), "{}: updates of shape {} must broadcast to {}", name, updates.sizes,
+          sizes);
+    check<TypeError>(updates.dtype == x.dtype, "{}: the updates are {} and must be {}, like the input", name,
+                     updates.dtype, x.dtype);
+    return {dense_like(name, is_broadcast(x) ? indices : x, x.dtype, x.sizes)};
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    cpu::scatter_add({name, normalize_axis(name, axis, inputs[0].rank())}, inputs[0], inputs[1], inputs[2], outputs[0]);
+  }
+
+  Tensors gradient(const Backward& backward) const {
+    const Tensor& grad = backward.grad();
+    return {backward.needs(0) ? grad : Tensor(), Tensor(),
+            backward.needs(2) ? take_along_axis(grad, backward.input(1), axis) : Tensor()};
+  }
+};
+
+const bool registered = register_ops<TakeAlongAxis, ScatterAdd>();
+
+}  // namespace
+
+Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis) {
+  return call(TakeAlongAxis{.axis = axis, .allow_negative = false}, {x, labels});
+}
+
+}  // namespace detail
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return detail::call(detail::TakeAlongAxis{axis}, {x, indices});
+}
+
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  const int indexed = detail::normalize_axis("take", axis, x.ndim());
+  Shape along_axis(x.ndim(), 1);
+  along_axis[indexed] = indices.numel();
+  Tensor taken = take_along_axis(x, reshape(indices, along_axis), indexed);
+  if (indices.ndim() == 1) return taken;
+
+  const Shape outer = x.shape();
+  const Shape inner = indices.shape();
+  Shape shape(outer.begin(), outer.begin() + indexed);
+  shape.append(inner.begin(), inner.end());
+  shape.append(outer.begin() + indexed + 1, outer.end());
+  return reshape(taken, shape);
+}
+
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
+  return detail::call(detail::ScatterAdd{axis}, {x, indices, updates});
+}
+
+}  // namespace brim
