@@ -1,0 +1,124 @@
+#include "brim/ops/resize.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "brim/ops/separable.h"
+
+namespace brim {
+namespace detail {
+namespace {
+
+constexpr std::array<std::string_view, 2> mode_names{"nearest", "linear"};
+
+/// Visits every output position, those of one phase together: they share their weights, and so form long runs.
+template <class Visit>
+void for_each_by_phase(int64_t input_size, int64_t output_size, const Visit& visit) {
+  const int64_t period = output_size / std::gcd(input_size, output_size);
+  for (int64_t phase = 0; phase < period; ++phase) {
+    for (int64_t to = phase; to < output_size; to += period) visit(to);
+  }
+}
+
+AxisMap nearest_map(int64_t input_size, int64_t output_size, double step) {
+  // PyTorch finds the source in float32, which decides the ties. Longer axes have positions that float32 lacks.
+  const bool fits_float = std::max(input_size, output_size) <= 1 << 24;
+  AxisMap map;
+  for_each_by_phase(input_size, output_size, [&](int64_t to) {
+    const double from = fits_float ? static_cast<float>(to) * static_cast<float>(step) : static_cast<double>(to) * step;
+    add_term(map, to, std::min(static_cast<int64_t>(from), input_size - 1), 1);
+  });
+  return map;
+}
+
+AxisMap linear_map(int64_t input_size, int64_t output_size, double step, double origin) {
+  const auto last = static_cast<double>(input_size - 1);
+  AxisMap map;
+  for (const int64_t neighbour : {0, 1}) {
+    for_each_by_phase(input_size, output_size, [&](int64_t to) {
+      const double position = std::clamp((static_cast<double>(to) + origin) * step - origin, 0.0, last);
+      const double fraction = position - std::floor(position);
+      add_term(map, to, static_cast<int64_t>(position) + neighbour, neighbour == 0 ? 1 - fraction : fraction);
+    });
+  }
+  return map;
+}
+
+struct Resize {
+  static constexpr std::string_view name = "resize";
+  static constexpr std::string_view gradient_name = "resize_gradient";
+  static constexpr Traits traits{.attribute_input = "sizes"};
+
+  Shape sizes;
+  std::vector<Scalar> scale_factors;
+  ResizeOptions options;
+
+  Attributes attributes() {
+    return {{"sizes", &sizes},
+            {"scale_factors", &scale_factors},
+            {"mode", Choice(&options.mode, mode_names)},
+            {"align_corners", &options.align_corners}};
+  }
+
+  int64_t output_size(int axis, int64_t size) const {
+    if (!sizes.empty()) return spatial_entry(sizes, axis).hint();
+    const Scalar& given = spatial_entry(scale_factors, axis);
+    const auto factor = given.to<double>();
+    check(given.fits(float64) && factor > 0 && std::isfinite(factor),
+          "resize: scale factor {} must be a finite number above 0", given);
+    if (size == any_size) return any_size;
+    const double scaled = static_cast<double>(size) * factor;
+    check(scaled < 0x1p63, "resize: size {} * {} overflows 64 bits", size, factor);
+    return static_cast<int64_t>(scaled);
+  }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& x = inputs[0];
+    const bool is_linear = options.mode == ResizeMode::linear;
+    check(sizes.empty() != scale_factors.empty(), "resize: give either sizes or scale_factors");
+    check_spatial_list(name, x, sizes.empty() ? "scale_factors" : "sizes", sizes.size() + scale_factors.size());
+    check(is_linear || !options.align_corners, "resize: align_corners is an option of mode linear, not of nearest");
+    check<TypeError>(!is_linear || is_inexact(x.dtype), "resize: mode linear takes floating or complex input, not {}",
+                     x.dtype);
+    Ints result = x.sizes;
+    for (int axis = 2; axis < x.rank(); ++axis) {
+      result[axis] = output_size(axis, x.sizes[axis]);
+      check(result[axis] > 0 || result[axis] == any_size, "resize: axis {} of {} would get size {}; the least is 1",
+            axis, x.sizes, result[axis]);
+    }
+    return {dense_like(name, x, x.dtype, std::move(result))};
+  }
+
+  AxisMap map(int axis, const Array& input, const Array& output) const {
+    const int64_t from = input.sizes[axis];
+    const int64_t to = output.sizes[axis];
+    if (from == to) return identity_map(to);
+    if (options.align_corners) {
+      return linear_map(from, to, to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0, 0);
+    }
+    const double step = sizes.empty() ? 1 / spatial_entry(scale_factors, axis).to<double>()
+                                      : static_cast<double>(from) / static_cast<double>(to);
+    return options.mode == ResizeMode::nearest ? nearest_map(from, to, step) : linear_map(from, to, step, 0.5);
+  }
+
+  Kernel prepare(Arrays inputs, Arrays outputs) const {
+    return cpu::resample_kernel(maps_of(*this, inputs[0], outputs[0]));
+  }
+  Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
+};
+
+const bool registered = register_ops<Resize, Adjoint<Resize>>();
+
+}  // namespace
+}  // namespace detail
+
+Tensor resize(const Tensor& x, const Shape& spatial_sizes, const ResizeOptions& options) {
+  return detail::call(detail::Resize{.sizes = spatial_sizes, .options = options}, {x});
+}
+
+Tensor rescale(const Tensor& x, const std::vector<double>& scale_factors, const ResizeOptions& options) {
+  const std::vector<Scalar> factors(scale_factors.begin(), scale_factors.end());
+  return detail::call(detail::Resize{.scale_factors = factors, .options = options}, {x});
+}
+
+}  // namespace brim
