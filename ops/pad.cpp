@@ -1,0 +1,96 @@
+#include "brim/ops/pad.h"
+
+#include "brim/framework/check.h"
+#include "brim/ops/define.h"
+#include "brim/ops/pad_op.h"
+
+namespace brim {
+namespace {
+
+/// Before and after, for each axis in turn.
+template <class List, class T>
+List for_every_side(const PerSide<T>& given, std::string_view what, int rank) {
+  const std::vector<T>& values = given.values();
+  const int64_t count = std::ssize(values);
+  const int64_t sides = 2 * int64_t{rank};
+  check(count == 1 || count == 2 || (count == sides && (given.is_paired() || rank == 0)),
+        "pad: {} has {} {}; give one value, a pair, or a pair for each of {} axes", what,
+        given.is_paired() ? count / 2 : count, given.is_paired() ? "pairs" : "values", rank);
+  List result;
+  for (int64_t i = 0; i < sides; ++i) result.push_back(values[i % count]);
+  return result;
+}
+
+std::vector<PadWidths::Pair> pairs_of(const Tensor& widths) {
+  check<TypeError>(is_integer(widths.dtype()), "pad: widths must be integers, not {}", widths.dtype());
+  const int64_t per_axis = widths.ndim() == 0 ? 1 : widths.sizes().back();
+  check(widths.ndim() <= 2 && (per_axis == 1 || per_axis == 2),
+        "pad: widths of shape {} must broadcast to (rank, 2), a pair per axis", widths.sizes());
+  const Shape values = Shape::from_tensor(widths);
+  std::vector<PadWidths::Pair> pairs;
+  for (size_t i = 0; i < values.size(); i += per_axis) pairs.emplace_back(values[i], values[i + per_axis - 1]);
+  return pairs;
+}
+
+Ints spatial_axes_of(const std::string& format, int rank) {
+  constexpr std::array<std::string_view, 6> formats{"NCL", "NLC", "NCHW", "NHWC", "NCDHW", "NDHWC"};
+  if (std::find(formats.begin(), formats.end(), format) == formats.end()) {
+    fail("pad: data_format '{}' is not one of {}", format, comma_separated(formats));
+  }
+  check(std::ssize(format) == rank, "pad: data_format {} is for {} axes, and the input has {}", format, format.size(),
+        rank);
+  return format.back() == 'C' ? detail::axis_range(1, rank - 1) : detail::axis_range(2, rank);
+}
+
+}  // namespace
+
+PadWidths::PadWidths(const Tensor& widths) : PerSide(pairs_of(widths)) {}
+
+Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options) {
+  check(!options.reflect_type || options.mode == PadMode::reflect || options.mode == PadMode::symmetric,
+        "pad: reflect_type is an option of modes reflect and symmetric, not of {}", options.mode);
+  detail::Pad op{.widths = for_every_side<Shape>(widths, "widths", x.ndim()),
+                 .mode = options.mode,
+                 .constant_values = options.constant_values.values(),
+                 .reflect_type = options.reflect_type.value_or(ReflectType::even),
+                 .crop = options.crop};
+  if (op.constant_values.size() > 2) {
+    op.constant_values = for_every_side<std::vector<Scalar>>(options.constant_values, "constant_values", x.ndim());
+  }
+  return detail::call(std::move(op), {x});
+}
+
+Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
+  const int rank = x.ndim();
+  const PadMode mode = options.mode;
+  check(mode != PadMode::symmetric, "pad: mode symmetric is not one of constant, reflect, replicate, circular");
+  check(pad.size() % 2 == 0, "pad: the list {} must hold pairs, but has {} entries", pad, pad.size());
+  check(pad.size() / 2 <= static_cast<size_t>(rank), "pad: the list {} has {} pairs, and the input only {} axes", pad,
+        pad.size() / 2, rank);
+  const int pairs = static_cast<int>(pad.size() / 2);
+
+  detail::Pad op{.widths = Shape(2 * static_cast<size_t>(rank)),
+                 .mode = mode,
+                 .crop = true,
+                 .reflect_once = mode == PadMode::reflect,
+                 .crop_first = mode == PadMode::circular,
+                 .fill_empty = mode == PadMode::replicate || mode == PadMode::circular};
+  if (mode != PadMode::reflect) op.constant_values = {options.value};
+  op.spatial_axes = options.data_format ? spatial_axes_of(*options.data_format, rank)
+                                        : detail::axis_range(rank - std::min(3, std::max(pairs, rank - 2)), rank);
+  int64_t last = rank - 1;
+  if (options.data_format && pairs < rank) {
+    check(pairs <= rank - 2, "pad: the list {} has {} pairs; {} takes at most {}, or one for every axis", pad, pairs,
+          *options.data_format, rank - 2);
+    last = op.spatial_axes.back();
+  }
+  const bool from_left = pairs == rank && options.pad_from_left_axis.value_or(options.data_format.has_value());
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    const int64_t axis = from_left ? pair : last - pair;
+    op.widths[2 * axis] = pad[2 * pair];
+    op.widths[2 * axis + 1] = pad[2 * pair + 1];
+  }
+  return detail::call(std::move(op), {x});
+}
+
+}  // namespace brim
