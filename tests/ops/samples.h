@@ -33,6 +33,11 @@ struct OpSamples {
   OpSamples(const std::string& op, std::function<Samples()> make);
 };
 
+/// The names that have samples, sorted.
+std::vector<std::string> sampled_ops();
+/// Everything that is listed for `op`.
+Samples samples_of(const std::string& op);
+
 /// Standard normal, in float64.
 inline Tensor values(const Shape& shape) { return randn(shape, float64); }
 /// Uniform on [0.5, 1.5), in float64.

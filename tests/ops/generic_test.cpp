@@ -1,0 +1,272 @@
+// What holds for every registered operator, checked on the samples that it lists.
+
+#include <brim/graph/attribute_json.h>
+#include <brim/graph/model_file.h>
+#include <brim/graph/runner.h>
+#include <brim/graph/trace.h>
+
+#include <algorithm>
+
+#include "layouts.h"
+#include "samples.h"
+#include "testing.h"
+
+namespace brim::testing {
+namespace {
+
+using detail::Array;
+
+bool is_double(const Tensor& x) { return real_dtype(x.dtype()) == float64; }
+
+/// The inputs with float64 turned into `dtype`, and complex128 into its match.
+Tensors in_precision(Tensors inputs, DType dtype) {
+  for (Tensor& input : inputs) {
+    if (is_double(input) && dtype != float64) input = input.astype(is_complex(input.dtype()) ? complex64 : dtype);
+  }
+  return inputs;
+}
+
+/// For results that may differ by the order of their sums.
+double rounding_tolerance(DType dtype) {
+  if (dtype == bfloat16) return 2e-2;
+  if (dtype == float16) return 3e-3;
+  if (!is_inexact(dtype)) return 0;
+  return real_dtype(dtype) == float32 ? 3e-5 : 1e-12;
+}
+
+void expect_close(const Tensors& actual, const Tensors& expected, DType precision) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double tolerance = std::max(rounding_tolerance(precision), rounding_tolerance(actual[i].dtype()));
+    EXPECT_TRUE(close(actual[i], expected[i], tolerance)) << "result " << i;
+  }
+}
+
+void expect_same_bits(const Tensors& actual, const Tensors& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    ASSERT_TRUE(same(actual[i], expected[i])) << "result " << i;
+    EXPECT_TRUE(bytes_of(actual[i]) == bytes_of(expected[i])) << "result " << i << " differs in a zero or a NaN";
+  }
+}
+
+/// The outputs, then the gradient of each inexact input. The incoming gradients are the same on every call.
+Tensors values_and_gradients(const TensorFunction& function, Tensors inputs) {
+  Tensors leaves;
+  for (Tensor& input : inputs) {
+    if (is_inexact(input.dtype())) leaves.push_back(input = input.detach().requires_grad_());
+  }
+  Tensors results = function(inputs);
+  manual_seed(1);
+  Tensors outputs;
+  Tensors incoming;
+  for (const Tensor& output : results) {
+    if (!output.requires_grad()) continue;
+    outputs.push_back(output);
+    const Tensor noise = is_complex(output.dtype()) ? complex_values(output.shape()) : values(output.shape());
+    incoming.push_back(noise.astype(output.dtype()));
+  }
+  if (outputs.empty()) return results;
+  for (const Tensor& gradient : grad(outputs, leaves, incoming)) results.push_back(gradient);
+  return results;
+}
+
+class EveryOp : public ::testing::TestWithParam<std::string> {
+ protected:
+  static TensorFunction function_of(const Sample& sample) {
+    return [&sample](const Tensors& inputs) { return invoke(GetParam(), inputs, sample.attributes); };
+  }
+
+  static void for_each_sample(const std::function<void(const Sample&)>& verify) {
+    const Samples samples = samples_of(GetParam());
+    for (size_t i = 0; i < samples.valid.size(); ++i) {
+      SCOPED_TRACE("sample " + std::to_string(i));
+      EXPECT_NO_THROW(verify(samples.valid[i]));
+    }
+  }
+
+  /// Each sample as listed and in float32, which often has kernels of its own.
+  static void for_each_call(const std::function<void(const TensorFunction&, const Tensors&, DType)>& verify) {
+    for_each_sample([&](const Sample& sample) {
+      verify(function_of(sample), sample.inputs, float64);
+      if (std::ranges::none_of(sample.inputs, is_double)) return;
+      SCOPED_TRACE("float32");
+      verify(function_of(sample), in_precision(sample.inputs, float32), float32);
+    });
+  }
+};
+
+TEST(Samples, NameRegisteredOperators) {
+  for (const std::string& name : sampled_ops()) EXPECT_TRUE(detail::is_registered(name)) << name;
+}
+
+TEST_P(EveryOp, HasSamples) {
+  EXPECT_FALSE(samples_of(GetParam()).valid.empty()) << "list some with OpSamples, in tests/ops/";
+}
+
+TEST_P(EveryOp, RefusesItsErrorSamples) {
+  for (const ErrorSample& sample : samples_of(GetParam()).errors) {
+    EXPECT_TRUE(fails_with(sample.message, [&] { invoke(GetParam(), sample.inputs, sample.attributes); }));
+  }
+}
+
+TEST_P(EveryOp, RefusesAWrongNumberOfInputs) {
+  const detail::Traits traits = detail::make_op(GetParam(), {})->traits();
+  const auto call_with = [](int count) { invoke(GetParam(), Tensors(count, values({2}))); };
+  if (traits.min_inputs > 0) {
+    EXPECT_TRUE(fails_with("takes at least", [&] { call_with(traits.min_inputs - 1); }));
+  }
+  if (traits.max_inputs != detail::Traits::unlimited) {
+    const int too_many = traits.max_inputs + (traits.attribute_input.empty() ? 1 : 2);
+    EXPECT_TRUE(fails_with("takes at most", [&] { call_with(too_many); }));
+  }
+}
+
+TEST_P(EveryOp, InfersItsResult) {
+  for_each_sample([](Sample sample) {
+    const Tensors results = function_of(sample)(sample.inputs);
+    if (const auto traits = detail::make_op(GetParam(), {})->traits(); std::ssize(sample.inputs) > traits.max_inputs) {
+      sample.attributes.emplace_back(traits.attribute_input, Shape::from_tensor(sample.inputs.back()));
+      sample.inputs.pop_back();
+    }
+    // A graph may know any part of the sizes: bit 0 frees the first axis, bit 1 the others, and bit 2 the attributes.
+    for (const unsigned unknown : {0U, 1U, 2U, 3U, 4U, 5U, 7U}) {
+      SCOPED_TRACE("unknown sizes " + std::to_string(unknown));
+      const auto op = detail::make_op(GetParam(), sample.attributes);
+      for (Dim* dim : detail::dims_of(op->attributes())) *dim = (unknown & 4U) != 0 ? Dim(any_size) : *dim;
+      std::vector<Array> inputs;
+      for (const Tensor& input : sample.inputs) {
+        Ints sizes = input.sizes();
+        for (size_t axis = 0; axis < sizes.size(); ++axis) {
+          if ((unknown & (axis == 0 ? 1U : 2U)) != 0) sizes[axis] = any_size;
+        }
+        inputs.push_back(detail::dense_array("input", input.dtype(), Device(), sizes));
+      }
+      detail::Arrays::List arrays;
+      for (const Array& input : inputs) arrays.push_back(&input);
+      const detail::Outputs inferred = detail::infer_checked(*op, arrays);
+      ASSERT_EQ(inferred.size(), results.size());
+      for (size_t i = 0; i < results.size(); ++i) {
+        const Ints& sizes = results[i].sizes();
+        EXPECT_EQ(inferred[i].dtype, results[i].dtype());
+        EXPECT_TRUE(unknown == 0 ? inferred[i].sizes == sizes : detail::sizes_agree(inferred[i].sizes, sizes))
+            << "inferred " << to_string(inferred[i].sizes) << ", computed " << to_string(sizes);
+      }
+    }
+  });
+}
+
+TEST_P(EveryOp, ReadsAnyStrides) {
+  for_each_call([](const TensorFunction& function, const Tensors& inputs, DType precision) {
+    const Tensors expected = function(inputs);
+    for (const auto& [layout, name] : strided_layouts) {
+      SCOPED_TRACE(name);
+      // One more input is strided each time, so that layouts also meet that differ.
+      Tensors strided = inputs;
+      for (Tensor& input : strided) {
+        input = with_layout(input, layout);
+        expect_close(function(strided), expected, precision);
+      }
+    }
+  });
+}
+
+TEST_P(EveryOp, ReadsBroadcastInputs) {
+  for_each_call([](const TensorFunction& function, const Tensors& inputs, DType precision) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!is_inexact(inputs[i].dtype()) || inputs[i].ndim() == 0) continue;
+      for (const int axis : {0, inputs[i].ndim() - 1}) {
+        SCOPED_TRACE("input " + std::to_string(i) + ", axis " + std::to_string(axis));
+        Tensors broadcast = inputs;
+        Tensors dense = inputs;
+        broadcast[i] = repeated_along(inputs[i], axis);
+        dense[i] = with_layout(broadcast[i], Layout::row_major);
+        expect_close(function(broadcast), function(dense), precision);
+      }
+    }
+  });
+}
+
+TEST_P(EveryOp, LeavesItsInputsAlone) {
+  for_each_call([](const TensorFunction& function, const Tensors& inputs, DType /*precision*/) {
+    Tensors copies;
+    for (const Tensor& input : inputs) copies.push_back(with_layout(input, Layout::row_major));
+    function(copies);
+    values_and_gradients(function, copies);
+    expect_same_bits(copies, inputs);
+  });
+}
+
+TEST_P(EveryOp, FollowsFloat64InLowerPrecision) {
+  for_each_sample([](const Sample& sample) {
+    if (std::ranges::none_of(sample.inputs, is_double)) return;
+    const bool has_complex = std::ranges::any_of(sample.inputs, [](const Tensor& x) { return is_complex(x.dtype()); });
+    for (const DType dtype : {float32, float16, bfloat16}) {
+      if (has_complex && is_half(dtype)) continue;
+      SCOPED_TRACE(to_string(dtype));
+      // The reference starts from the rounded inputs, so that only the operator's own error counts.
+      const Tensors narrow = in_precision(sample.inputs, dtype);
+      Tensors wide;
+      for (size_t i = 0; i < narrow.size(); ++i) wide.push_back(narrow[i].astype(sample.inputs[i].dtype()));
+      expect_close(function_of(sample)(narrow), function_of(sample)(wide), dtype);
+    }
+  });
+}
+
+TEST_P(EveryOp, HasFirstAndSecondGradients) {
+  if (!detail::make_op(GetParam(), {})->is_differentiable()) GTEST_SKIP() << "it is not differentiable";
+  int checked = 0;
+  for_each_sample([&](const Sample& sample) {
+    const auto is_too_coarse = [](const Tensor& x) { return is_inexact(x.dtype()) && !is_double(x); };
+    const Tensors outputs = function_of(sample)(sample.inputs);
+    if (std::ranges::none_of(sample.inputs, is_double) || std::ranges::none_of(outputs, is_double)) return;
+    if (std::ranges::any_of(outputs, is_too_coarse)) return;
+    ++checked;
+    gradcheck(function_of(sample), sample.inputs, {.order = 2});
+  });
+  EXPECT_GT(checked, 0) << "no sample goes from and to float64 or complex128";
+}
+
+TEST_P(EveryOp, IsTheSameHybridized) {
+  for_each_call([](const TensorFunction& function, const Tensors& inputs, DType precision) {
+    const Tensors eager = values_and_gradients(function, inputs);
+    for (const bool exact : {true, false}) {
+      SCOPED_TRACE(exact ? "exact" : "default");
+      const detail::Runner runner(detail::trace(function, inputs), exact);
+      const TensorFunction hybridized = [&](const Tensors& given) { return runner.call(given); };
+      const Tensors results = values_and_gradients(hybridized, inputs);
+      exact ? expect_same_bits(results, eager) : expect_close(results, eager, precision);
+      // With no gradient to compute, the plan is another.
+      const Tensors outputs = hybridized(inputs);
+      exact ? expect_same_bits(outputs, function(inputs)) : expect_close(outputs, function(inputs), precision);
+    }
+  });
+}
+
+TEST_P(EveryOp, IsTheSameExportedAndLoaded) {
+  const TemporaryFolder folder;
+  for_each_sample([&](const Sample& sample) {
+    detail::write_model(folder / "op.brim", {detail::trace(function_of(sample), sample.inputs)});
+    const detail::Runner loaded(detail::read_model(folder / "op.brim").flow, true);
+    expect_same_bits(loaded.call(sample.inputs), function_of(sample)(sample.inputs));
+  });
+}
+
+TEST_P(EveryOp, KeepsItsAttributesInJson) {
+  const auto verify = [](const AttributeValues& attributes) {
+    const auto op = detail::make_op(GetParam(), attributes);
+    const detail::Json written = detail::attributes_to_json(*op);
+    EXPECT_EQ(written.size(), op->attributes().size()) << "two attributes share a name";
+    const detail::Node read = detail::node_from_attributes(GetParam(), detail::parse_json(detail::dump_json(written)));
+    EXPECT_EQ(detail::dump_json(detail::attributes_to_json(*read.op)), detail::dump_json(written));
+  };
+  verify({});
+  for_each_sample([&](const Sample& sample) { verify(sample.attributes); });
+}
+
+// GoogleTest evaluates the list from `main`, when every operator has registered.
+INSTANTIATE_TEST_SUITE_P(Generic, EveryOp, ::testing::ValuesIn(list_ops()),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace brim::testing
