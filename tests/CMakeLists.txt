@@ -18,3 +18,17 @@ foreach(suite framework ops autograd graph nn cli)
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
   endif()
 endforeach()
+add_dependencies(cli_test brim_cli)
+
+add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+  -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
+
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+  separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
+  add_test(NAME docs COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_examples.py
+    $<TARGET_FILE:brim> ${CMAKE_CXX_COMPILER} ${flags} -I${PROJECT_BINARY_DIR}/include)
+else()
+  add_test(NAME docs COMMAND ${CMAKE_COMMAND} -E echo "skipped: the examples are extracted with Python 3.10 or later")
+  set_tests_properties(docs PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()

@@ -1,6 +1,10 @@
 #include "testing.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -17,6 +21,14 @@ using ::testing::AssertionSuccess;
 bool near(double actual, double expected, double margin) {
   return actual == expected || (std::isnan(actual) && std::isnan(expected)) ||
          (std::isfinite(expected) && std::abs(actual - expected) <= margin);
+}
+
+uint64_t exchange_file_size_limit(uint64_t bytes) {
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const uint64_t previous = std::exchange(limit.rlim_cur, bytes);
+  EXPECT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+  return previous;
 }
 
 /// Every test starts from the same random state, whichever ran before it.
@@ -71,6 +83,23 @@ TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
 }
+
+std::vector<std::string> TemporaryFolder::names() const {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(path_)) names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+FileSizeLimit::FileSizeLimit(uint64_t bytes)
+    : previous_bytes_(exchange_file_size_limit(bytes)), previous_handler_(std::signal(SIGXFSZ, SIG_IGN)) {}
+
+FileSizeLimit::~FileSizeLimit() {
+  exchange_file_size_limit(previous_bytes_);
+  std::signal(SIGXFSZ, previous_handler_);
+}
+
+std::string data_file(const std::string& name) { return BRIM_TEST_DATA "/" + name; }
 
 std::string read_file(const std::string& path) {
   std::ostringstream bytes;

@@ -1,0 +1,117 @@
+#include <atomic>
+#include <memory>
+
+#include "testing.h"
+
+namespace brim::testing {
+namespace {
+
+TEST(SmallVector, KeepsItsElementsThroughCopiesAndMoves) {
+  for (const int count : {1, 2, 3, 40}) {  // inline, full, and on the heap
+    SmallVector<std::string, 2> original;
+    for (int i = 0; i < count; ++i) original.push_back(std::string(30, 'a') + std::to_string(i));
+    SmallVector<std::string, 2> copy = original;
+    SmallVector<std::string, 2> moved = std::move(copy);
+    EXPECT_EQ(moved, original);
+    copy = {"replaced"};
+    copy = std::move(moved);
+    EXPECT_EQ(copy, original);
+  }
+}
+
+TEST(SmallVector, InsertsErasesAndResizes) {
+  SmallVector<int, 2> numbers{1, 3};
+  numbers.push_back(numbers[0]);  // its own element, while it grows
+  numbers.insert_at(1, 2);
+  numbers.erase_at(0);
+  numbers.resize(4, 9);
+  EXPECT_EQ(numbers, (SmallVector<int, 2>{2, 3, 1, 9}));
+}
+
+TEST(SmallVector, DestroysEachElementOnce) {
+  const auto shared = std::make_shared<int>();
+  {
+    SmallVector<std::shared_ptr<int>, 2> holders(5, shared);
+    holders.pop_back();
+    EXPECT_EQ(shared.use_count(), 5);
+  }
+  EXPECT_EQ(shared.use_count(), 1);
+}
+
+TEST(Allocator, ReusesAFreedBuffer) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the cache is off under the address sanitizer";
+#endif
+  constexpr int64_t bytes = 1 << 20;
+  empty_cache();
+  const std::byte* first = detail::Storage(bytes, Device()).data();
+  EXPECT_EQ(memory_stats().cached_bytes, bytes);
+  const detail::Storage similar(bytes - 100, Device());
+  EXPECT_EQ(similar.data(), first);
+  EXPECT_EQ(memory_stats().cached_bytes, 0);
+}
+
+TEST(Allocator, CountsWhatIsInUse) {
+  constexpr int64_t bytes = 1 << 16;
+  empty_cache();
+  const int64_t before = memory_stats().used_bytes;
+  {
+    const detail::Storage storage(bytes, Device());
+    EXPECT_EQ(memory_stats().used_bytes, before + bytes);
+  }
+  EXPECT_EQ(memory_stats().used_bytes, before);
+  EXPECT_EQ(memory_stats().peak_bytes, before + bytes);
+  empty_cache();
+  EXPECT_EQ(memory_stats().cached_bytes, 0);
+}
+
+TEST(Allocator, RefusesWhatItCannotGive) {
+  EXPECT_THROW(detail::Storage(int64_t{1} << 50, Device()), MemoryError);
+  EXPECT_TRUE(fails_with("overflows", [] { zeros({int64_t{1} << 40, int64_t{1} << 40}); }));
+  EXPECT_TRUE(fails_with("cuda is not available", [] { zeros({2}, float32, "cuda"); }));
+}
+
+class Threads : public ::testing::Test {
+ protected:
+  void TearDown() override { set_num_threads(before_); }
+
+ private:
+  int before_ = get_num_threads();
+};
+
+TEST_F(Threads, CoverEachItemOnce) {
+  for (const int threads : {1, 2, 5}) {
+    set_num_threads(threads);
+    std::vector<int> visits(103);
+    std::atomic<int> parts = 0;
+    detail::parallel_for(std::ssize(visits), detail::elements_per_thread, [&](int64_t begin, int64_t end) {
+      ++parts;
+      for (int64_t i = begin; i < end; ++i) ++visits[i];
+    });
+    EXPECT_EQ(visits, std::vector(visits.size(), 1));
+    EXPECT_EQ(parts, threads);
+  }
+}
+
+TEST_F(Threads, PassOnTheFirstPartsError) {
+  set_num_threads(3);
+  EXPECT_TRUE(fails_with("from 0", [] {
+    detail::parallel_for(3, detail::elements_per_thread,
+                         [](int64_t begin, int64_t /*end*/) { throw ValueError("from " + std::to_string(begin)); });
+  }));
+}
+
+TEST_F(Threads, DoNotChangeARandomSum) {
+  Tensors sums;
+  for (const int threads : {1, 3}) {
+    set_num_threads(threads);
+    manual_seed(7);
+    sums.push_back(randn({300'001}).sum());
+  }
+  EXPECT_TRUE(same(sums[1], sums[0]));
+}
+
+TEST_F(Threads, MustBeAtLeastOne) { EXPECT_THROW(set_num_threads(0), ValueError); }
+
+}  // namespace
+}  // namespace brim::testing
