@@ -92,7 +92,7 @@ struct Resize {
   AxisMap map(int axis, const Array& input, const Array& output) const {
     const int64_t from = input.sizes[axis];
     const int64_t to = output.sizes[axis];
-    if (from == to) return identity_map(to);
+    if (axis < 2 || (from == to && options.mode == ResizeMode::linear)) return identity_map(to);
     if (options.align_corners) {
       return linear_map(from, to, to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0, 0);
     }
