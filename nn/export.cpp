@@ -1,0 +1,66 @@
+#include <set>
+
+#include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
+#include "brim/graph/model_file.h"
+#include "brim/graph/trace.h"
+#include "brim/nn/module_state.h"
+
+namespace brim::nn {
+namespace {
+
+/// Switches training flags off until it is destroyed.
+class EvalScope {
+ public:
+  EvalScope() = default;
+  ~EvalScope() {
+    for (const Setting<bool>& flag : switched_) flag.set(true);
+  }
+  EvalScope(const EvalScope&) = delete;
+  EvalScope& operator=(const EvalScope&) = delete;
+
+  void add(const Setting<bool>& flag) {
+    if (flag.get()) switched_.emplace_back(flag).set(false);
+  }
+
+ private:
+  std::vector<Setting<bool>> switched_;
+};
+
+void rename(std::vector<detail::NamedValue>& values, const std::vector<std::string>& names, std::string_view option) {
+  if (names.empty()) return;
+  check(names.size() == values.size(), "export_to: {} has {} names, but needs {}", option, names.size(), values.size());
+  std::set<std::string_view> seen;
+  for (size_t i = 0; i < names.size(); ++i) {
+    check(!names[i].empty(), "export_to: {} has an empty name", option);
+    check(seen.insert(names[i]).second, "export_to: {} has '{}' twice", option, names[i]);
+    values[i].name = names[i];
+  }
+}
+
+}  // namespace
+
+void Module::export_to(const std::string& path, const Tensor& example, const ExportOptions& options) const {
+  export_to(path, Tensors{example}, options);
+}
+
+void Module::export_to(const std::string& path, const Tensors& examples, const ExportOptions& options) const {
+  detail::ModelFile model;
+  EvalScope eval_scope;
+  walk([&](const std::string& prefix, const State& state) {
+    eval_scope.add(state.training);
+    for (const auto& [name, parameter] : state.parameters) model.state.push_back({prefix + name, parameter, true});
+    for (const auto& [name, buffer] : state.buffers) model.state.push_back({prefix + name, buffer, false});
+  });
+
+  // Nodes traced with the tape off pass no gradient, and the loaded model could never be trained.
+  const GradMode grad_mode(true);
+  model.flow = detail::trace([this](const Tensors& inputs) { return (*this)(inputs); }, examples);
+
+  const ExportOptions defaults = default_export_options();
+  rename(model.flow.inputs, (options.input_names.empty() ? defaults : options).input_names, "input_names");
+  rename(model.flow.outputs, (options.output_names.empty() ? defaults : options).output_names, "output_names");
+  detail::write_model(path, model);
+}
+
+}  // namespace brim::nn

@@ -1,0 +1,88 @@
+#include "brim/nn/layer_norm.h"
+
+#include "brim/nn/layer_support.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/normalize.h"
+
+namespace brim::nn {
+namespace {
+
+using detail::option_text;
+using detail::size_hints;
+
+Tensor scale_and_shift(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Tensor scaled = weight.defined() ? x * weight : x;
+  return (bias.defined() ? scaled + bias : scaled).astype(x.dtype());
+}
+
+void require_groups(std::string_view op, int64_t groups, int64_t channels) {
+  check(groups > 0 && (channels == any_size || channels % groups == 0),
+        "{}: {} channels cannot be split into {} groups", op, channels, groups);
+}
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  const detail::TracerScope scope(x);
+  const Ints& shape = normalized_shape;
+  const Ints& sizes = size_hints(x);
+  const int first = x.ndim() - static_cast<int>(shape.size());
+  check(!shape.empty() && first >= 0 && detail::sizes_agree(Ints(sizes.begin() + first, sizes.end()), shape),
+        "layer_norm: the input's shape must end in {}, but is {}", shape, sizes);
+  detail::require_shape("layer_norm", "the weight", weight, shape);
+  detail::require_shape("layer_norm", "the bias", bias, shape);
+  return scale_and_shift(normalize(x, detail::axis_range(first, x.ndim()), eps).output, weight, bias);
+}
+
+Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
+  const detail::TracerScope scope(x);
+  check(x.ndim() >= 2, "group_norm: the input must be (batch, channels, ...), but has shape {}", size_hints(x));
+  const int64_t channels = size_hints(x)[1];
+  require_groups("group_norm", num_groups, channels);
+  detail::require_shape("group_norm", "the weight", weight, {channels});
+  detail::require_shape("group_norm", "the bias", bias, {channels});
+
+  // Only the channel axis is split, which is a view in any layout.
+  const Shape shape = x.shape();
+  Shape grouped = shape;
+  grouped[1] = shape[1] / num_groups;
+  grouped.insert_at(1, num_groups);
+  const Tensor normalized = normalize(reshape(x, grouped), detail::axis_range(2, x.ndim() + 1), eps).output;
+  return scale_and_shift(reshape(normalized, shape), detail::per_channel(weight, x.ndim() - 2),
+                         detail::per_channel(bias, x.ndim() - 2));
+}
+
+LayerNorm::LayerNorm(const Sizes& normalized_shape, const LayerNormOptions& options)
+    : normalized_shape_(normalized_shape), eps_(options.eps) {
+  check(!normalized_shape.empty(), "LayerNorm: normalized_shape needs at least one size");
+  if (options.elementwise_affine) add_parameter("weight", ones(normalized_shape_));
+  if (options.elementwise_affine && options.bias) add_parameter("bias", zeros(normalized_shape_));
+}
+
+std::string LayerNorm::extra_repr() const {
+  return brim::to_string(normalized_shape_) + option_text("eps", eps_, 1e-5) +
+         option_text("elementwise_affine", weight().defined(), true) +
+         option_text("bias", bias().defined(), weight().defined());
+}
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
+    : num_groups_(num_groups), num_channels_(num_channels), eps_(options.eps) {
+  require_groups("GroupNorm", num_groups, num_channels);
+  if (!options.affine) return;
+  add_parameter("weight", ones({num_channels}));
+  add_parameter("bias", zeros({num_channels}));
+}
+
+Tensor GroupNorm::forward(const Tensor& x) const {
+  detail::require_size("GroupNorm", x, 1, num_channels_, "channels");
+  return group_norm(x, num_groups_, weight(), bias(), eps_);
+}
+
+std::string GroupNorm::extra_repr() const {
+  return text("{}, {}", num_groups_, num_channels_) + option_text("eps", eps_, 1e-5) +
+         option_text("affine", weight().defined(), true);
+}
+
+}  // namespace brim::nn

@@ -1,0 +1,118 @@
+#include "brim/nn/loss.h"
+
+#include "brim/nn/layer_support.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/indexing.h"
+#include "brim/ops/reduce.h"
+#include "brim/ops/softmax.h"
+
+namespace brim::nn {
+namespace {
+
+using detail::size_hints;
+
+Tensor reduce(const Tensor& losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
+/// Checks the scores and the class weights, and returns the axis of the classes.
+int class_axis_of(std::string_view op, const Tensor& input, const Tensor& weight) {
+  check<TypeError>(is_floating(input.dtype()), "{}: the input must be floating, but is {}", op, input.dtype());
+  check(input.ndim() > 0, "{}: the input must be (classes) or (batch, classes, ...), but is 0-d", op);
+  const int axis = input.ndim() == 1 ? 0 : 1;
+  detail::require_shape(op, "the weight", weight, {size_hints(input)[axis]});
+  return axis;
+}
+
+Tensor widened(const Tensor& x) { return x.astype(compute_dtype(x.dtype())); }
+
+Tensor weighted(const Tensor& log_probabilities, int axis, const Tensor& weight) {
+  if (!weight.defined()) return log_probabilities;
+  return log_probabilities * detail::per_channel(weight, log_probabilities.ndim() - axis - 1);
+}
+
+/// Mixes the log-likelihood of the targets with that of a uniform distribution.
+Tensor smoothed(const Tensor& likelihood, const Tensor& weighted_logs, int axis, double smoothing) {
+  if (smoothing == 0) return likelihood;
+  return likelihood * (1 - smoothing) + mean(weighted_logs, axis) * smoothing;
+}
+
+Tensor loss_of_labels(std::string_view op, const Tensor& log_probabilities, int axis, const Tensor& target,
+                      const CrossEntropyOptions& options) {
+  check<TypeError>(is_integer(target.dtype()), "{}: labels must be integers, but are {}", op, target.dtype());
+  Shape column = log_probabilities.shape();
+  column[axis] = 1;
+  Shape samples = column;
+  samples.erase_at(axis);
+  detail::require_shape(op, "the target", target, samples.hints());
+
+  const Tensor labels = target.astype(int64);
+  const Tensor counts = labels != options.ignore_index;
+  const Tensor safe_labels = where(counts, labels, 0);
+  const Tensor logs = weighted(log_probabilities, axis, options.weight);
+  // Reshaping to the input's sizes keeps a graph from broadcasting a later target of another size.
+  const Tensor picked = reshape(detail::take_labels(logs, reshape(safe_labels, column), axis), samples);
+  const Tensor losses = where(counts, -smoothed(picked, logs, axis, options.label_smoothing), 0);
+  if (options.reduction != Reduction::mean) return reduce(losses, options.reduction);
+  return sum(losses) /
+         sum(options.weight.defined() ? where(counts, take(widened(options.weight), safe_labels), 0) : counts);
+}
+
+Tensor loss_of_probabilities(const Tensor& log_probabilities, int axis, const Tensor& target,
+                             const CrossEntropyOptions& options) {
+  check(detail::sizes_agree(size_hints(target), size_hints(log_probabilities)),
+        "cross_entropy: a {} target holds probabilities and needs the input's shape {}, but has shape {}; labels must "
+        "be integers",
+        target.dtype(), size_hints(log_probabilities), size_hints(target));
+  check(options.ignore_index < 0, "cross_entropy: ignore_index needs labels as the target, not probabilities");
+  const Tensor logs = weighted(log_probabilities, axis, options.weight);
+  return reduce(-smoothed(sum(logs * target, axis), logs, axis, options.label_smoothing), options.reduction);
+}
+
+/// Applies a penalty to each difference, in at least float32.
+template <class Penalty>
+Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& target, Reduction reduction,
+                       const Penalty& penalty) {
+  const Ints& a = size_hints(input);
+  const Ints& b = size_hints(target);
+  check(detail::sizes_agree(a, b) || detail::broadcasts_to(a, b) || detail::broadcasts_to(b, a),
+        "{}: the input has shape {}, but the target has shape {}", op, a, b);
+  const DType dtype = promote_types(input.dtype(), target.dtype());
+  check<TypeError>(is_inexact(dtype), "{}: the input or the target must be floating, but they are {} and {}", op,
+                   input.dtype(), target.dtype());
+  return reduce(penalty(widened(input) - target), reduction).astype(real_dtype(dtype));
+}
+
+}  // namespace
+
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
+  const detail::TracerScope scope(input);
+  const int axis = class_axis_of("nll_loss", input, options.weight);
+  return loss_of_labels("nll_loss", widened(input), axis, target,
+                        {options.weight, options.ignore_index, options.reduction})
+      .astype(input.dtype());
+}
+
+Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
+  const detail::TracerScope scope(input);
+  const int axis = class_axis_of("cross_entropy", input, options.weight);
+  check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+        "cross_entropy: label_smoothing must be between 0 and 1, but is {}", options.label_smoothing);
+  const Tensor logs = log_softmax(widened(input), axis);
+  const Tensor loss = is_floating(target.dtype()) ? loss_of_probabilities(logs, axis, target, options)
+                                                  : loss_of_labels("cross_entropy", logs, axis, target, options);
+  return loss.astype(input.dtype());
+}
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {
+  return regression_loss("mse_loss", input, target, options.reduction, [](const Tensor& error) {
+    return is_complex(error.dtype()) ? square(real(error)) + square(imag(error)) : square(error);
+  });
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {
+  return regression_loss("l1_loss", input, target, options.reduction, [](const Tensor& error) { return abs(error); });
+}
+
+}  // namespace brim::nn

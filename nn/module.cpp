@@ -1,0 +1,237 @@
+#include "brim/nn/module.h"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <ostream>
+#include <unordered_set>
+
+#include "brim/framework/cell.h"
+#include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
+#include "brim/nn/cells.h"
+#include "brim/nn/module_state.h"
+
+namespace brim::nn {
+namespace {
+
+/// The item of that name in a `Named` list, or null.
+template <class List>
+auto* find_named(List& items, std::string_view name) {
+  const auto found = std::find_if(items.begin(), items.end(), [&](const auto& item) { return item.first == name; });
+  return found == items.end() ? nullptr : &found->second;
+}
+
+template <class Handle>
+Handle as_cell(const Tensor& value) {
+  if (!value.is_cell()) return Handle(value);
+  Handle handle;
+  static_cast<Tensor&>(handle) = value;
+  return handle;
+}
+
+template <class Handle>
+void append_unseen(const std::string& prefix, const Named<Handle>& cells, std::unordered_set<const void*>& seen,
+                   Named<Handle>& result) {
+  for (const auto& [name, cell] : cells) {
+    if (seen.insert(cell.impl().cell.get()).second) result.emplace_back(prefix + name, cell);
+  }
+}
+
+template <class Handle>
+Tensors without_names(const Named<Handle>& cells) {
+  Tensors result;
+  for (const auto& [name, cell] : cells) result.push_back(cell);
+  return result;
+}
+
+std::string indented_text(const Module& module, const std::string& indent) {
+  std::string result = text("{}({}", module.type_name(), module.extra_repr());
+  for (const auto& [name, child] : module.named_children()) {
+    result += text("\n{}  ({}): {}", indent, name, indented_text(*child, indent + "  "));
+  }
+  return result + (module.named_children().empty() ? ")" : "\n" + indent + ")");
+}
+
+}  // namespace
+
+void Module::State::require_new_name(std::string_view op, const std::string& name) const {
+  check(!name.empty() && name.find('.') == std::string::npos, "{}: the name '{}' must not be empty or hold a dot", op,
+        name);
+  check(find_named(parameters, name) == nullptr && find_named(buffers, name) == nullptr &&
+            find_named(children, name) == nullptr,
+        "{}: the name '{}' is already taken", op, name);
+}
+
+Module::Module() : state_(std::make_shared<State>()) {}
+
+Tensor Module::forward(const Tensor& /*x*/) const {
+  fail<TypeError>("{}: has no forward; override forward or forward_many, and call the module itself", type_name());
+}
+
+Tensors Module::forward_many(const Tensors& inputs) const {
+  if (inputs.size() != 1) fail("{}: takes 1 input, but got {}", type_name(), inputs.size());
+  return {forward(inputs[0])};
+}
+
+Tensor Module::operator()(const Tensor& x) const {
+  Tensors outputs = (*this)(Tensors{x});
+  if (outputs.size() != 1) {
+    fail("{}: has {} outputs; call it with a list of tensors to get them all", type_name(), outputs.size());
+  }
+  return std::move(outputs[0]);
+}
+
+Tensors Module::operator()(const Tensors& inputs) const {
+  const auto symbolic =
+      std::find_if(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.defined() && detail::is_symbolic(x); });
+  const detail::TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
+  state_->observe();
+  if (!state_->traces) return forward_many(inputs);
+  const auto flat_forward = [this](const Tensors& arguments) { return detail::FlatResult{forward_many(arguments)}; };
+  return state_->traces->call(inputs, "", flat_forward).tensors;
+}
+
+void Module::require_whole(const Module& child, const std::type_info& static_type) {
+  if (typeid(child) == static_type) return;
+  fail<TypeError>("add_module: a {} was passed as its base class, whose copy would lose its forward; pass it as itself",
+                  child.Module::type_name());
+}
+
+void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
+  state_->require_new_name("add_module", name);
+  check(child != nullptr, "add_module: '{}' is a null pointer", name);
+  child->walk([&](const std::string& /*prefix*/, const State& state) {
+    check(&state != state_.get(), "add_module: '{}' would make the module contain itself", name);
+  });
+  state_->children.emplace_back(name, std::move(child));
+  state_->changed();
+}
+
+Parameter Module::add_parameter(const std::string& name, const Tensor& value) const {
+  state_->require_new_name("add_parameter", name);
+  state_->changed();
+  return state_->parameters.emplace_back(name, as_cell<Parameter>(value)).second;
+}
+
+Buffer Module::add_buffer(const std::string& name, const Tensor& value) const {
+  state_->require_new_name("add_buffer", name);
+  state_->changed();
+  return state_->buffers.emplace_back(name, as_cell<Buffer>(value)).second;
+}
+
+void Module::set_parameter(const std::string& name, const Parameter& parameter) const {
+  Parameter* slot = find_named(state_->parameters, name);
+  check(slot != nullptr, "set_parameter: {} has no parameter '{}'", type_name(), name);
+  check(parameter.sizes() == slot->sizes(), "set_parameter: '{}' needs shape {}, but got {}", name, slot->sizes(),
+        parameter.sizes());
+  *slot = parameter;
+  state_->changed();
+}
+
+Parameter Module::find_parameter(std::string_view name) const {
+  state_->observe();
+  const Parameter* found = find_named(state_->parameters, name);
+  return found != nullptr ? *found : Parameter();
+}
+
+Buffer Module::find_buffer(std::string_view name) const {
+  state_->observe();
+  const Buffer* found = find_named(state_->buffers, name);
+  return found != nullptr ? *found : Buffer();
+}
+
+void Module::walk(const std::function<void(const std::string&, State&)>& visit, const std::string& prefix) const {
+  visit(prefix, *state_);
+  for (const auto& [name, child] : named_children()) child->walk(visit, prefix + name + ".");
+}
+
+const Named<std::shared_ptr<Module>>& Module::named_children() const {
+  state_->observe();
+  return state_->children;
+}
+
+Named<Parameter> Module::named_parameters() const {
+  Named<Parameter> result;
+  std::unordered_set<const void*> seen;
+  walk([&](const std::string& prefix, const State& state) { append_unseen(prefix, state.parameters, seen, result); });
+  return result;
+}
+
+Named<Buffer> Module::named_buffers() const {
+  Named<Buffer> result;
+  std::unordered_set<const void*> seen;
+  walk([&](const std::string& prefix, const State& state) { append_unseen(prefix, state.buffers, seen, result); });
+  return result;
+}
+
+Tensors Module::parameters() const { return without_names(named_parameters()); }
+Tensors Module::buffers() const { return without_names(named_buffers()); }
+
+Named<Tensor> Module::all_cells() const {
+  Named<Tensor> cells;
+  walk([&](const std::string& prefix, const State& state) {
+    for (const auto& [name, parameter] : state.parameters) cells.emplace_back(prefix + name, parameter);
+    for (const auto& [name, buffer] : state.buffers) cells.emplace_back(prefix + name, buffer);
+  });
+  return cells;
+}
+
+TensorDict Module::state_dict() const { return detail::snapshot(all_cells()); }
+
+IncompatibleKeys Module::load_state_dict(const TensorDict& state, bool strict) const {
+  return detail::restore(all_cells(), state, strict);
+}
+
+bool Module::training() const { return state_->training; }
+
+void Module::train(bool mode) const {
+  walk([&](const std::string& /*prefix*/, State& state) { state.training.set(mode); });
+}
+
+void Module::convert_cells(const std::function<Tensor(const Tensor&)>& convert) const {
+  const auto scope = no_grad();
+  for (const auto& [name, cell] : all_cells()) {
+    const Tensor gradient = cell.grad();
+    detail::retype_cell(cell, convert(cell.detach()));
+    if (gradient.defined()) cell.set_grad(convert(gradient));
+  }
+  walk([](const std::string& /*prefix*/, const State& state) { state.changed(); });
+}
+
+void Module::to(DType dtype) const {
+  check<TypeError>(is_inexact(dtype), "to: a module takes a floating or complex dtype, not {}", dtype);
+  convert_cells([&](const Tensor& value) { return is_inexact(value.dtype()) ? value.astype(dtype) : value; });
+}
+
+void Module::to(Device device) const {
+  convert_cells([&](const Tensor& value) { return value.to(device); });
+}
+
+void Module::requires_grad_(bool required) const {
+  walk([&](const std::string& /*prefix*/, State& state) {
+    for (auto& [name, parameter] : state.parameters) parameter.requires_grad_(required);
+    state.changed();
+  });
+}
+
+void Module::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
+
+void Module::hybridize(bool active, bool exact) const {
+  state_->traces = active ? std::make_shared<const detail::HybridCache>(exact) : nullptr;
+}
+
+std::string Module::type_name() const {
+  const char* mangled = typeid(*this).name();
+  const std::unique_ptr<char, decltype(&std::free)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
+                                                             &std::free);
+  const std::string name = readable ? readable.get() : mangled;
+  const size_t qualifier = name.rfind("::", name.find('<'));
+  return qualifier == std::string::npos ? name : name.substr(qualifier + 2);
+}
+
+std::string to_string(const Module& module) { return indented_text(module, ""); }
+
+std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << to_string(module); }
+
+}  // namespace brim::nn

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <concepts>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "brim/framework/tensor.h"
+
+namespace brim::nn {
+
+/// Items with their dotted paths, in the order in which they were added.
+template <class T>
+using Named = std::vector<std::pair<std::string, T>>;
+
+struct ExportOptions {
+  /// By default "input", or "input0", "input1", ...
+  std::vector<std::string> input_names;
+  /// By default "output", or "output0", "output1", ...
+  std::vector<std::string> output_names;
+};
+
+/// What `load_state_dict` could not pair up.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+};
+
+/// A function with state. A module is a handle: its copies share their parameters, buffers, children and mode.
+///
+///     struct Block : nn::Module {
+///       nn::Linear fc = add_module("fc", nn::Linear(4, 8));
+///       Parameter scale = add_parameter("scale", ones({8}));
+///       Tensor forward(const Tensor& x) const override { return fc(x) * scale; }
+///     };
+///
+/// Any number of threads may call a module at once, as long as none changes its structure or mode.
+class Module {
+ public:
+  virtual ~Module() = default;
+
+  // Override one of these two, and call the module itself: that is what `hybridize` acts on.
+  virtual Tensor forward(const Tensor& x) const;
+  virtual Tensors forward_many(const Tensors& inputs) const;
+
+  Tensor operator()(const Tensor& x) const;
+  Tensors operator()(const Tensors& inputs) const;
+
+  /// Keeps a copy of the handle as a child, and returns it.
+  template <std::derived_from<Module> M>
+    requires std::copy_constructible<M>
+  M add_module(const std::string& name, const M& child) const {
+    require_whole(child, typeid(M));
+    add_module(name, std::make_shared<M>(child));
+    return child;
+  }
+  void add_module(const std::string& name, std::shared_ptr<Module> child) const;
+  // A cell keeps its identity, which is how weights are tied. Any other tensor becomes the value of a new cell.
+  Parameter add_parameter(const std::string& name, const Tensor& value) const;
+  Buffer add_buffer(const std::string& name, const Tensor& value) const;
+  /// Puts another cell in the place of one of this module's own parameters: `b.set_parameter("weight", a.weight())`.
+  void set_parameter(const std::string& name, const Parameter& parameter) const;
+
+  // These include all descendants, and list a tied cell once.
+  Tensors parameters() const;
+  Tensors buffers() const;
+  Named<Parameter> named_parameters() const;
+  Named<Buffer> named_buffers() const;
+  const Named<std::shared_ptr<Module>>& named_children() const;
+
+  /// The present values, which further training leaves alone. A tied cell appears under each of its names.
+  TensorDict state_dict() const;
+  /// Assigns to the existing cells, or throws and changes nothing. Unless `strict`, it reports the keys that have no
+  /// partner instead of refusing them.
+  IncompatibleKeys load_state_dict(const TensorDict& state, bool strict = true) const;
+
+  bool training() const;
+  void train(bool mode = true) const;
+  void eval() const { train(false); }
+
+  /// Converts the floating and complex cells, and their gradients.
+  void to(DType dtype) const;
+  void to(Device device) const;
+  void requires_grad_(bool required = true) const;
+  void zero_grad(bool set_to_none = true) const;
+
+  /// Makes later calls run as a graph. With `exact` they equal eager calls bit for bit.
+  void hybridize(bool active = true, bool exact = false) const;
+
+  /// Saves the eval-mode graph and its weights, for `load`. The examples fix ranks and dtypes, not sizes.
+  void export_to(const std::string& path, const Tensor& example, const ExportOptions& options = {}) const;
+  void export_to(const std::string& path, const Tensors& examples, const ExportOptions& options = {}) const;
+
+  /// For printing. By default the name of the class.
+  virtual std::string type_name() const;
+  /// For printing: what stands between the brackets.
+  virtual std::string extra_repr() const { return ""; }
+
+ protected:
+  Module();
+  // Protected, because a copy made as a plain Module would lose its `forward`.
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+
+  // One of this module's own cells; undefined if there is none of that name.
+  Parameter find_parameter(std::string_view name) const;
+  Buffer find_buffer(std::string_view name) const;
+
+  /// The names that `export_to` uses where it is given none.
+  virtual ExportOptions default_export_options() const { return {}; }
+
+ private:
+  struct State;
+
+  static void require_whole(const Module& child, const std::type_info& static_type);
+  /// Visits this module and then its descendants, each with the prefix of its names.
+  void walk(const std::function<void(const std::string&, State&)>& visit, const std::string& prefix = "") const;
+  /// Parameters and buffers, a tied one under each of its names.
+  Named<Tensor> all_cells() const;
+  void convert_cells(const std::function<Tensor(const Tensor&)>& convert) const;
+
+  std::shared_ptr<State> state_;
+};
+
+std::string to_string(const Module& module);
+std::ostream& operator<<(std::ostream& stream, const Module& module);
+
+}  // namespace brim::nn

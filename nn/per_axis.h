@@ -1,0 +1,24 @@
+#pragma once
+
+#include <concepts>
+#include <initializer_list>
+
+#include "brim/framework/ints.h"
+
+namespace brim::nn {
+
+/// One value for all spatial axes, or one for each: `3` or `{3, 5}`.
+template <class T>
+class PerAxis : public SmallVector<T, 6> {
+ public:
+  PerAxis() = default;
+  template <std::convertible_to<T> One>
+    requires(std::floating_point<T> || !std::floating_point<One>)
+  PerAxis(const One& all) : SmallVector<T, 6>{T(all)} {}
+  PerAxis(std::initializer_list<T> each) : SmallVector<T, 6>(each) {}
+  PerAxis(const SmallVector<T, 6>& each) : SmallVector<T, 6>(each) {}
+};
+
+using Sizes = PerAxis<int64_t>;
+
+}  // namespace brim::nn

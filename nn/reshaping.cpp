@@ -1,0 +1,33 @@
+#include "brim/nn/reshaping.h"
+
+#include "brim/nn/layer_support.h"
+
+namespace brim::nn {
+namespace {
+
+void require_one_target(const InterpolateOptions& options) {
+  check(options.size.empty() != options.scale_factor.empty(), "interpolate: give either size or scale_factor, not {}",
+        options.size.empty() ? "neither" : "both");
+}
+
+}  // namespace
+
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
+  require_one_target(options);
+  const ResizeOptions method{.mode = options.mode, .align_corners = options.align_corners};
+  if (options.size.empty()) return rescale(x, {options.scale_factor.begin(), options.scale_factor.end()}, method);
+  return resize(x, Shape(options.size.begin(), options.size.end()), method);
+}
+
+Upsample::Upsample(InterpolateOptions options) : options_(std::move(options)) { require_one_target(options_); }
+
+std::string Upsample::extra_repr() const {
+  const std::string target = options_.size.empty() ? text("scale_factor=({})", comma_separated(options_.scale_factor))
+                                                   : text("size={}", Shape(options_.size.begin(), options_.size.end()));
+  return target + (options_.mode == ResizeMode::linear ? ", mode=linear" : "") +
+         detail::option_text("align_corners", options_.align_corners, false);
+}
+
+std::string Flatten::extra_repr() const { return text("start_dim={}, end_dim={}", start_dim_, end_dim_); }
+
+}  // namespace brim::nn
