@@ -1,0 +1,98 @@
+#include "brim/ops/cpu/convolution.h"
+
+#include "brim/ops/cpu/onednn.h"
+#include "brim/ops/staging.h"
+
+namespace brim::detail::cpu {
+namespace {
+
+using Problem = ConvolutionProblem;
+using onednn::dense_layout;
+using onednn::describe;
+using onednn::Layout;
+
+/// oneDNN's kernels compute byte offsets within a window in 32 bits.
+bool suits_library(const Window& window, int64_t channels) {
+  const int64_t limit = (int64_t{1} << 26) / channels;
+  return std::all_of(window.begin(), window.end(), [&](const WindowAxis& axis) {
+    return std::max({axis.stride, axis.dilation, axis.before, axis.after}) <= limit / axis.kernel;
+  });
+}
+
+Layout activation_layout(const Ints& sizes) {
+  return dense_layout(sizes, channels_last_order(static_cast<int>(sizes.size())));
+}
+
+onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints weight_sizes, const Ints& response_sizes,
+                       bool has_bias) {
+  if (problem.groups > 1) {
+    weight_sizes[0] /= problem.groups;
+    weight_sizes.insert_at(0, problem.groups);
+  }
+  const Layout image = activation_layout(image_sizes);
+  const Layout response = activation_layout(response_sizes);
+  const Layout weight = dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())));
+  const Layout packed(onednn::to_dims(weight_sizes), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any);
+  const Layout bias = has_bias ? dense_layout({response_sizes[1]}, {0}) : Layout();
+
+  dnnl::memory::dims strides, gaps, before, after;
+  for (const WindowAxis& axis : problem.window) {
+    strides.push_back(axis.stride);
+    gaps.push_back(axis.dilation - 1);
+    before.push_back(axis.before);
+    after.push_back(axis.after);
+  }
+  const auto direct = dnnl::algorithm::convolution_direct;
+  const auto forward = describe<dnnl::convolution_forward>(dnnl::prop_kind::forward_training, direct, image, packed,
+                                                           bias, response, strides, gaps, before, after)();
+  if (problem.unknown == Problem::image) {
+    return {describe<dnnl::convolution_backward_data>(direct, image, packed, response, strides, gaps, before,
+                                                      after)(forward),
+            {{DNNL_ARG_DIFF_DST, response}, {DNNL_ARG_WEIGHTS, weight}, {DNNL_ARG_DIFF_SRC, image}}};
+  }
+  if (problem.unknown == Problem::weight) {
+    return {describe<dnnl::convolution_backward_weights>(direct, image, packed, response, strides, gaps, before,
+                                                         after)(forward),
+            {{DNNL_ARG_SRC, image}, {DNNL_ARG_DIFF_DST, response}, {DNNL_ARG_DIFF_WEIGHTS, weight}}};
+  }
+  std::vector<onednn::Argument> arguments{{DNNL_ARG_SRC, image}, {DNNL_ARG_WEIGHTS, weight}};
+  if (has_bias) arguments.push_back({DNNL_ARG_BIAS, bias});
+  arguments.push_back({DNNL_ARG_DST, response});
+  return {forward, arguments};
+}
+
+}  // namespace
+
+Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
+  const auto [image, weight, response] = problem.parts(inputs, output);
+  if (output.dtype == float64 || image->count() == 0 || response->count() == 0 ||
+      !suits_library(problem.window, std::max(image->sizes[1], response->sizes[1]))) {
+    return [problem](Arrays inputs, Arrays outputs) { convolve_directly(problem, inputs, outputs[0]); };
+  }
+
+  const bool has_bias = inputs.size() == 3;
+  CacheKey key;
+  key.add(image->sizes);
+  key.add(weight->sizes);
+  key.add(has_bias);
+  for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
+  onednn::CachedCall call(op, key,
+                          std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias));
+
+  return [call = std::move(call), gives_weight = problem.unknown == Problem::weight](Arrays inputs, Arrays outputs) {
+    const Ints channels_last = channels_last_order(outputs[0].rank());
+    const Ints row_major = axis_range(0, outputs[0].rank());
+    const StagedInput first(inputs[0], float32, channels_last);
+    const StagedInput second(inputs[1], float32, gives_weight ? channels_last : row_major);
+    const StagedOutput result(outputs[0], float32, gives_weight ? row_major : channels_last);
+    if (inputs.size() == 3) {
+      const StagedInput bias(inputs[2], float32, {0});
+      call.run(std::array{first->data, second->data, bias->data, result->data});
+    } else {
+      call.run(std::array{first->data, second->data, result->data});
+    }
+    result.commit();
+  };
+}
+
+}  // namespace brim::detail::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "brim/framework/op.h"
+#include "brim/ops/window.h"
+
+namespace brim::detail::cpu {
+
+/// A convolution ties an image and a weight to a response, and any two of them give the third.
+struct ConvolutionProblem {
+  enum Part : uint8_t { image, weight, response };
+
+  /// The two known parts are the inputs, in the order image, response, weight. A bias may follow image and weight.
+  Part unknown;
+  Window window;
+  int64_t groups;
+
+  /// The image, the weight and the response.
+  std::array<const Array*, 3> parts(Arrays inputs, const Array& output) const {
+    if (unknown == image) return {&output, &inputs[1], &inputs[0]};
+    if (unknown == weight) return {&inputs[0], &output, &inputs[1]};
+    return {&inputs[0], &inputs[1], &output};
+  }
+};
+
+Kernel prepare_convolution(std::string_view op, const ConvolutionProblem& problem, Arrays inputs, const Array& output);
+
+/// By direct loops in float64, for any sizes.
+void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& output);
+
+}  // namespace brim::detail::cpu

@@ -1,0 +1,153 @@
+#include "brim/ops/cpu/max_pool.h"
+
+#include <span>
+#include <vector>
+
+#include "brim/framework/threads.h"
+#include "brim/ops/staging.h"
+
+// Processors that stop at these are too rare to repay the build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "brim/ops/cpu/max_pool.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#ifndef BRIM_POOL_ROW_DEFINED
+#define BRIM_POOL_ROW_DEFINED
+namespace brim::detail::cpu {
+
+/// One row of the output, in channels-last memory.
+struct PoolRow {
+  /// The columns of the input that one window reads: first, first + dilation, ... up to last.
+  struct Columns {
+    int64_t first, last;
+  };
+
+  DType dtype;  // float32 or float64
+  int64_t channels;
+  int64_t dilation;
+  std::span<const Columns> windows;
+  std::span<const int64_t> row_starts;  // the position of each input row that the windows read
+  const std::byte* image;
+  std::byte* values;
+  int32_t* positions;
+};
+
+}  // namespace brim::detail::cpu
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace brim::detail::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// There are at least as many channels as lanes.
+template <class Tag>
+void pool_row_with(Tag tag, const PoolRow row) {
+  using T = hn::TFromD<Tag>;
+  const hn::RebindToSigned<Tag> position_tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  int64_t pixel = 0;
+  for (const PoolRow::Columns columns : row.windows) {
+    for (int64_t block = 0; block < row.channels; block += lanes) {
+      // The last vector overlaps the one before it, so no channels are left over.
+      const int64_t channel = std::min(block, row.channels - lanes);
+      const T* image = reinterpret_cast<const T*>(row.image) + channel;
+      auto best = hn::Set(tag, -std::numeric_limits<T>::infinity());
+      auto best_position = hn::Set(position_tag, static_cast<int32_t>(row.row_starts[0] + columns.first));
+      for (const int64_t start : row.row_starts) {
+        for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
+          const auto value = hn::LoadU(tag, image + position * row.channels);
+          const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+          best = hn::IfThenElse(wins, value, best);
+          best_position = hn::IfThenElse(hn::RebindMask(position_tag, wins),
+                                         hn::Set(position_tag, static_cast<int32_t>(position)), best_position);
+        }
+      }
+      hn::StoreU(best, tag, reinterpret_cast<T*>(row.values) + pixel + channel);
+      if constexpr (std::is_same_v<T, float>) {
+        hn::StoreU(best_position, position_tag, row.positions + pixel + channel);
+      } else {
+        row.positions[pixel + channel] = static_cast<int32_t>(hn::GetLane(best_position));
+      }
+    }
+    pixel += row.channels;
+  }
+}
+
+void pool_row(const PoolRow& row) {
+  const hn::ScalableTag<float> full;
+  if (row.dtype == float64) {
+    pool_row_with(hn::CappedTag<double, 1>(), row);
+  } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
+    pool_row_with(full, row);
+  } else if (row.channels >= 4) {
+    pool_row_with(hn::CappedTag<float, 4>(), row);
+  } else {
+    pool_row_with(hn::CappedTag<float, 1>(), row);
+  }
+}
+
+}  // namespace brim::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace brim::detail::cpu {
+namespace {
+
+HWY_EXPORT(pool_row);
+
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions) {
+  const WindowAxis& depth = window[0];
+  const WindowAxis& height = window[1];
+  const WindowAxis& width = window[2];
+  const Ints& sizes = input.sizes;
+  std::vector<PoolRow::Columns> windows(values.sizes[4]);
+  for (int64_t x = 0; x < values.sizes[4]; ++x) {
+    windows[x] = {width.position(x, width.first_tap(x)), width.position(x, width.end_tap(x, sizes[4]) - 1)};
+  }
+
+  const int64_t rows = values.sizes[2] * values.sizes[3];
+  const int64_t row_elements = values.sizes[4] * sizes[1];
+  const int64_t item = item_size(input.dtype);
+  parallel_for(sizes[0] * rows, input.strides[0] / rows + row_elements, [&](int64_t begin, int64_t end) {
+    std::vector<int64_t> starts;
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t z = row % rows / values.sizes[3];
+      const int64_t y = row % values.sizes[3];
+      starts.clear();
+      for (int64_t i = depth.first_tap(z), i_end = depth.end_tap(z, sizes[2]); i < i_end; ++i) {
+        for (int64_t j = height.first_tap(y), j_end = height.end_tap(y, sizes[3]); j < j_end; ++j) {
+          starts.push_back((depth.position(z, i) * sizes[3] + height.position(y, j)) * sizes[4]);
+        }
+      }
+      const PoolRow task{.dtype = input.dtype,
+                         .channels = sizes[1],
+                         .dilation = std::min(width.dilation, sizes[4]),  // a longer step could overflow
+                         .windows = windows,
+                         .row_starts = starts,
+                         .image = input.data + row / rows * input.strides[0] * item,
+                         .values = values.data + row * row_elements * item,
+                         .positions = positions + row * row_elements};
+      HWY_DYNAMIC_DISPATCH(pool_row)(task);
+    }
+  });
+}
+
+}  // namespace
+
+void max_pool(const Array& input, const Window& window, const Array& values, const Array& positions) {
+  if (values.count() == 0) return;
+  // The smaller of the two that holds every value of the input exactly.
+  const DType dtype = input.dtype == float32 || item_size(input.dtype) <= 2 ? float32 : float64;
+  const Ints order = channels_last_order(input.rank());
+  const StagedInput image(input, dtype, order);
+  const StagedOutput greatest(values, dtype, order);
+  const StagedOutput where(positions, int32, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>());
+  greatest.commit();
+  where.commit();
+}
+
+}  // namespace brim::detail::cpu
+#endif

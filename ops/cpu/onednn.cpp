@@ -1,0 +1,105 @@
+#include "brim/ops/cpu/onednn.h"
+
+#include <omp.h>
+
+#include "brim/framework/allocator.h"
+#include "brim/framework/check.h"
+#include "brim/framework/threads.h"
+
+namespace brim::detail::onednn {
+namespace {
+
+constexpr size_t cached_calls = 1024;
+
+int64_t bytes_of(const Layout& layout) { return static_cast<int64_t>(layout.get_size()); }
+
+/// oneDNN takes its thread count from OpenMP, both when it makes a primitive and when it runs one.
+template <class Action>
+auto in_library(std::string_view op, int threads, const Action& action) {
+  omp_set_num_threads(threads);
+  try {
+    return action();
+  } catch (const dnnl::error& error) {
+    if (error.status == dnnl_out_of_memory) fail<MemoryError>("{}: oneDNN ran out of memory", op);
+    fail<Error>("{}: oneDNN failed: {}", op, error.what());
+  }
+}
+
+}  // namespace
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::primitive_attr shareable() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+dnnl::memory::dims to_dims(const Ints& values) { return {values.begin(), values.end()}; }
+
+Layout dense_layout(const Ints& sizes, const Ints& order) {
+  const Array dense = dense_array("oneDNN", float32, {}, sizes, order);
+  return {to_dims(sizes), dnnl::memory::data_type::f32, to_dims(dense.strides)};
+}
+
+Call::Call(const dnnl::primitive_desc& description, const std::vector<Argument>& arguments)
+    : main_{dnnl::primitive(description), description.scratchpad_desc()} {
+  for (const Argument& argument : arguments) {
+    Slot& slot = slots_.emplace_back(Slot{argument, description.query_md(dnnl::query::exec_arg_md, argument.role)});
+    if (slot.wanted == argument.layout) continue;
+    const bool is_output = &argument == &arguments.back();
+    const dnnl::reorder::primitive_desc reorder(engine(), is_output ? slot.wanted : argument.layout, engine(),
+                                                is_output ? argument.layout : slot.wanted, shareable());
+    slot.reorder = {dnnl::reorder(reorder), reorder.scratchpad_desc()};
+  }
+}
+
+void Call::Step::run(std::unordered_map<int, dnnl::memory> arguments) const {
+  thread_local dnnl::stream stream(engine());
+  std::optional<Storage> scratch;
+  if (const int64_t bytes = bytes_of(scratchpad); bytes > 0) {
+    arguments[DNNL_ARG_SCRATCHPAD] = dnnl::memory(scratchpad, engine(), scratch.emplace(bytes, Device()).data());
+  }
+  primitive.execute(stream, arguments);
+  stream.wait();
+}
+
+void Call::run(std::span<std::byte* const> data) const {
+  std::vector<std::unique_ptr<Storage>> buffers;
+  std::unordered_map<int, dnnl::memory> arguments;
+  dnnl::memory given;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    dnnl::memory& wanted = arguments[slot.given.role];
+    wanted = given = dnnl::memory(slot.given.layout, engine(), data[i]);
+    if (!slot.reorder) continue;
+    buffers.push_back(std::make_unique<Storage>(bytes_of(slot.wanted), Device()));
+    wanted = dnnl::memory(slot.wanted, engine(), buffers.back()->data());
+    if (i + 1 < slots_.size()) slot.reorder->run({{DNNL_ARG_FROM, given}, {DNNL_ARG_TO, wanted}});
+  }
+  const Slot& output = slots_.back();
+  const dnnl::memory result = arguments[output.given.role];
+  main_.run(std::move(arguments));
+  if (output.reorder) output.reorder->run({{DNNL_ARG_FROM, result}, {DNNL_ARG_TO, given}});
+}
+
+CachedCall::CachedCall(std::string_view op, const CacheKey& key, std::function<Call()> make)
+    : op_(op), key_(key.bytes()), make_(std::move(make)), threads_(get_num_threads()), call_(look_up(threads_)) {}
+
+std::shared_ptr<const Call> CachedCall::look_up(int threads) const {
+  // Never destroyed, because at exit oneDNN's own state may go first.
+  static auto& cache = *new LruCache<Call>(cached_calls);
+  return cache.get(std::string(op_) + ' ' + std::to_string(threads) + ' ' + key_,
+                   [&] { return in_library(op_, threads, [&] { return std::make_shared<const Call>(make_()); }); });
+}
+
+void CachedCall::run(std::span<std::byte* const> data) const {
+  // A primitive divides its work when it is made, and a plan may outlive the thread count.
+  const int threads = get_num_threads();
+  in_library(op_, threads, [&] { (threads == threads_ ? *call_ : *look_up(threads)).run(data); });
+}
+
+}  // namespace brim::detail::onednn

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "brim/framework/array.h"
+#include "brim/framework/lru_cache.h"
+
+namespace brim::detail::onednn {
+
+using Layout = dnnl::memory::desc;
+
+const dnnl::engine& engine();
+/// Has the caller bring the scratchpad, so that threads can share a primitive.
+dnnl::primitive_attr shareable();
+
+dnnl::memory::dims to_dims(const Ints& values);
+/// float32 with no gaps, its axes in `order`.
+Layout dense_layout(const Ints& sizes, const Ints& order);
+
+/// The description of a primitive. `arguments` are those of version 3, between the engine and `hints`.
+template <class Primitive, class... Arguments>
+auto describe(const Arguments&... arguments) {
+  return [=](const auto&... hints) {
+#if DNNL_VERSION_MAJOR >= 3
+    return typename Primitive::primitive_desc(engine(), arguments..., hints..., shareable());
+#else
+    return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), shareable(), engine(), hints...);
+#endif
+  };
+}
+
+/// One argument of a primitive, as the caller holds it.
+struct Argument {
+  int role;  // a DNNL_ARG_ constant
+  Layout layout;
+};
+
+/// A primitive, with a reorder for each argument that it wants in a layout of its own.
+class Call {
+ public:
+  /// The last argument is the output.
+  Call(const dnnl::primitive_desc& description, const std::vector<Argument>& arguments);
+
+  /// `data` holds the address of each argument.
+  void run(std::span<std::byte* const> data) const;
+
+ private:
+  struct Step {
+    dnnl::primitive primitive;
+    Layout scratchpad;
+
+    void run(std::unordered_map<int, dnnl::memory> arguments) const;
+  };
+  struct Slot {
+    Argument given;
+    Layout wanted;
+    std::optional<Step> reorder;
+  };
+
+  Step main_;
+  std::vector<Slot> slots_;
+};
+
+/// A Call from the cache of the process. oneDNN's errors come out as an Error that starts with `op`.
+class CachedCall {
+ public:
+  /// `key` tells apart all that `make` can return for this operator.
+  CachedCall(std::string_view op, const CacheKey& key, std::function<Call()> make);
+
+  void run(std::span<std::byte* const> data) const;
+
+ private:
+  std::shared_ptr<const Call> look_up(int threads) const;
+
+  std::string_view op_;
+  std::string key_;
+  std::function<Call()> make_;
+  int threads_;
+  std::shared_ptr<const Call> call_;
+};
+
+}  // namespace brim::detail::onednn

@@ -1,0 +1,71 @@
+#include "brim/ops/softmax.h"
+
+#include "brim/framework/check.h"
+#include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/reduce.h"
+
+namespace brim {
+namespace detail {
+namespace {
+
+template <bool Log>
+struct Softmax {
+  static constexpr std::string_view name = Log ? "log_softmax" : "softmax";
+  static constexpr Traits traits{.keeps = Keeps::outputs};
+
+  int64_t axis = -1;
+
+  Attributes attributes() { return {{"axis", &axis}}; }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& x = inputs[0];
+    check<TypeError>(is_floating(x.dtype), "{}: the input is {}, and must be floating", name, x.dtype);
+    normalize_axis(name, axis, x.rank());
+    return {dense_like(name, x, x.dtype, x.sizes)};
+  }
+
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Tensor& x = inputs[0];
+    const Ints axes{normalize_axis(name, axis, x.ndim())};
+    const DType compute = compute_dtype(x.dtype());
+    const auto load = [&](Program& program) { return program.load(0, x.dtype()).cast(compute); };
+    // Less its maximum, no exponential overflows.
+    const auto shifted = [&](Program& program) {
+      const Term value = load(program);
+      return value - program.load(1, compute);
+    };
+
+    Program greatest;
+    greatest.reduce(Opcode::maximum, load(greatest));
+    const Tensor peak = evaluate(greatest, {x}, axes)[0];
+
+    Program summing;
+    summing.reduce(Opcode::add, shifted(summing).with(Opcode::exp));
+    const Tensor total = evaluate(summing, {x, peak}, axes)[0];
+
+    Program scaling;
+    const Term value = shifted(scaling);
+    const Term divisor = scaling.load(2, compute);
+    scaling.store((Log ? value - divisor : value.with(Opcode::exp) / divisor).cast(x.dtype()));
+    return evaluate(scaling, {x, peak, Log ? log(total) : total});
+  }
+
+  Tensors gradient(const Backward& backward) const {
+    const DType compute = compute_dtype(backward.dtype());
+    const Tensor grad = backward.grad().astype(compute);
+    const Tensor y = backward.output().astype(compute);
+    const Tensor result = Log ? grad - exp(y) * sum(grad, axis, true) : y * (grad - sum(grad * y, axis, true));
+    return {result.astype(backward.dtype())};
+  }
+};
+
+const bool registered = register_ops<Softmax<false>, Softmax<true>>();
+
+}  // namespace
+}  // namespace detail
+
+Tensor softmax(const Tensor& x, int64_t axis) { return detail::call(detail::Softmax<false>{axis}, {x}); }
+Tensor log_softmax(const Tensor& x, int64_t axis) { return detail::call(detail::Softmax<true>{axis}, {x}); }
+
+}  // namespace brim
