@@ -2,9 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <algorithm>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
@@ -123,7 +123,7 @@ void empty_cache() { cache().clear(); }
 namespace detail {
 
 Storage::Storage(int64_t bytes, Device device) : data_(inline_) {
-  check(device.is_cpu(), "device {} is not available: this build of Brim runs on the CPU only", device);
+  require_available(device);
   const auto size = static_cast<size_t>(bytes);
   if (size <= inline_bytes) return;
   check<MemoryError>(size <= largest_request, "cannot allocate {} bytes: the limit for one tensor is 1 TiB", bytes);

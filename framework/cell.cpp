@@ -1,6 +1,7 @@
 #include "brim/framework/cell.h"
 
 #include "brim/framework/check.h"
+#include "brim/framework/invoke.h"
 #include "brim/framework/tracing.h"
 
 namespace brim {
@@ -53,7 +54,8 @@ std::shared_ptr<Cell> Cell::gradient() {
 }
 
 Tensor make_cell(const Tensor& value) {
-  const Tensor content = value.detach();
+  // Under a trace even a constant becomes a value of the graph, so that the new cell is local.
+  const Tensor content = current_tracer() != nullptr ? brim::invoke("detach", {value})[0] : value.detach();
   auto impl = std::make_shared<TensorImpl>();
   impl->array = array_of(content);
   impl->array.data = nullptr;

@@ -21,6 +21,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   Tensor load() const;
   void store(const Tensor& value);
   uint64_t version() const;
+  bool is_local() const { return is_local_; }
 
   /// Null unless the cell requires a gradient.
   std::shared_ptr<History> leaf() const;

@@ -27,4 +27,9 @@ class Device {
 
 std::string to_string(Device device);
 
+namespace detail {
+/// Throws unless tensors can live on `device`.
+void require_available(Device device);
+}  // namespace detail
+
 }  // namespace brim

@@ -86,7 +86,8 @@ class SmallVector {
     pop_back();
   }
   void reserve(size_t count) {
-    if (count > capacity_) [[unlikely]] grow(std::max(count, 2 * capacity_));
+    if (count > capacity_) [[unlikely]]
+      grow(std::max(count, 2 * capacity_));
   }
 
   friend bool operator==(const SmallVector& a, const SmallVector& b) {
@@ -107,12 +108,12 @@ class SmallVector {
   }
   void release() {
     clear();
-    if (capacity_ > N) std::allocator<T>().deallocate(data_, capacity_);
+    if (data_ != inline_data()) std::allocator<T>().deallocate(data_, capacity_);
     data_ = inline_data();
     capacity_ = N;
   }
   void steal(SmallVector& other) {
-    if (other.capacity_ > N) {
+    if (other.data_ != other.inline_data()) {
       data_ = std::exchange(other.data_, other.inline_data());
       size_ = std::exchange(other.size_, 0);
       capacity_ = std::exchange(other.capacity_, N);

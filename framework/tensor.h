@@ -115,7 +115,8 @@ class Tensor {
   explicit Tensor(std::shared_ptr<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   const std::shared_ptr<detail::TensorImpl>& impl_pointer() const { return impl_; }
   detail::TensorImpl& impl() const {
-    if (!impl_) [[unlikely]] fail_undefined();
+    if (!impl_) [[unlikely]]
+      fail_undefined();
     return *impl_;
   }
 
@@ -163,6 +164,10 @@ class Operand {
 
   bool is_number() const { return number_.has_value(); }
   DType dtype() const { return number_ ? number_->default_dtype() : tensor_.dtype(); }
+  /// True only for a fixed real number of this value.
+  bool is(double value) const {
+    return number_ && !tensor_.defined() && !is_complex(dtype()) && number_->to<double>() == value;
+  }
   /// False for a number outside the range of `dtype`.
   bool fits(DType dtype) const { return !number_ || tensor_.defined() || number_->fits(dtype); }
   /// A tensor as it is; a number as a 0-d tensor of `number_dtype`, or an error that starts with `op`.

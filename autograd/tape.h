@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "brim/framework/cell.h"
+#include "brim/framework/op.h"
+
+namespace brim::detail {
+
+class TapeNode;
+
+/// One output of a node.
+struct Edge {
+  std::shared_ptr<TapeNode> node;  // null for a tensor that needs no gradient
+  int output = 0;
+};
+
+/// `value` is no cell.
+Edge edge_of(const Tensor& value);
+
+/// One recorded call, or a leaf.
+class TapeNode : public History, public std::enable_shared_from_this<TapeNode> {
+ public:
+  TapeNode(std::vector<Edge> inputs, int output_count);
+  ~TapeNode() override;
+
+  void record(const Op& op, std::span<const Tensor> inputs, Tensors& outputs) final;
+
+  /// The gradient of each needed input, in its shape and dtype; undefined for zero. Some of `grads` is defined.
+  virtual Tensors backward(const Tensors& grads, const std::vector<bool>& needed) = 0;
+  /// Frees what was kept for `backward`.
+  virtual void release() { released_ = true; }
+  /// What `Tensor::backward` does with a gradient that reaches a leaf.
+  virtual void accumulate(const Tensor& /*grad*/) {}
+
+  const std::vector<Edge>& inputs() const { return inputs_; }
+  int output_count() const { return output_count_; }
+  /// Greater than that of every node that this one reads.
+  uint64_t sequence() const { return sequence_; }
+  bool is_released() const { return released_; }
+
+ protected:
+  /// Throws if `release` has run.
+  void require_kept(std::string_view op) const;
+
+ private:
+  std::vector<Edge> inputs_;
+  int output_count_;
+  uint64_t sequence_;
+  bool released_ = false;
+};
+
+/// Where the tape ends. It belongs to a cell and outlasts that cell's values.
+class Leaf : public TapeNode {
+ public:
+  explicit Leaf(std::shared_ptr<Cell> gradient = nullptr) : TapeNode({}, 1), gradient_(std::move(gradient)) {}
+
+  Tensors backward(const Tensors& /*grads*/, const std::vector<bool>& /*needed*/) override { return {}; }
+  void release() override {}
+  void accumulate(const Tensor& grad) override;
+
+ private:
+  std::shared_ptr<Cell> gradient_;
+};
+
+struct BackwardOptions {
+  bool create_graph = false;
+  bool retain_graph = false;
+};
+
+/// The gradient for each of `inputs`, undefined where there is none. With no `inputs`, accumulates into every leaf.
+/// An output that is not on the tape is passed over; each of the others has its entry in `grads`.
+Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors* inputs, BackwardOptions options);
+
+}  // namespace brim::detail

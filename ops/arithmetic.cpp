@@ -1,0 +1,108 @@
+// Arithmetic on two arguments.
+
+#include "brim/ops/creation.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/elementwise_op.h"
+
+namespace brim {
+namespace {
+
+using namespace detail;
+
+/// The winner takes the gradient, and a tie shares it.
+Tensor extremum_gradient(const Backward& b, const Tensor& loses) {
+  return where(loses, 0, where(b.input(0) == b.input(1), b.grad() * 0.5, b.grad()));
+}
+
+/// The cases that are 0 * infinity by the formulas are 0 in the limit.
+Tensor power_gradient(const Backward& b, int i) {
+  const Tensor base = b.input(0).astype(b.output().dtype());
+  const Tensor& exponent = b.input(1);
+  if (i == 0) return b.grad() * conj(exponent * power(base, where(exponent == 0, 0, exponent - 1)));
+  return b.grad() * conj(b.output() * log(where((base == 0) & (real(exponent) >= 0), 1, base)));
+}
+
+constexpr Elementwise add_op{
+    "add", 2, Domain::all, binary<Opcode::add>, Keeps::nothing, [](const Backward& b, int) { return b.grad(); }};
+
+constexpr Elementwise subtract_op{
+    "subtract",      2,
+    Domain::numbers, binary<Opcode::subtract>,
+    Keeps::nothing,  [](const Backward& b, int i) { return i == 0 ? b.grad() : -b.grad(); }};
+
+constexpr Elementwise multiply_op{
+    "multiply",          2,
+    Domain::all,         binary<Opcode::multiply>,
+    Keeps::other_factor, [](const Backward& b, int i) { return b.grad() * conj(b.input(1 - i)); }};
+
+constexpr Elementwise divide_op{
+    "divide", 2, Domain::inexact, binary<Opcode::divide>, Keeps::inputs, [](const Backward& b, int i) {
+      const Tensor scaled = b.grad() / conj(b.input(1));
+      return i == 0 ? scaled : -scaled * conj(b.input(0) / b.input(1));
+    }};
+
+constexpr Elementwise floor_divide_op{
+    "floor_divide",       2,
+    Domain::real_numbers, binary<Opcode::floor_divide>,
+    Keeps::nothing,       [](const Backward& b, int) { return zeros_like(b.grad()); }};
+
+constexpr Elementwise remainder_op{
+    "remainder", 2, Domain::real_numbers, binary<Opcode::remainder>, Keeps::inputs, [](const Backward& b, int i) {
+      return i == 0 ? b.grad() : -b.grad() * floor_divide(b.input(0), b.input(1));
+    }};
+
+constexpr Elementwise power_op{"power", 2, Domain::numbers, binary<Opcode::power>, Keeps::everything, power_gradient};
+
+constexpr Elementwise arctan2_op{
+    "arctan2", 2, Domain::floating, binary<Opcode::atan2>, Keeps::inputs, [](const Backward& b, int i) {
+      return b.grad() * (i == 0 ? b.input(1) : -b.input(0)) / (square(b.input(0)) + square(b.input(1)));
+    }};
+
+constexpr Elementwise maximum_op{
+    "maximum",     2,
+    Domain::all,   binary<Opcode::maximum>,
+    Keeps::inputs, [](const Backward& b, int i) { return extremum_gradient(b, b.input(i) < b.input(1 - i)); }};
+
+constexpr Elementwise minimum_op{
+    "minimum",     2,
+    Domain::all,   binary<Opcode::minimum>,
+    Keeps::inputs, [](const Backward& b, int i) { return extremum_gradient(b, b.input(i) > b.input(1 - i)); }};
+
+const bool registered = register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op,
+                                              &remainder_op, &power_op, &arctan2_op, &maximum_op, &minimum_op});
+
+Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
+  op.update(target, other);
+  return target;
+}
+
+}  // namespace
+
+Tensor add(const Operand& a, const Operand& b) { return add_op(a, b); }
+Tensor subtract(const Operand& a, const Operand& b) { return subtract_op(a, b); }
+Tensor multiply(const Operand& a, const Operand& b) { return multiply_op(a, b); }
+Tensor divide(const Operand& a, const Operand& b) { return divide_op(a, b); }
+Tensor floor_divide(const Operand& a, const Operand& b) { return floor_divide_op(a, b); }
+Tensor remainder(const Operand& a, const Operand& b) { return remainder_op(a, b); }
+Tensor maximum(const Operand& a, const Operand& b) { return maximum_op(a, b); }
+Tensor minimum(const Operand& a, const Operand& b) { return minimum_op(a, b); }
+Tensor arctan2(const Operand& y, const Operand& x) { return arctan2_op(y, x); }
+
+Tensor power(const Operand& base, const Operand& exponent) {
+  // A product is exact to the last bit, and many times faster.
+  if (exponent.is(2) && !base.is_number() && is_inexact(base.dtype())) return multiply(base, base);
+  return power_op(base, exponent);
+}
+
+Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  // Not `maximum` and `minimum`: an element that lies on a bound keeps its whole gradient.
+  const Tensor raised = min ? where(less(x, *min), *min, x) : x.value();
+  return max ? where(greater(raised, *max), *max, raised) : raised;
+}
+
+Tensor& Tensor::operator+=(const Operand& other) { return updated(*this, add_op, other); }
+Tensor& Tensor::operator-=(const Operand& other) { return updated(*this, subtract_op, other); }
+Tensor& Tensor::operator*=(const Operand& other) { return updated(*this, multiply_op, other); }
+Tensor& Tensor::operator/=(const Operand& other) { return updated(*this, divide_op, other); }
+
+}  // namespace brim

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "brim/ops/program.h"
+
+namespace brim::detail::cpu {
+
+/// One instruction on `count` adjacent elements. `out` may be one of the operands.
+using TileKernel = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
+
+// Each returns null for a combination that it does not cover. `operand` is the dtype of the last operand.
+TileKernel vector_kernel(Opcode opcode, DType operand, DType result);
+TileKernel scalar_kernel(Opcode opcode, DType operand);
+TileKernel cast_kernel(DType from, DType to);
+
+}  // namespace brim::detail::cpu

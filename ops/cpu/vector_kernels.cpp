@@ -1,0 +1,198 @@
+// The float32 instructions on Highway vectors. This file is compiled once for each instruction set.
+
+#include <cmath>
+#include <limits>
+
+#include "brim/framework/dispatch.h"
+#include "brim/ops/cpu/tile_kernels.h"
+
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "brim/ops/cpu/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace brim::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// Highway's logarithms take finite arguments above `pole` only.
+template <class D, class V>
+HWY_INLINE V with_log_limits(D d, V x, float pole, V result) {
+  const V outside = hn::IfThenElse(hn::Eq(x, hn::Set(d, pole)), hn::Set(d, -infinity), hn::NaN(d));
+  return hn::IfThenElse(hn::Gt(x, hn::Set(d, pole)), hn::IfThenElse(hn::IsInf(x), x, result), outside);
+}
+
+/// Highway's sine and cosine lose accuracy on large arguments, so those lanes go to the C library.
+template <bool IsSine, class D, class V>
+HWY_INLINE V periodic(D d, V x) {
+  constexpr float reach = 1000;
+  const auto near = hn::Le(hn::Abs(x), hn::Set(d, reach));
+  const V result = IsSine ? hn::Sin(d, hn::IfThenElseZero(near, x)) : hn::Cos(d, hn::IfThenElseZero(near, x));
+  if (hn::AllTrue(d, near)) return result;
+  HWY_ALIGN float lanes[hn::MaxLanes(D())];
+  hn::Store(x, d, lanes);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = IsSine ? std::sin(lanes[i]) : std::cos(lanes[i]);
+  return hn::IfThenElse(near, result, hn::Load(d, lanes));
+}
+
+/// Highway's exponentials need a bounded argument. Past these bounds the result is already 0, -1 or infinity.
+template <Opcode Code, class D, class V>
+HWY_INLINE V exponential(D d, V x) {
+  const V bounded = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, -105.0F)), hn::Set(d, 89.0F));
+  if constexpr (Code == Opcode::exp) return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, bounded));
+  if constexpr (Code == Opcode::expm1) return hn::IfThenElse(hn::IsNaN(x), x, hn::Expm1(d, bounded));
+  if constexpr (Code == Opcode::tanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, bounded));
+}
+
+template <Opcode Code, class D, class V>
+HWY_INLINE auto compute(D d, V a, V b) {
+  if constexpr (Code == Opcode::negative) return hn::Neg(a);
+  if constexpr (Code == Opcode::abs) return hn::Abs(a);
+  if constexpr (Code == Opcode::floor) return hn::Floor(a);
+  if constexpr (Code == Opcode::ceil) return hn::Ceil(a);
+  if constexpr (Code == Opcode::round) return hn::Round(a);
+  if constexpr (Code == Opcode::trunc) return hn::Trunc(a);
+  if constexpr (Code == Opcode::sqrt) return hn::Sqrt(a);
+  if constexpr (Code == Opcode::exp || Code == Opcode::expm1 || Code == Opcode::tanh) return exponential<Code>(d, a);
+  if constexpr (Code == Opcode::log) return with_log_limits(d, a, 0, hn::Log(d, a));
+  if constexpr (Code == Opcode::log1p) return with_log_limits(d, a, -1, hn::Log1p(d, a));
+  if constexpr (Code == Opcode::sin || Code == Opcode::cos) return periodic < Code == Opcode::sin > (d, a);
+  if constexpr (Code == Opcode::add) return hn::Add(a, b);
+  if constexpr (Code == Opcode::subtract) return hn::Sub(a, b);
+  if constexpr (Code == Opcode::multiply) return hn::Mul(a, b);
+  if constexpr (Code == Opcode::divide) return hn::Div(a, b);
+  if constexpr (Code == Opcode::maximum) return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+  if constexpr (Code == Opcode::minimum) return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+
+/// The last elements go through the same code on one lane, so a result does not depend on its position.
+template <Opcode Code>
+void arithmetic(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
+  auto* out = static_cast<float*>(result);
+  const auto* a = static_cast<const float*>(first);
+  const auto* b = Code >= Opcode::add ? static_cast<const float*>(second) : a;
+  const hn::ScalableTag<float> d;
+  const hn::CappedTag<float, 1> one;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + lanes <= count; i += lanes)
+    hn::StoreU(compute<Code>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i);
+  for (; i < count; ++i) hn::StoreU(compute<Code>(one, hn::LoadU(one, a + i), hn::LoadU(one, b + i)), one, out + i);
+}
+
+// The compiler vectorises the loops below for this instruction set, and packs the mixed widths well.
+
+template <Opcode Code>
+void compare(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
+  auto* __restrict out = static_cast<bool*>(result);
+  const auto* a = static_cast<const float*>(first);
+  const auto* b = static_cast<const float*>(second);
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (Code == Opcode::equal) out[i] = a[i] == b[i];
+    if constexpr (Code == Opcode::not_equal) out[i] = a[i] != b[i];
+    if constexpr (Code == Opcode::less) out[i] = a[i] < b[i];
+    if constexpr (Code == Opcode::less_equal) out[i] = a[i] <= b[i];
+  }
+}
+
+void select(void* result, const void* condition, const void* first, const void* second, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const float a = static_cast<const float*>(first)[i];
+    const float b = static_cast<const float*>(second)[i];
+    static_cast<float*>(result)[i] = static_cast<const uint8_t*>(condition)[i] != 0 ? a : b;
+  }
+}
+
+template <class From, class To>
+void cast(void* result, const void* source, const void* /*second*/, const void* /*third*/, int64_t count) {
+  auto* __restrict out = static_cast<To*>(result);
+  const auto* in = static_cast<const From*>(source);
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_same_v<To, BFloat16>) {
+      out[i].bits = BFloat16(in[i]).bits;
+    } else {
+      out[i] = convert<To>(in[i]);
+    }
+  }
+}
+
+// Only these instruction sets are sure to convert float16 in hardware, with infinities and ties done right.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+template <bool Widens>
+void cast_float16(void* result, const void* source, const void* /*second*/, const void* /*third*/, int64_t count) {
+  const hn::ScalableTag<float> wide;
+  const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(wide));
+  using From = std::conditional_t<Widens, Float16, float>;
+  using To = std::conditional_t<Widens, float, Float16>;
+  auto* out = static_cast<To*>(result);
+  const auto* in = static_cast<const From*>(source);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    if constexpr (Widens) {
+      hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, reinterpret_cast<const hwy::float16_t*>(in + i))), wide,
+                 out + i);
+    } else {
+      hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(wide, in + i)), narrow, reinterpret_cast<hwy::float16_t*>(out + i));
+    }
+  }
+  cast<From, To>(out + i, in + i, nullptr, nullptr, count - i);
+}
+#else
+template <bool Widens>
+constexpr TileKernel cast_float16 = nullptr;
+#endif
+
+TileKernel find_cast(DType from, DType to) {
+  if (from == float32 && to == float16) return cast_float16<false>;
+  if (from == float32 && to == bfloat16) return cast<float, BFloat16>;
+  if (to != float32) return nullptr;
+  if (from == float16) return cast_float16<true>;
+  if (from == bfloat16) return cast<BFloat16, float>;
+  return from == uint8 || from == bool_ ? cast<uint8_t, float> : nullptr;
+}
+
+template <Opcode... Codes>
+TileKernel find_arithmetic(Opcode opcode) {
+  TileKernel found = nullptr;
+  ((found = opcode == Codes ? arithmetic<Codes> : found), ...);
+  return found;
+}
+
+}  // namespace
+
+TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
+  if (opcode == Opcode::cast) return find_cast(operand, result);
+  if (operand != float32) return nullptr;
+  using enum Opcode;
+  if (opcode == where) return select;
+  if (opcode == equal) return compare<equal>;
+  if (opcode == not_equal) return compare<not_equal>;
+  if (opcode == less) return compare<less>;
+  if (opcode == less_equal) return compare<less_equal>;
+  return find_arithmetic<negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh, add,
+                         subtract, multiply, divide, maximum, minimum>(opcode);
+}
+
+}  // namespace brim::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace brim::detail::cpu {
+
+HWY_EXPORT(find_kernel);
+
+TileKernel vector_kernel(Opcode opcode, DType operand, DType result) {
+  return HWY_DYNAMIC_DISPATCH(find_kernel)(opcode, operand, result);
+}
+
+}  // namespace brim::detail::cpu
+#endif
