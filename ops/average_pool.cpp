@@ -1,6 +1,7 @@
 #include "brim/ops/average_pool.h"
 
 #include "brim/ops/separable.h"
+#include "brim/ops/window.h"
 
 namespace brim {
 namespace detail {
@@ -54,42 +55,29 @@ struct AveragePool {
             {"count_include_pad", &options.count_include_pad}};
   }
 
-  const Ints& strides() const { return options.stride.empty() ? options.kernel_size : options.stride; }
-
-  int64_t output_size(int axis, int64_t size) const {
-    const int64_t kernel = spatial_entry(options.kernel_size, axis);
-    const int64_t stride = spatial_entry(strides(), axis);
-    const int64_t padding = spatial_entry(options.padding, axis);
-    check(kernel > 0 && stride > 0, "avg_pool: kernel_size {} and stride {} must be at least 1", kernel, stride);
-    check(padding >= 0 && padding <= kernel / 2, "avg_pool: padding {} must be between 0 and half of kernel_size {}",
-          padding, kernel);
-    if (size == any_size) return any_size;
-    const int64_t room = add_sizes(name, size, 2 * padding) - kernel;
-    check(room >= 0 || (options.ceil_mode && room > -stride),
-          "avg_pool: kernel_size {} is larger than axis {}, of size {} with padding {}", kernel, axis, size, padding);
-    if (!options.ceil_mode) return room / stride + 1;
-    // No window starts in the padding at the end.
-    return std::min(divide_up(room, stride) + 1, divide_up(size + padding, stride));
+  Window window(const Array& x) const {
+    const Ints& stride = options.stride.empty() ? options.kernel_size : options.stride;
+    return make_window(name, spatial_rank(name, x), options.kernel_size, stride, options.padding, {1});
   }
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
-    check_spatial_list(name, x, "kernel_size", options.kernel_size.size());
-    check_spatial_list(name, x, "stride", strides().size());
-    check_spatial_list(name, x, "padding", options.padding.size());
     check_averageable(name, x);
-    Ints sizes = x.sizes;
-    for (int axis = 2; axis < x.rank(); ++axis) sizes[axis] = output_size(axis, x.sizes[axis]);
-    return {dense_like(name, x, x.dtype, std::move(sizes))};
+    const Window axes = window(x);
+    for (const WindowAxis& axis : axes) {
+      check(std::max(axis.before, axis.after) <= axis.kernel / 2,
+            "avg_pool: padding {} must be at most half of the kernel size {}", options.padding, options.kernel_size);
+    }
+    return {dense_like(name, x, x.dtype, windowed_sizes(name, x.sizes, axes, options.ceil_mode))};
   }
 
   AxisMap map(int axis, const Array& input, const Array& output) const {
     const int64_t size = input.sizes[axis];
     if (axis < 2) return identity_map(size);
-    const int64_t padding = spatial_entry(options.padding, axis);
+    const WindowAxis slide = window(input)[axis - 2];
     return averaging_map(output.sizes[axis], [&](int64_t to) {
-      const int64_t start = to * spatial_entry(strides(), axis) - padding;
-      const int64_t length = std::min(spatial_entry(options.kernel_size, axis), size + padding - start);
+      const int64_t start = slide.position(to, 0);
+      const int64_t length = std::min(slide.kernel, size + slide.after - start);
       Span span{std::max<int64_t>(start, 0), std::min(start + length, size), length};
       if (!options.count_include_pad) span.divisor = span.stop - span.start;
       return span;

@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/resample.h"
 #include "brim/ops/define.h"
+#include "brim/ops/window.h"
 
 // A separable operator is linear and treats each axis on its own. Beside the usual members, its definition has
 // `gradient_name` and `AxisMap map(int axis, const Array& input, const Array& output)`, from which its kernel and
@@ -79,10 +80,9 @@ const auto& spatial_entry(const List& list, int axis) {
 
 /// Checks that `x` is (batch, channel, spatial...) and that the list `attribute`, of `count` entries, suits it.
 inline void check_spatial_list(std::string_view op, const Array& x, std::string_view attribute, size_t count) {
-  check(x.rank() >= 3 && x.rank() <= 5, "{}: the input is {}; it must be (batch, channel) and 1 to 3 spatial axes", op,
-        x);
-  check(count == 1 || count + 2 == x.sizes.size(),
-        "{}: {} has {} entries; give one, or one for each of {} spatial axes", op, attribute, count, x.rank() - 2);
+  const size_t axes = spatial_rank(op, x);
+  check(count == 1 || count == axes, "{}: {} has {} entries; give one, or one for each of {} spatial axes", op,
+        attribute, count, axes);
   check(std::count(x.sizes.begin() + 2, x.sizes.end(), 0) == 0, "{}: the input {} must have no empty spatial axis", op,
         x);
 }

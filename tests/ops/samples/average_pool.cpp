@@ -9,10 +9,10 @@ const OpSamples avg_pool_samples("avg_pool", [] {
                   {{values({1, 1, 3, 6})},
                    {{"kernel_size", {2, 3}}, {"padding", {1, 1}}, {"ceil_mode", true}, {"count_include_pad", false}}},
                   {{values({1, 2, 2, 3, 3})}, {{"kernel_size", Ints{2}}, {"ceil_mode", true}}}},
-                 {{{values({1, 1, 4})}, {}, "kernel_size has 0 entries"},
-                  {{values({1, 1, 4})}, {{"kernel_size", Ints{5}}}, "kernel_size 5 is larger than axis 2"},
+                 {{{values({1, 1, 4})}, {}, "kernel size () must have one entry"},
+                  {{values({1, 1, 4})}, {{"kernel_size", Ints{5}}}, "the kernel spans 5"},
                   {{values({1, 1, 4})}, {{"kernel_size", Ints{2}}, {"stride", Ints{0}}}, "at least 1"},
-                  {{values({1, 1, 4})}, {{"kernel_size", Ints{2}}, {"padding", Ints{2}}}, "half of kernel_size"},
+                  {{values({1, 1, 4})}, {{"kernel_size", Ints{2}}, {"padding", Ints{2}}}, "half of the kernel size"},
                   {{integers({1, 1, 4})}, {{"kernel_size", Ints{2}}}, "floating or complex"}}};
 });
 
