@@ -10,8 +10,9 @@
 
 namespace brim::detail {
 
+// A plain number would convert to a Scalar, whose own text is made of plain numbers.
 template <class T>
-concept HasText = requires(const T& value) {
+concept HasText = !std::is_arithmetic_v<T> && requires(const T& value) {
   { to_string(value) } -> std::same_as<std::string>;
 };
 
