@@ -1,0 +1,57 @@
+#include "samples.h"
+#include "variations.h"
+
+namespace brim::testing {
+namespace {
+
+TEST(Matmul, MultipliesByHand) {
+  for (const DType dtype : {uint8, int64, float16, bfloat16, float32, float64, complex64}) {
+    const Tensor product = matmul(tensor({{1, 2, 3}, {4, 5, 6}}, dtype), tensor({{1, 0}, {2, 1}, {3, 0}}, dtype));
+    EXPECT_TRUE(same(product, tensor({{14, 2}, {32, 5}}, dtype))) << dtype;
+  }
+  EXPECT_TRUE(same(matmul(tensor({{true, true}, {false, false}}), tensor({true, true})), tensor({true, false})));
+}
+
+TEST(Matmul, TakesVectorsAndPromotes) {
+  const Tensor matrix = tensor({{1.0, 2.0}, {3.0, 4.0}});
+  const Tensor vector = tensor({1, 10});
+  EXPECT_TRUE(same(matmul(matrix, vector), tensor({21.0, 43.0})));
+  EXPECT_TRUE(same(matmul(vector, matrix), tensor({31.0, 42.0})));
+  EXPECT_TRUE(same(matmul(vector, vector), tensor(101)));
+  EXPECT_TRUE(same(matmul(vector, stack({matrix, -matrix})), tensor({{31.0, 42.0}, {-31.0, -42.0}})));
+  EXPECT_TRUE(same(matmul(stack({matrix, -matrix}), vector), tensor({{21.0, 43.0}, {-21.0, -43.0}})));
+  EXPECT_TRUE(fails_with("shapes (5, 2, 3) and (2,) do not multiply", [&] { matmul(ones({5, 2, 3}), vector); }));
+  EXPECT_TRUE(fails_with("use * for a scalar", [&] { matmul(tensor(2), vector); }));
+}
+
+TEST(Matmul, MatchesSumsOfProductsInAnyLayout) {
+  std::mt19937 random(0);
+  const auto size = [&] { return std::array{1, 2, 7, 16, 35}[random() % 5]; };
+  const auto operand = [&](Shape shape) {
+    for (size_t axes = random() % 3, i = 0; i < axes; ++i) shape.insert_at(0, random() % 2 == 0 ? 1 : 2 + i);
+    if (random() % 2 == 0) return with_random_layout(randn(shape), random);
+    std::swap(shape[shape.size() - 2], shape.back());
+    return swapaxes(randn(shape), -1, -2);
+  };
+  for (int trial = 0; trial < 200; ++trial) {
+    const int inner = size();
+    const Tensor a = operand({size(), inner});
+    const Tensor b = operand({inner, size()});
+    const Tensor expected = sum(expand_dims(a.astype(float64), -1) * expand_dims(b, -3), -2);
+    ASSERT_TRUE(close(matmul(a, b), expected, 2e-5)) << a.shape() << " by " << b.shape();
+  }
+}
+
+TEST(Matmul, TakesMoreAxesThanOneDnn) {
+  Shape shape(14, 1);
+  shape[0] = 2;
+  EXPECT_TRUE(same(matmul(full(shape, 2.0), full(shape, 3.0)), full(shape, 6.0)));
+}
+
+TEST(Matmul, DifferentiatesAFoldedBatch) {
+  gradcheck([](const Tensors& x) { return Tensors{matmul(x[0], x[1])}; }, {values({2, 2, 3}), values({3, 2})},
+            {.order = 2});
+}
+
+}  // namespace
+}  // namespace brim::testing
