@@ -42,14 +42,6 @@ struct Loader {
   Term operator()() { return (*this)(compute); }
 };
 
-/// Each gradient in the dtype of its input.
-Tensors in_input_dtypes(Tensors grads, const Backward& backward) {
-  for (int i = 0; i < backward.input_count(); ++i) {
-    if (grads[i].defined()) grads[i] = grads[i].astype(backward.dtype(i));
-  }
-  return grads;
-}
-
 /// (x - center) * scale + shift, plus other * factor if those two follow. All broadcast to `x`.
 struct ScaleShift {
   static constexpr std::string_view name = "scale_shift";
@@ -83,7 +75,7 @@ struct ScaleShift {
     if (backward.needs(3)) grads[3] = grad;
     if (backward.needs(4)) grads[4] = grad * input(5);
     if (backward.needs(5)) grads[5] = grad * input(4);
-    return in_input_dtypes(std::move(grads), backward);
+    return grads;
   }
 };
 
@@ -126,7 +118,7 @@ struct CenteredSums {
     if (backward.needs(2)) {
       grads[2] = call(ScaleShift{}, {backward.input(0).astype(compute), backward.input(1), grad(1), grad(0)});
     }
-    return in_input_dtypes(std::move(grads), backward);
+    return grads;
   }
 };
 
@@ -228,7 +220,7 @@ struct Normalize {
       terms.insert(terms.end(), direct.begin(), direct.end());
       grads[0] = call_all(ScaleShift{}, terms)[0];
     }
-    return in_input_dtypes(std::move(grads), backward);
+    return grads;
   }
 };
 

@@ -55,8 +55,7 @@ struct Softmax {
     const DType compute = compute_dtype(backward.dtype());
     const Tensor grad = backward.grad().astype(compute);
     const Tensor y = backward.output().astype(compute);
-    const Tensor result = Log ? grad - exp(y) * sum(grad, axis, true) : y * (grad - sum(grad * y, axis, true));
-    return {result.astype(backward.dtype())};
+    return {Log ? grad - exp(y) * sum(grad, axis, true) : y * (grad - sum(grad * y, axis, true))};
   }
 };
 
