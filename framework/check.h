@@ -10,11 +10,12 @@
 
 namespace brim::detail {
 
-// A plain number would convert to a Scalar, whose own text is made of plain numbers.
+// Left in, a number would reach `to_string` as a Scalar, and a string as a Device.
 template <class T>
-concept HasText = !std::is_arithmetic_v<T> && requires(const T& value) {
-  { to_string(value) } -> std::same_as<std::string>;
-};
+concept HasText =
+    !std::is_arithmetic_v<T> && !std::convertible_to<const T&, std::string_view> && requires(const T& value) {
+      { to_string(value) } -> std::same_as<std::string>;
+    };
 
 /// Brim's own types appear in messages through their `to_string`.
 template <class T>
