@@ -8,14 +8,14 @@
 #include "brim/framework/tensor_files.h"
 #include "brim/framework/threads.h"
 
-#include "brim/ops/convolution.h"
 #include "brim/ops/average_pool.h"
+#include "brim/ops/convolution.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/indexing.h"
 #include "brim/ops/matmul.h"
 #include "brim/ops/max_pool.h"
 #include "brim/ops/normalize.h"
-#include "brim/ops/indexing.h"
 #include "brim/ops/pad.h"
 #include "brim/ops/random.h"
 #include "brim/ops/reduce.h"
@@ -24,6 +24,10 @@
 #include "brim/ops/softmax.h"
 
 #include "brim/autograd/autograd.h"
+
+#include "brim/graph/consistency.h"
+#include "brim/graph/graph.h"
+#include "brim/graph/hybridize.h"
 
 #include "brim/nn/activation.h"
 #include "brim/nn/batch_norm.h"

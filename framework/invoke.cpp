@@ -49,17 +49,20 @@ Tensors invoke(const Op& op, std::span<const Tensor> inputs) {
   return dispatch(op, values, tracer);
 }
 
+std::optional<Tensors> expand_untaped(const Op& op, std::span<const Tensor> inputs) {
+  const auto untaped = no_grad();
+  std::optional<Tensors> outputs = op.expand(inputs);
+  if (outputs) {
+    for (Tensor& output : *outputs) output = with_history(std::move(output));
+  }
+  return outputs;
+}
+
 Tensors execute(const Op& op, std::span<const Tensor> inputs) {
   const Arrays::List input_arrays = arrays_of(inputs);
   Outputs layouts = infer_checked(op, input_arrays);
-  {
-    const TracerScope untraced(nullptr);
-    const auto untaped = no_grad();
-    if (std::optional<Tensors> expansion = op.expand(inputs)) {
-      for (Tensor& output : *expansion) output = with_history(std::move(output));
-      return std::move(*expansion);
-    }
-  }
+  const TracerScope untraced(nullptr);
+  if (std::optional<Tensors> expansion = expand_untaped(op, inputs)) return std::move(*expansion);
 
   Tensors outputs;
   outputs.reserve(layouts.size());

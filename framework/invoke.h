@@ -26,6 +26,9 @@ Tensors invoke(const Op& op, std::span<const Tensor> inputs);
 /// Computes on values in memory, unseen by tracer and tape.
 Tensors execute(const Op& op, std::span<const Tensor> inputs);
 
+/// `op.expand` off the tape, which records the operator itself and not its parts.
+std::optional<Tensors> expand_untaped(const Op& op, std::span<const Tensor> inputs);
+
 /// Makes an operator known by its name. `prototype` holds the default of each attribute.
 void register_op(std::shared_ptr<const Op> prototype);
 bool is_registered(std::string_view name);

@@ -15,6 +15,9 @@ struct FlatResult {
   std::any structure;
 };
 
+/// Marks where a tensor belongs in a structure.
+Tensor placeholder();
+
 using FlatFunction = std::function<FlatResult(const Tensors&)>;
 
 /// The traces of one hybridized function or module. Any number of threads may call it at once.
@@ -30,6 +33,15 @@ class HybridCache {
  private:
   struct State;
   std::unique_ptr<State> state_;
+};
+
+/// Makes this thread's hybridized calls run eagerly, until it is destroyed.
+class EagerScope {
+ public:
+  EagerScope();
+  ~EagerScope();
+  EagerScope(const EagerScope&) = delete;
+  EagerScope& operator=(const EagerScope&) = delete;
 };
 
 }  // namespace brim::detail

@@ -8,6 +8,9 @@ namespace brim::detail {
 
 class Plan;
 
+/// Pairs of a cell of the graph and the cell that takes its place in one call.
+using CellMap = std::vector<std::pair<const Cell*, Cell*>>;
+
 /// Runs one graph, through a bounded cache that holds a Plan for each signature. Thread-safe.
 class Runner {
  public:
@@ -18,7 +21,7 @@ class Runner {
 
   /// Checks the inputs' number, ranks and dtypes, reads the graph's cells, runs, writes the cells, and returns the
   /// outputs. The call is one node on the tape. Under a trace, the nodes are replayed into that trace.
-  Tensors call(const Tensors& inputs) const;
+  Tensors call(const Tensors& inputs, const CellMap& cells = {}) const;
 
   /// The same with no cells: from sources to sinks.
   Tensors apply(const Tensors& sources) const;
@@ -28,6 +31,8 @@ class Runner {
 
  private:
   struct State;
+  class CallNode;
+
   std::shared_ptr<State> state_;
 };
 

@@ -1,0 +1,76 @@
+#include "brim/graph/dataflow.h"
+
+#include <unordered_map>
+
+#include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
+#include "brim/framework/invoke.h"
+
+namespace brim::detail {
+
+std::vector<ValueId> Dataflow::sources() const {
+  std::vector<ValueId> ids;
+  ids.reserve(inputs.size() + reads.size());
+  for (const NamedValue& input : inputs) ids.push_back(input.value);
+  for (const CellValue& read : reads) ids.push_back(read.value);
+  return ids;
+}
+
+std::vector<ValueId> Dataflow::sinks() const {
+  std::vector<ValueId> ids;
+  ids.reserve(outputs.size() + writes.size());
+  for (const NamedValue& output : outputs) ids.push_back(output.value);
+  for (const CellValue& write : writes) {
+    if (write.value != no_value) ids.push_back(write.value);
+  }
+  return ids;
+}
+
+std::shared_ptr<const Op> bind_dims(const Node& node, const Tensors& values) {
+  if (node.dims.empty()) return node.op;
+  const std::shared_ptr<Op> op = node.op->clone();
+  const auto dims = dims_of(op->attributes());
+  for (const DimSource& source : node.dims) *dims[source.position] = Dim(values[source.value]);
+  return op;
+}
+
+Tensors replay_all(const Dataflow& flow, const Tensors& sources) {
+  std::unordered_multimap<ValueId, int64_t> guards;
+  for (const Guard& guard : flow.guards) guards.emplace(guard.value, guard.expected);
+  Tensors values(flow.values.size());
+  // A guard is checked as soon as its value exists, before any node that relies on it.
+  const auto define = [&](ValueId id, Tensor value) {
+    values[id] = std::move(value);
+    for (auto [guard, end] = guards.equal_range(id); guard != end; ++guard) {
+      const int64_t found = Dim(values[id]);
+      check<GuardError>(found == guard->second,
+                        "the graph does not serve these sizes: its model compared a size or made it a plain integer, "
+                        "which gave {} when it was traced and gives {} now",
+                        guard->second, found);
+    }
+  };
+
+  const std::vector<ValueId> source_ids = flow.sources();
+  for (size_t i = 0; i < source_ids.size(); ++i) define(source_ids[i], sources[i]);
+  for (const Constant& constant : flow.constants) define(constant.value, constant.tensor);
+  Tensors inputs;
+  for (const Node& node : flow.nodes) {
+    const GradMode mode(is_grad_enabled() && !node.no_grad);
+    inputs.clear();
+    for (const ValueId id : node.inputs) inputs.push_back(values[id]);
+    Tensors outputs = invoke(*bind_dims(node, values), inputs);
+    check(outputs.size() == node.outputs.size(), "{}: has {} outputs, and the graph gives it {}", node.op->name(),
+          outputs.size(), node.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) define(node.outputs[i], std::move(outputs[i]));
+  }
+  return values;
+}
+
+Tensors replay(const Dataflow& flow, const Tensors& sources) {
+  const Tensors values = replay_all(flow, sources);
+  Tensors sinks;
+  for (const ValueId id : flow.sinks()) sinks.push_back(values[id]);
+  return sinks;
+}
+
+}  // namespace brim::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <mutex>
+
+#include "brim/graph/dataflow.h"
+
+namespace brim::detail {
+
+/// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
+/// It never changes, and any number of threads may run it at once.
+class Plan {
+ public:
+  /// The layouts of the inputs, strides included, are those in `flow.values`.
+  explicit Plan(Dataflow flow);
+  ~Plan();
+
+  /// The outputs live outside the arena, so they stay valid for as long as they are kept.
+  Tensors run(const Tensors& inputs) const;
+
+  /// How many kernels a run calls. Views cost none.
+  size_t kernel_count() const { return steps_.size(); }
+  int64_t arena_bytes() const { return arena_bytes_; }
+
+ private:
+  /// A piece of memory, of which one or more values are views.
+  struct Block {
+    enum class Kind : uint8_t { input, constant, result, arena };
+    Kind kind;
+    int64_t position;  // the index of the input or constant, or the offset in the arena
+    int64_t bytes = 0;
+    int first_step = 0;
+    int last_step = 0;
+  };
+
+  struct Slot {
+    Array layout;
+    int block;
+    int64_t offset = 0;  // in bytes
+  };
+
+  struct Step {
+    std::shared_ptr<const Op> op;
+    std::vector<int> slots;  // the inputs, then the outputs
+    size_t input_count;
+    Kernel kernel;
+  };
+
+  struct Frame;
+
+  int add_slot(Array layout, Block block);
+  void add_node(const Node& node, std::vector<int>& slot_of);
+  void place_blocks();
+  std::unique_ptr<Frame> lease_frame() const;
+
+  Tensors constants_;
+  std::vector<Block> blocks_;
+  std::vector<Slot> slots_;
+  std::vector<Step> steps_;
+  std::vector<int> outputs_;
+  int64_t arena_bytes_ = 0;
+
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "brim/framework/tracing.h"
+#include "brim/graph/dataflow.h"
+
+namespace brim::detail {
+
+/// The most elements of a tensor from which a graph computes sizes.
+inline constexpr int64_t largest_size_tensor = 1024;
+
+/// Builds a Dataflow from the calls that it is sent.
+class Recorder final : public Tracer {
+ public:
+  enum class Mode : uint8_t {
+    general,   // every size is symbolic, and has the example's as its hint
+    by_hand,   // only the sizes left open are symbolic
+    specific,  // no size is symbolic: size arithmetic is folded and operators are expanded
+  };
+
+  explicit Recorder(Mode mode) : mode_(mode) {}
+
+  /// `example`, if given, supplies the values of an input from which sizes are computed.
+  Tensor add_input(std::string name, Array layout, const Tensor& example = {});
+  /// A tensor in memory becomes a constant.
+  ValueId id_of(const Tensor& tensor);
+  /// What has been recorded so far, with its writes and with no outputs.
+  const Dataflow& flow() const { return flow_; }
+  /// After this, a value that has escaped from the trace is refused.
+  void close() { closed_ = true; }
+  std::vector<std::function<bool()>> take_assumptions() { return std::move(assumptions_); }
+
+  Tensors apply(const Op& op, std::span<const Tensor> inputs) override;
+  Tensor read(const std::shared_ptr<Cell>& cell) override;
+  void write(const std::shared_ptr<Cell>& cell, const Tensor& value) override;
+  Dim size(const Tensor& tensor, int axis) override;
+  Dim to_dim(const Tensor& scalar) override;
+  void guard(const Tensor& scalar, int64_t expected) override;
+  void assume(std::function<bool()> still_true) override { assumptions_.push_back(std::move(still_true)); }
+
+ private:
+  struct Origin {
+    int node = -1;  // -1 for a source or a constant
+    Tensor known;   // its value for the example, once needed
+    std::vector<ValueId> sizes;
+    bool is_guarded = false;
+  };
+
+  struct CellState {
+    bool was_read = false;
+    ValueId initial = no_value;
+    int write = -1;  // an index into the flow's writes
+  };
+
+  ValueId add_value(Array layout, Origin origin);
+  ValueId add_source(Array layout, const Tensor& example);
+  Tensor symbol(ValueId id);
+  Tensor read_initial(const std::shared_ptr<Cell>& cell);
+  std::optional<Tensors> simplify(const Op& op, std::span<const Tensor> inputs, const Outputs& layouts);
+  /// The example's value of `id`. Undefined if it depends on an input of a graph built by hand.
+  Tensor evaluate(ValueId id);
+
+  Mode mode_;
+  bool closed_ = false;
+  Dataflow flow_;
+  // Ids and never symbolic tensors, which would keep this recorder alive for ever.
+  std::vector<Origin> origins_;
+  std::unordered_map<const Cell*, CellState> cells_;
+  std::unordered_map<std::string, ValueId> constants_;
+  std::vector<std::function<bool()>> assumptions_;
+};
+
+}  // namespace brim::detail
