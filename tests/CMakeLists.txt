@@ -19,6 +19,8 @@ foreach(suite framework ops autograd graph nn cli)
   endif()
 endforeach()
 add_dependencies(cli_test brim_cli)
+# Its tests switch between the instruction sets.
+target_link_libraries(ops_test PRIVATE hwy::hwy)
 
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
