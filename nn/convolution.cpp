@@ -8,6 +8,7 @@ namespace {
 
 using detail::expand_sizes;
 using detail::option_text;
+using detail::sizes_text;
 using detail::with_rank;
 
 /// The operator's options, with a (before, after) pair of padding for each axis.
@@ -84,8 +85,8 @@ Ints weight_shape(std::string_view layer, int rank, int64_t channels, int64_t gr
 /// What both kinds of layer print after their channels.
 std::string geometry_text(const Ints& weight_shape, const ConvOptions& options) {
   return text(", kernel_size={}", Ints(weight_shape.begin() + 2, weight_shape.end())) +
-         option_text("stride", options.stride, {1}) + option_text("padding", options.padding, {0}) +
-         option_text("output_padding", options.output_padding, {0}) + option_text("dilation", options.dilation, {1}) +
+         sizes_text("stride", options.stride, {1}) + sizes_text("padding", options.padding, {0}) +
+         sizes_text("output_padding", options.output_padding, {0}) + sizes_text("dilation", options.dilation, {1}) +
          option_text("groups", options.groups, 1);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -47,6 +48,11 @@ void add_weight_and_bias(const nn::Module& layer, const Ints& weight_shape, std:
 template <class T>
 std::string option_text(std::string_view name, const T& value, const std::type_identity_t<T>& usual) {
   return value == usual ? "" : text(", {}={}", name, value);
+}
+
+/// The same for sizes, where a list of one is shown as the number that the user wrote.
+inline std::string sizes_text(std::string_view name, const Ints& sizes, const Ints& usual) {
+  return sizes.size() == 1 && sizes != usual ? text(", {}={}", name, sizes[0]) : option_text(name, sizes, usual);
 }
 
 /// The name of an operation in 1 to 3 dimensions: "conv2d". Short ones cost no allocation.

@@ -10,6 +10,7 @@ namespace {
 using detail::expand_sizes;
 using detail::on_batch;
 using detail::option_text;
+using detail::sizes_text;
 using detail::with_rank;
 
 Tensor pool(int rank, const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
@@ -33,8 +34,8 @@ Tensor pool_to_size(int rank, const Tensor& x, const SmallVector<Dim, 6>& output
 
 template <class Options>
 std::string window_text(const Ints& kernel_size, const Options& options) {
-  return text("kernel_size={}", kernel_size) + option_text<Ints>("stride", options.stride, {}) +
-         option_text<Ints>("padding", options.padding, {0}) + option_text("ceil_mode", options.ceil_mode, false);
+  return text("kernel_size={}", kernel_size) + sizes_text("stride", options.stride, {}) +
+         sizes_text("padding", options.padding, {0}) + option_text("ceil_mode", options.ceil_mode, false);
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ std::string MaxPoolNd<Rank>::type_name() const {
 
 template <int Rank>
 std::string MaxPoolNd<Rank>::extra_repr() const {
-  return window_text(kernel_size_, options_) + option_text<Ints>("dilation", options_.dilation, {1});
+  return window_text(kernel_size_, options_) + sizes_text("dilation", options_.dilation, {1});
 }
 
 template <int Rank>

@@ -1,0 +1,79 @@
+// Trains a small convolutional network on Fashion-MNIST, and exports it for `brim run`.
+#include <brim/brim.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+using namespace brim;
+
+namespace {
+
+constexpr int epochs = 3;
+
+nn::Sequential conv_block(int64_t inputs, int64_t outputs) {
+  return nn::Sequential{nn::ReflectionPad2d(1), nn::Conv2d(inputs, outputs, 3), nn::BatchNorm2d(outputs), nn::ReLU(),
+                        nn::MaxPool2d(2)};
+}
+
+/// (count, 1, 28, 28), from 0 to 1.
+Tensor read_images(const std::string& path) { return expand_dims(data::read_idx(path), 1) / 255; }
+
+/// A terminal gets a moving bar, and a log one line per epoch.
+void show_progress(int epoch, int64_t done, int64_t total, double loss) {
+  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  if (!on_terminal && done < total) return;
+  const std::string bar(30 * done / total, '#');
+  std::printf("%sepoch %d/%d [%-30s] loss %.3f%s", on_terminal ? "\r" : "", epoch, epochs, bar.c_str(), loss,
+              done == total ? "\n" : "");
+  std::fflush(stdout);
+}
+
+void train(const nn::Module& net, const Tensor& images, const Tensor& labels) {
+  const data::DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true});
+  const optim::Adam adam(net.parameters(), {.lr = 2e-3});
+  const optim::lr_scheduler::CosineAnnealingLR schedule(adam, epochs * loader.size());
+
+  // Forward, backward and both updates become one graph. Without `hybridize` the same code runs eagerly.
+  const auto step = hybridize([&](const Tensor& x, const Tensor& y) {
+    Tensor loss = nn::cross_entropy(net(x), y);
+    loss.backward();
+    adam.step();
+    adam.zero_grad();
+    schedule.step();
+    return loss;
+  });
+
+  for (int epoch = 1; epoch <= epochs; ++epoch) {
+    int64_t done = 0;
+    double total_loss = 0;
+    for (const auto& [x, y] : loader) {
+      total_loss += step(x, y).item<double>();
+      ++done;
+      show_progress(epoch, done, loader.size(), total_loss / static_cast<double>(done));
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc < 2 || argc > 3) throw Error("usage: fashion_mnist OUTPUT_DIR [DATA_DIR]");
+  const std::filesystem::path output = argv[1];
+  const std::filesystem::path dataset = argc > 2 ? argv[2] : "/usr/share/datasets/fashion-mnist";
+
+  const Tensor test_images = read_images(dataset / "t10k-images-idx3-ubyte.gz");
+  std::filesystem::create_directories(output);
+  save_npy(output / "test_images.npy", test_images);
+  save_npy(output / "test_labels.npy", data::read_idx(dataset / "t10k-labels-idx1-ubyte.gz"));
+
+  const nn::Sequential net{conv_block(1, 32), conv_block(32, 64), nn::Flatten(),      nn::Linear(3136, 128),
+                           nn::ReLU(),        nn::Dropout(0.25),  nn::Linear(128, 10)};
+  train(net, read_images(dataset / "train-images-idx3-ubyte.gz"),
+        data::read_idx(dataset / "train-labels-idx1-ubyte.gz"));
+  net.export_to(output / "fashion.brim", slice(test_images, 0, 0, 8),
+                {.input_names = {"images"}, .output_names = {"scores"}});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
+  return 1;
+}
