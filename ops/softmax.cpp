@@ -27,6 +27,7 @@ struct Softmax {
 
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const Tensor& x = inputs[0];
+    if (x.numel() == 0) return Tensors{x};  // an empty axis has no maximum
     const Ints axes{normalize_axis(name, axis, x.ndim())};
     const DType compute = compute_dtype(x.dtype());
     const auto load = [&](Program& program) { return program.load(0, x.dtype()).cast(compute); };

@@ -1,3 +1,6 @@
+#include <brim/graph/runner.h>
+#include <brim/graph/trace.h>
+
 #include <thread>
 
 #include "samples.h"
@@ -114,6 +117,26 @@ TEST(Convolution, TakesStepsBeyond32Bits) {
   const int64_t far = int64_t{1} << 40;
   const Tensor y = convolution(tensor({{{1.0, 2.0}}}), tensor({{{3.0}}}), {}, {.stride = {far}, .padding = {far}});
   EXPECT_TRUE(same(y, tensor({{{0.0, 3.0, 0.0}}})));
+}
+
+TEST(Convolution, TracesANetworkAndItsGradientsForAnySize) {
+  const TensorFunction network = [](const Tensors& in) {
+    Tensor x = convolution(in[0], in[1], {}, {.stride = {2}, .padding = {1}});
+    x = max_pool(normalize(x, {0, 2, 3}, 1e-5).output, {.kernel_size = {2}});
+    x = conv_transpose(x, in[1], {}, {.stride = {2}});
+    return grad({sum(log_softmax(matmul(moveaxis(x, 1, -1), in[2])))}, in);
+  };
+  const auto inputs = [](const Shape& image) {
+    return Tensors{values(image).requires_grad_(), values({3, 2, 3, 3}).requires_grad_(),
+                   values({2, 4}).requires_grad_()};
+  };
+  const detail::Runner runner(detail::trace(network, inputs({2, 2, 8, 8})), true);
+  for (const Shape& image : {Shape{2, 2, 8, 8}, Shape{1, 2, 5, 11}, Shape{17, 2, 4, 7}}) {
+    const Tensors given = inputs(image);
+    const Tensors expected = network(given);
+    const Tensors actual = runner.call(given);
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(close(actual[i], expected[i], 1e-10)) << image << " " << i;
+  }
 }
 
 TEST(Convolution, GivesChannelsLast) {
