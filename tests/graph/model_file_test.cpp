@@ -43,6 +43,15 @@ class ModelFiles : public ::testing::Test {
   const std::string path = folder / "model.brim";
 };
 
+// The file is never rewritten: if this fails, a change has broken the files that users hold.
+TEST_F(ModelFiles, OfVersionOneStillRun) {
+  const Tensor images = arange(32, float32).reshape({2, 1, 4, 4}) / 8 - 2;
+  // By PyTorch in float64, from the file's weights: ReflectionPad2d(1), Conv2d(1, 2, 3), BatchNorm2d(2), ReLU,
+  // MaxPool2d(2), Flatten, Linear(8, 3).
+  const Tensor expected = tensor({{0.2532846, -0.3412611, 0.6237852}, {0.1640648, -0.249864, 0.7409433}});
+  EXPECT_TRUE(close(load(data_file("format-1.brim"))(images), expected, 1e-5));
+}
+
 TEST_F(ModelFiles, RunAtAnotherSize) {
   save_small_model();
   EXPECT_TRUE(same(run({ones({1, 3})})[0], tensor({{{5.0, 7.0, 9.0}}})));

@@ -161,7 +161,7 @@ TEST_P(EveryOp, ReadsAnyStrides) {
     const Tensors expected = function(inputs);
     for (const auto& [layout, name] : strided_layouts) {
       SCOPED_TRACE(name);
-      // One more input is strided each time, so that layouts also meet that differ.
+      // One more input is strided each time, so that different layouts meet too.
       Tensors strided = inputs;
       for (Tensor& input : strided) {
         input = with_layout(input, layout);
@@ -232,8 +232,7 @@ TEST_P(EveryOp, IsTheSameHybridized) {
     const Tensors eager = values_and_gradients(function, inputs);
     for (const bool exact : {true, false}) {
       SCOPED_TRACE(exact ? "exact" : "default");
-      const detail::Runner runner(detail::trace(function, inputs), exact);
-      const TensorFunction hybridized = [&](const Tensors& given) { return runner.call(given); };
+      const TensorFunction hybridized = hybridize(function, exact);
       const Tensors results = values_and_gradients(hybridized, inputs);
       exact ? expect_same_bits(results, eager) : expect_close(results, eager, precision);
       // With no gradient to compute, the plan is another.
