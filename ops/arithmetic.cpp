@@ -9,6 +9,9 @@ namespace {
 
 using namespace detail;
 
+/// An input as the operator computed on it. In its own dtype, say uint8, a rule's arithmetic could wrap.
+Tensor wide_input(const Backward& b, int i) { return b.input(i).astype(compute_dtype(b.grad().dtype())); }
+
 /// The winner takes the gradient, and a tie shares it.
 Tensor extremum_gradient(const Backward& b, const Tensor& loses) {
   return where(loses, 0, where(b.input(0) == b.input(1), b.grad() * 0.5, b.grad()));
@@ -16,8 +19,8 @@ Tensor extremum_gradient(const Backward& b, const Tensor& loses) {
 
 /// The cases that are 0 * infinity by the formulas are 0 in the limit.
 Tensor power_gradient(const Backward& b, int i) {
-  const Tensor base = b.input(0).astype(b.output().dtype());
-  const Tensor& exponent = b.input(1);
+  const Tensor base = wide_input(b, 0);
+  const Tensor exponent = wide_input(b, 1);
   if (i == 0) return b.grad() * conj(exponent * power(base, where(exponent == 0, 0, exponent - 1)));
   return b.grad() * conj(b.output() * log(where((base == 0) & (real(exponent) >= 0), 1, base)));
 }
@@ -55,7 +58,9 @@ constexpr Elementwise power_op{"power", 2, Domain::numbers, binary<Opcode::power
 
 constexpr Elementwise arctan2_op{
     "arctan2", 2, Domain::floating, binary<Opcode::atan2>, Keeps::inputs, [](const Backward& b, int i) {
-      return b.grad() * (i == 0 ? b.input(1) : -b.input(0)) / (square(b.input(0)) + square(b.input(1)));
+      const Tensor y = wide_input(b, 0);
+      const Tensor x = wide_input(b, 1);
+      return b.grad() * (i == 0 ? x : -y) / (square(y) + square(x));
     }};
 
 constexpr Elementwise maximum_op{
