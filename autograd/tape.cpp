@@ -17,7 +17,8 @@ uint64_t next_sequence() {
 
 bool keeps_input(Keeps keeps, size_t i, const std::vector<Edge>& edges) {
   if (keeps == Keeps::other_factor) return i < 2 && edges[1 - i].node;
-  return keeps == Keeps::inputs || keeps == Keeps::everything || (keeps == Keeps::first_input && i == 0);
+  if (keeps == Keeps::first_input) return i == 0;
+  return keeps != Keeps::nothing && keeps != Keeps::outputs;
 }
 
 class OpNode final : public TapeNode {
@@ -33,9 +34,10 @@ class OpNode final : public TapeNode {
       inputs_.push_back(
           {kept || is_symbolic(inputs[i]) ? with_history(inputs[i]) : Tensor(), array.sizes, array.dtype});
     }
-    if (keeps == Keeps::outputs || keeps == Keeps::everything) {
+    if (keeps == Keeps::outputs || keeps == Keeps::everything || keeps == Keeps::all_but_first_output) {
       holds_data_ = true;
       outputs_ = outputs;
+      if (keeps == Keeps::all_but_first_output) outputs_[0] = Tensor();
     }
   }
 
@@ -80,7 +82,8 @@ class OpNode final : public TapeNode {
       if (inputs[i].value.defined()) inputs[i].value = with_history(inputs[i].value, edge.node, edge.output);
     }
     for (int i = 0; i < std::ssize(outputs); ++i) {
-      if (is_inexact(outputs[i].dtype())) outputs[i] = with_history(outputs[i], shared_from_this(), i);
+      if (outputs[i].defined() && is_inexact(outputs[i].dtype()))
+        outputs[i] = with_history(outputs[i], shared_from_this(), i);
     }
   }
 

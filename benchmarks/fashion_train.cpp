@@ -1,6 +1,6 @@
 // Brim's side of fashion_train.py, which starts this program and sends it one request per line:
-//   check MODE STEPS   trains without dropout, writes the losses and the first gradients to MODE.safetensors, replies
-//   "ok" time MODE STEPS    trains, and replies with the seconds that each step took
+//   check MODE STEPS   trains without dropout, and writes the losses and the first gradients to MODE.safetensors
+//   time MODE STEPS    trains, and replies with the seconds that each step took
 // MODE is "eager" or "hybridized". The folder holds weights.safetensors and batch.safetensors.
 #include <brim/brim.h>
 

@@ -30,7 +30,9 @@ decltype(auto) printable(const T& value) {
 template <class... Args>
 std::string text(std::string_view pattern, const Args&... args) {
   // fmt takes its arguments as lvalues, which the lambda makes of the temporaries.
-  return [&](const auto&... values) { return fmt::vformat(pattern, fmt::make_format_args(values...)); }(printable(args)...);
+  return [&](const auto&... values) {
+    return fmt::vformat(pattern, fmt::make_format_args(values...));
+  }(printable(args)...);
 }
 
 template <class E = ValueError, class... Args>
@@ -41,7 +43,8 @@ template <class E = ValueError, class... Args>
 /// Throws E unless the condition holds. The arguments are formatted only on failure.
 template <class E = ValueError, class... Args>
 void check(bool condition, std::string_view pattern, const Args&... args) {
-  if (!condition) [[unlikely]] fail<E>(pattern, args...);
+  if (!condition) [[unlikely]]
+    fail<E>(pattern, args...);
 }
 
 /// The items' texts with commas between them.

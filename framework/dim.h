@@ -86,7 +86,9 @@ Dim maximum(const A& a, const B& b) { return detail::combine(detail::DimOp::maxi
 // clang-format on
 
 template <std::same_as<Dim> D>
-Dim operator-(const D& a) { return 0 - a; }
+Dim operator-(const D& a) {
+  return 0 - a;
+}
 inline Dim& operator+=(Dim& a, const Dim& b) { return a = a + b; }
 inline Dim& operator-=(Dim& a, const Dim& b) { return a = a - b; }
 inline Dim& operator*=(Dim& a, const Dim& b) { return a = a * b; }

@@ -24,7 +24,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 InputFile::InputFile(std::string path)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ < 0) fail<FileError>("{}: cannot open: {}", path_, last_error());
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
     fail<FileError>("{}: is not a regular file", path_);
@@ -70,7 +70,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   std::error_code error;
   target_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path_, error), error);
   if (error) fail<FileError>("{}: cannot write: {}", path_, error.message());
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = stat(target_.c_str(), &existing) == 0;
   check<FileError>(!exists || S_ISREG(existing.st_mode), "{}: cannot write: it is not a regular file", path_);
   temporary_ = std::filesystem::path(target_).replace_filename(text(".brim-{:08x}.tmp", std::random_device()()));

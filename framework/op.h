@@ -20,6 +20,7 @@ enum class Keeps : uint8_t {
   inputs,
   outputs,
   everything,
+  all_but_first_output,
   first_input,
   other_factor,  // of a product: input 1 for the gradient of input 0, and the reverse
 };

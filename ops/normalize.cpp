@@ -152,7 +152,7 @@ Tensors moments_about(const Tensor& x, const Tensor& center, const Ints& axes) {
 /// From x, weight and bias: the result, the mean and the variance.
 struct Normalize {
   static constexpr std::string_view name = "normalize";
-  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::everything, .broadcasts = true};
+  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::all_but_first_output, .broadcasts = true};
 
   Ints axes;
   double eps = 1e-5;

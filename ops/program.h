@@ -22,7 +22,7 @@ inline constexpr size_t opcode_count = static_cast<size_t>(Opcode::where) + 1;
 
 struct Instruction {
   Opcode opcode;
-  DType dtype;  // of the result
+  DType dtype;                                  // of the result
   int16_t input = -1;                           // for `load`
   std::array<int16_t, 3> operands{-1, -1, -1};  // earlier instructions
   double constant = 0;
