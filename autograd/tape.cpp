@@ -16,9 +16,7 @@ uint64_t next_sequence() {
 }
 
 bool keeps_input(Keeps keeps, size_t i, const std::vector<Edge>& edges) {
-  if (keeps == Keeps::other_factor) return i < 2 && edges[1 - i].node;
-  if (keeps == Keeps::first_input) return i == 0;
-  return keeps != Keeps::nothing && keeps != Keeps::outputs;
+  return keeps.has_input(i) || (keeps.crosswise && i < 2 && edges[1 - i].node);
 }
 
 class OpNode final : public TapeNode {
@@ -34,11 +32,9 @@ class OpNode final : public TapeNode {
       inputs_.push_back(
           {kept || is_symbolic(inputs[i]) ? with_history(inputs[i]) : Tensor(), array.sizes, array.dtype});
     }
-    if (keeps == Keeps::outputs || keeps == Keeps::everything || keeps == Keeps::all_but_first_output) {
-      holds_data_ = true;
-      outputs_ = outputs;
-      if (keeps == Keeps::all_but_first_output) outputs_[0] = Tensor();
-    }
+    if (keeps.output_bits == 0) return;
+    holds_data_ = true;
+    for (size_t i = 0; i < outputs.size(); ++i) outputs_.push_back(keeps.has_output(i) ? outputs[i] : Tensor());
   }
 
   Tensors backward(const Tensors& grads, const std::vector<bool>& needed) override {

@@ -17,18 +17,6 @@ void check_file_count(const std::string& model, std::string_view kind, const std
   fail("{}: takes one {} file for each of ({}), and was given {}", model, kind, comma_separated(names), given);
 }
 
-/// An operator's message alone would not say which file is at fault.
-std::string compare_with_example(const RunOptions& options, const detail::Dataflow& flow, const Tensors& inputs) {
-  std::string notes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const detail::Array& given = detail::array_of(inputs[i]);
-    const detail::Array& example = flow.values[flow.inputs[i].value];
-    if (given.dtype == example.dtype && given.sizes == example.sizes) continue;
-    notes += text("; {} holds {}, and the model was exported with {}", options.inputs[i], given, example);
-  }
-  return notes;
-}
-
 }  // namespace
 
 std::string run(const RunOptions& options) {
@@ -48,7 +36,7 @@ std::string run(const RunOptions& options) {
   try {
     outputs = runner.call(inputs);
   } catch (const Error& error) {
-    fail<Error>("{}{}", error.what(), compare_with_example(options, runner.flow(), inputs));
+    fail<Error>("{} on {}: {}", options.model, comma_separated(options.inputs), error.what());
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     // NumPy has no bfloat16, and float32 holds every such number.

@@ -15,15 +15,30 @@ namespace brim::detail {
 class Program;
 
 /// What a gradient rule reads. The tape keeps nothing else.
-enum class Keeps : uint8_t {
-  nothing,
-  inputs,
-  outputs,
-  everything,
-  all_but_first_output,
-  first_input,
-  other_factor,  // of a product: input 1 for the gradient of input 0, and the reverse
+struct Keeps {
+  // One bit for each position. The last stands for all that follow.
+  uint32_t input_bits = 0;
+  uint32_t output_bits = 0;
+  /// Inputs 0 and 1 are each read only for the gradient of the other, as in a product.
+  bool crosswise = false;
+
+  static const Keeps nothing, inputs, outputs, everything, other_factor;
+  static constexpr Keeps input(size_t i) { return {.input_bits = bit(i)}; }
+  static constexpr Keeps output(size_t i) { return {.output_bits = bit(i)}; }
+  constexpr Keeps operator|(Keeps other) const {
+    return {input_bits | other.input_bits, output_bits | other.output_bits, crosswise || other.crosswise};
+  }
+
+  constexpr bool has_input(size_t i) const { return (input_bits & bit(i)) != 0; }
+  constexpr bool has_output(size_t i) const { return (output_bits & bit(i)) != 0; }
+  static constexpr uint32_t bit(size_t i) { return 1U << std::min<size_t>(i, 31); }
 };
+
+inline constexpr Keeps Keeps::nothing{};
+inline constexpr Keeps Keeps::inputs{.input_bits = ~0U};
+inline constexpr Keeps Keeps::outputs{.output_bits = ~0U};
+inline constexpr Keeps Keeps::everything = Keeps::inputs | Keeps::outputs;
+inline constexpr Keeps Keeps::other_factor{.crosswise = true};
 
 /// What the tape and the passes need to know about an operator.
 struct Traits {

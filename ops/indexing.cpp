@@ -27,8 +27,7 @@ Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int
 
 struct TakeAlongAxis {
   static constexpr std::string_view name = "take_along_axis";
-  // As in a product, the gradient of input 0 reads only input 1.
-  static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::other_factor, .broadcasts = true};
+  static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1), .broadcasts = true};
 
   int64_t axis = 0;
   bool allow_negative = true;
@@ -58,7 +57,7 @@ struct TakeAlongAxis {
 
 struct ScatterAdd {
   static constexpr std::string_view name = "scatter_add";
-  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::inputs, .broadcasts = true};
+  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::input(1), .broadcasts = true};
 
   int64_t axis = 0;
 

@@ -23,7 +23,7 @@ constexpr Elementwise where_op{"where",
                                3,
                                Domain::all,
                                [](const Term* x) { return x[0].select(x[1], x[2]); },
-                               Keeps::first_input,
+                               Keeps::input(0),
                                [](const Backward& b, int i) {
                                  if (i == 0) return Tensor();
                                  return i == 1 ? where(b.input(), b.grad(), 0) : where(b.input(), 0, b.grad());

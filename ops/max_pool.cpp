@@ -15,7 +15,7 @@ namespace {
 /// The second output is each maximum's row-major position among the spatial axes.
 struct MaxPool : PoolOptions {
   static constexpr std::string_view name = "max_pool";
-  static constexpr Traits traits{.keeps = Keeps::outputs};
+  static constexpr Traits traits{.keeps = Keeps::output(1)};
 
   Attributes attributes() {
     return {{"kernel_size", &kernel_size},

@@ -152,7 +152,8 @@ Tensors moments_about(const Tensor& x, const Tensor& center, const Ints& axes) {
 /// From x, weight and bias: the result, the mean and the variance.
 struct Normalize {
   static constexpr std::string_view name = "normalize";
-  static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::all_but_first_output, .broadcasts = true};
+  static constexpr Traits traits{
+      .min_inputs = 3, .keeps = Keeps::inputs | Keeps::output(1) | Keeps::output(2), .broadcasts = true};
 
   Ints axes;
   double eps = 1e-5;

@@ -63,6 +63,13 @@ TEST(Tape, KeepsOnlyWhatARuleReadsAndFreesIt) {
   EXPECT_TRUE(fails_with("pass retain_graph", [&] { y.backward(); }));
 }
 
+TEST(Tape, KeepsOnlySomeOutputsOfAnOperator) {
+  const Tensor x = ones({1, 1, 1024, 1024}).requires_grad_();
+  const int64_t start = memory_stats().used_bytes;
+  const Tensor y = max_pool(normalize(x, {2, 3}, 1e-5).output, {.kernel_size = {2}}).sum();
+  EXPECT_EQ(memory_stats().used_bytes - start, 512 * 512 * 4);  // the int32 positions of the maxima
+}
+
 TEST(Tape, RunsAndFreesALongChain) {
   const Tensor x = tensor(1.0).requires_grad_();
   Tensor y = x.value();

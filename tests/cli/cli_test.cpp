@@ -72,10 +72,12 @@ TEST_F(Cli, RunsWithSeveralInputsAndOutputs) {
 }
 
 TEST_F(Cli, RefusesAWrongShapeOrDType) {
-  for (const Tensor& wrong : {ones({2, 5}), ones({3}), ones({2, 3}, float64)}) {
+  for (const auto& [wrong, message] :
+       {std::pair{ones({2, 5}), "input 'input' has shape (2, 5) and its example had (2, 3)"},
+        {ones({3}), "must have 2 axes, like its example of shape (2, 3), and has shape (3,)"},
+        {ones({2, 3}, float64), "model.brim on wrong.npy: input 'input' must be float32 and is float64"}}) {
     save_npy(folder / "wrong.npy", wrong);
-    EXPECT_TRUE(refuses("run model.brim wrong.npy -o y.npy", "wrong.npy holds " + to_string(detail::array_of(wrong)) +
-                                                                 ", and the model was exported with float32 (2, 3)"));
+    EXPECT_TRUE(refuses("run model.brim wrong.npy -o y.npy", message));
   }
 }
 
