@@ -32,9 +32,10 @@ target_compile_features(brim_headers INTERFACE cxx_std_20)
 target_include_directories(brim_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-set(private_libraries DNNL::dnnl hwy::hwy fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX)
+set(private_libraries DNNL::dnnl hwy::hwy fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+include(cmake/Cuda.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(brim_objects PRIVATE brim_headers nlohmann_json::nlohmann_json ${private_libraries})

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "brim/framework/allocator.h"
+#include "brim/framework/cuda.h"
 #include "brim/framework/error.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/setting.h"

@@ -5,7 +5,7 @@ install(TARGETS brim brim_headers brim_archive EXPORT brimTargets)
 install(TARGETS brim_cli)
 install(FILES brim.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim)
 install(DIRECTORY ${layers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim
-  FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE)
+  FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE PATTERN cuda EXCLUDE)
 install(EXPORT brimTargets NAMESPACE brim:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/brimConfig.cmake.in brimConfig.cmake INSTALL_DESTINATION ${package_dir})

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "brim/framework/check.h"
+#include "brim/framework/cuda_driver.h"
 
 namespace brim {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr size_t smallest_cached = 4096;  // below this, malloc's own caches are faster
 constexpr size_t huge_page = size_t{2} << 20U;
 constexpr size_t largest_request = size_t{1} << 40U;
+constexpr size_t on_gpu = SIZE_MAX;  // in place of a capacity, which the driver keeps itself
 constexpr int64_t least_cache_limit = int64_t{64} << 20U;
 
 #ifdef __SANITIZE_ADDRESS__
@@ -118,27 +120,35 @@ BufferCache& cache() {
 
 MemoryStats memory_stats() { return cache().stats(); }
 
-void empty_cache() { cache().clear(); }
+void empty_cache() {
+  cache().clear();
+  detail::cuda::trim_pool();
+}
 
 namespace detail {
 
 Storage::Storage(int64_t bytes, Device device) : data_(inline_) {
   require_available(device);
   const auto size = static_cast<size_t>(bytes);
-  if (size <= inline_bytes) return;
+  if (size <= (device.is_cpu() ? inline_bytes : 0)) return;
   check<MemoryError>(size <= largest_request, "cannot allocate {} bytes: the limit for one tensor is 1 TiB", bytes);
-  if (size < smallest_cached) {
+  if (!device.is_cpu()) {
+    capacity_ = on_gpu;
+    data_ = cuda::allocate(size);
+  } else if (size < smallest_cached) {
     capacity_ = size;
     data_ = static_cast<std::byte*>(std::malloc(size));
   } else {
     capacity_ = use_cache ? size_class(size) : size;
     data_ = cache().take(capacity_);
   }
-  check<MemoryError>(data_ != nullptr, "out of memory: cannot allocate {} bytes", bytes);
+  check<MemoryError>(data_ != nullptr, "out of memory: cannot allocate {} bytes on {}", bytes, device);
 }
 
 Storage::~Storage() {
-  if (capacity_ >= smallest_cached) {
+  if (capacity_ == on_gpu) {
+    cuda::release(data_);
+  } else if (capacity_ >= smallest_cached) {
     cache().give(data_, capacity_);
   } else if (capacity_ > 0) {
     std::free(data_);

@@ -1,6 +1,7 @@
 #include "brim/framework/device.h"
 
 #include "brim/framework/check.h"
+#include "brim/framework/cuda_driver.h"
 
 namespace brim {
 
@@ -11,7 +12,9 @@ Device::Device(std::string_view name) : kind_(name == "cpu" ? Kind::cpu : Kind::
 std::string to_string(Device device) { return device.is_cpu() ? "cpu" : "cuda"; }
 
 void detail::require_available(Device device) {
-  check(device.is_cpu(), "device {} is not available: this build of Brim runs on the CPU only", device);
+  if (device.is_cpu()) return;
+  const std::string& reason = detail::cuda::why_unavailable();
+  check(reason.empty(), "device {} is not available: {}", device, reason);
 }
 
 }  // namespace brim

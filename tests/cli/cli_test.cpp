@@ -1,3 +1,4 @@
+#include <brim/framework/cuda.h>
 #include <brim/framework/json.h>
 #include <brim/graph/model_file.h>
 #include <brim/graph/trace.h>
@@ -99,7 +100,9 @@ TEST_F(Cli, KeepsTheOldOutputWhenTheDiskIsFull) {
 }
 
 TEST_F(Cli, RefusesADeviceThatItLacks) {
-  EXPECT_TRUE(refuses("run model.brim x.npy -o y.npy --device cuda", "cuda is not available"));
+  if (!cuda::is_available()) {
+    EXPECT_TRUE(refuses("run model.brim x.npy -o y.npy --device cuda", "cuda is not available"));
+  }
   EXPECT_TRUE(refuses("run model.brim x.npy -o y.npy --device tpu", "unknown device 'tpu'"));
 }
 

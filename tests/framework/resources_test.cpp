@@ -68,7 +68,6 @@ TEST(Allocator, CountsWhatIsInUse) {
 TEST(Allocator, RefusesWhatItCannotGive) {
   EXPECT_THROW(detail::Storage(int64_t{1} << 50, Device()), MemoryError);
   EXPECT_TRUE(fails_with("overflows", [] { zeros({int64_t{1} << 40, int64_t{1} << 40}); }));
-  EXPECT_TRUE(fails_with("cuda is not available", [] { zeros({2}, float32, "cuda"); }));
 }
 
 class Threads : public ::testing::Test {
