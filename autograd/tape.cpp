@@ -31,6 +31,7 @@ class OpNode final : public TapeNode {
       // Without their histories, which the edges hold already: an output that held this node would never be freed.
       inputs_.push_back(
           {kept || is_symbolic(inputs[i]) ? with_history(inputs[i]) : Tensor(), array.sizes, array.dtype});
+      devices_.push_back(array.device);
     }
     if (keeps.output_bits == 0) return;
     holds_data_ = true;
@@ -59,6 +60,7 @@ class OpNode final : public TapeNode {
       check(sizes_agree(array_of(grad).sizes, inputs[i].sizes), "{}: the gradient of input {} has shape {} and not {}",
             op_->name(), i, array_of(grad).sizes, inputs[i].sizes);
       grad = grad.astype(inputs[i].dtype);
+      if (grad.device() != devices_[i]) grad = grad.to(devices_[i]);
     }
     return results;
   }
@@ -85,6 +87,7 @@ class OpNode final : public TapeNode {
 
   std::shared_ptr<const Op> op_;
   std::vector<Backward::Input> inputs_;
+  SmallVector<Device, 8> devices_;  // of the inputs
   Tensors outputs_;
   bool holds_data_ = false;
 };

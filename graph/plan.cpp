@@ -35,6 +35,7 @@ Plan::~Plan() = default;
 
 int Plan::add_slot(Array layout, Block block) {
   layout.data = nullptr;
+  block.device = layout.device;
   slots_.push_back({std::move(layout), static_cast<int>(blocks_.size())});
   blocks_.push_back(block);
   return static_cast<int>(slots_.size() - 1);
@@ -72,16 +73,22 @@ void Plan::place_blocks() {
     Block& block = blocks_[slots_[slot].block];
     if (block.kind == Block::Kind::arena) block.kind = Block::Kind::result;
   }
+  cpu_arena_bytes_ = place_arena(Device::Kind::cpu);
+  cuda_arena_bytes_ = place_arena(Device::Kind::cuda);
+}
+
+int64_t Plan::place_arena(Device device) {
+  const auto belongs = [&](const Block& block) { return block.kind == Block::Kind::arena && block.device == device; };
   std::vector<Lifetime> lifetimes;
   for (const Block& block : blocks_) {
-    if (block.kind == Block::Kind::arena) lifetimes.push_back({block.bytes, block.first_step, block.last_step});
+    if (belongs(block)) lifetimes.push_back({block.bytes, block.first_step, block.last_step});
   }
   const ArenaLayout layout = plan_memory(lifetimes);
   auto offset = layout.offsets.begin();
   for (Block& block : blocks_) {
-    if (block.kind == Block::Kind::arena) block.position = *offset++;
+    if (belongs(block)) block.position = *offset++;
   }
-  arena_bytes_ = layout.bytes;
+  return layout.bytes;
 }
 
 std::unique_ptr<Plan::Frame> Plan::lease_frame() const {
@@ -101,14 +108,16 @@ std::unique_ptr<Plan::Frame> Plan::lease_frame() const {
 
 Tensors Plan::run(const Tensors& inputs) const {
   std::unique_ptr<Frame> frame = lease_frame();
-  const Storage arena(arena_bytes_, Device());
+  const Storage cpu_arena(cpu_arena_bytes_, Device());
+  // An empty arena must not ask for a GPU.
+  const Storage cuda_arena(cuda_arena_bytes_, cuda_arena_bytes_ > 0 ? Device::Kind::cuda : Device::Kind::cpu);
   std::vector<std::shared_ptr<Storage>> owners(blocks_.size());
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
     if (block.kind == Block::Kind::arena) {
-      frame->starts[i] = arena.data() + block.position;
+      frame->starts[i] = (block.device.is_cpu() ? cpu_arena : cuda_arena).data() + block.position;
     } else if (block.kind == Block::Kind::result) {
-      owners[i] = std::make_shared<Storage>(block.bytes, Device());
+      owners[i] = std::make_shared<Storage>(block.bytes, block.device);
       frame->starts[i] = owners[i]->data();
     } else {
       const TensorImpl& given = (block.kind == Block::Kind::input ? inputs : constants_)[block.position].impl();

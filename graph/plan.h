@@ -19,7 +19,7 @@ class Plan {
 
   /// How many kernels a run calls. Views cost none.
   size_t kernel_count() const { return steps_.size(); }
-  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t arena_bytes() const { return cpu_arena_bytes_ + cuda_arena_bytes_; }
 
  private:
   /// A piece of memory, of which one or more values are views.
@@ -30,6 +30,7 @@ class Plan {
     int64_t bytes = 0;
     int first_step = 0;
     int last_step = 0;
+    Device device;
   };
 
   struct Slot {
@@ -50,6 +51,8 @@ class Plan {
   int add_slot(Array layout, Block block);
   void add_node(const Node& node, std::vector<int>& slot_of);
   void place_blocks();
+  /// Returns the size of that device's arena.
+  int64_t place_arena(Device device);
   std::unique_ptr<Frame> lease_frame() const;
 
   Tensors constants_;
@@ -57,7 +60,8 @@ class Plan {
   std::vector<Slot> slots_;
   std::vector<Step> steps_;
   std::vector<int> outputs_;
-  int64_t arena_bytes_ = 0;
+  int64_t cpu_arena_bytes_ = 0;
+  int64_t cuda_arena_bytes_ = 0;
 
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;

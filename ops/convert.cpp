@@ -24,6 +24,27 @@ struct Cast {
   static Tensors gradient(const Backward& b) { return {b.grad()}; }
 };
 
+struct ToDevice {
+  static constexpr std::string_view name = "to_device";
+  static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
+  Device device;
+
+  Attributes attributes() { return {{"device", &device}}; }
+  Outputs infer(Arrays inputs) const {
+    Array output = broadcast_layout(name, inputs, inputs[0].dtype);
+    output.device = device;
+    return {output};
+  }
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    if (inputs[0].device() != device) return {};
+    return Tensors{inputs[0]};
+  }
+  static void run(Arrays inputs, Arrays outputs) { copy_array(inputs[0], outputs[0]); }
+  // The tape moves every gradient to its input's device.
+  static Tensors gradient(const Backward& b) { return {b.grad()}; }
+};
+
 struct Detach {
   static constexpr std::string_view name = "detach";
   static constexpr Traits traits{};
@@ -32,15 +53,16 @@ struct Detach {
   static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{inputs[0]}; }
 };
 
-const bool registered = register_ops<Cast, Detach>();
+const bool registered = register_ops<Cast, ToDevice, Detach>();
 
 }  // namespace
 
 Tensor Tensor::astype(DType dtype) const { return dtype == this->dtype() ? value() : call(Cast{dtype}, {*this}); }
 
 Tensor Tensor::to(Device device) const {
+  if (device == this->device()) return value();
   require_available(device);
-  return value();
+  return call(ToDevice{device}, {*this});
 }
 
 Tensor Tensor::detach() const {
@@ -52,7 +74,9 @@ Tensor Tensor::readable(DType dtype) const {
   const Tensor content = value();
   content.data();  // refuses a traced value
   const Array& array = array_of(content);
-  if (array.dtype == dtype && is_dense(array, axis_range(0, array.rank()))) return with_history(content);
+  if (array.device.is_cpu() && array.dtype == dtype && is_dense(array, axis_range(0, array.rank()))) {
+    return with_history(content);
+  }
   Tensor result = allocate(dense_array("astype", dtype, Device(), array.sizes));
   copy_array(array, array_of(result));
   return result;

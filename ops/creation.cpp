@@ -2,6 +2,7 @@
 
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/ops/cuda/generators.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
@@ -18,6 +19,7 @@ void check_fits(std::string_view op, const Scalar& value, DType dtype) {
 struct Full {
   static constexpr std::string_view name = "full";
   static constexpr Traits traits{.min_inputs = 0};
+  static constexpr bool runs_on_any_device = true;
   Shape shape;
   Scalar value;
   DType dtype = float32;
@@ -34,6 +36,7 @@ struct Full {
 struct FullLike {
   static constexpr std::string_view name = "full_like";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
   Scalar value;
 
   Attributes attributes() { return {{"value", &value}}; }
@@ -47,6 +50,7 @@ struct FullLike {
 struct Arange {
   static constexpr std::string_view name = "arange";
   static constexpr Traits traits{.min_inputs = 0};
+  static constexpr bool runs_on_any_device = true;
   Dim start = 0;
   Dim stop = 0;
   Dim step = 1;
@@ -61,6 +65,7 @@ struct Arange {
     return {dense_array(name, int64, device, {std::max<int64_t>(count, 0)})};
   }
   void run(Arrays /*inputs*/, Arrays outputs) const {
+    if (!device.is_cpu()) return detail::cuda::arange(start.hint(), step.hint(), outputs[0]);
     auto* out = outputs[0].as<int64_t>();
     for (int64_t i = 0; i < outputs[0].sizes[0]; ++i) out[i] = start.hint() + i * step.hint();
   }

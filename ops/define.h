@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 
 #include "brim/framework/invoke.h"
@@ -8,8 +9,15 @@
 
 namespace brim::detail {
 
+inline bool all_on_cpu(Arrays arrays) {
+  return std::all_of(arrays.begin(), arrays.end(), [](const Array* array) { return array->device.is_cpu(); });
+}
+
 /// Makes an Op of a plain struct whose members are the attributes. The struct has `name`, `traits` and `infer`, and
 /// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare` and `gradient`: see `Op`.
+///
+/// A `run` or `prepare` is given CPU arrays only, unless the struct sets `runs_on_any_device`. It may do that if it
+/// picks a kernel by device, or leaves all memory to `copy_array`, `fill_array` and `run_program`.
 template <class Definition>
 class DefinedOp final : public Op {
  public:
@@ -39,17 +47,19 @@ class DefinedOp final : public Op {
   }
   void run(Arrays inputs, Arrays outputs) const override {
     if constexpr (requires { &Definition::run; }) {
+      require_kernel(inputs, outputs);
       definition_.run(inputs, outputs);
     } else if constexpr (has_program) {
       run_program(program_of(*this, inputs), inputs, outputs);
     } else if constexpr (has_prepare) {
-      definition_.prepare(inputs, outputs)(inputs, outputs);
+      prepare(inputs, outputs)(inputs, outputs);
     } else {
       Op::run(inputs, outputs);
     }
   }
   Kernel prepare(Arrays inputs, Arrays outputs) const override {
     if constexpr (has_prepare) {
+      require_kernel(inputs, outputs);
       return definition_.prepare(inputs, outputs);
     } else if constexpr (has_program) {
       return prepare_program(program_of(*this, inputs), inputs, outputs);
@@ -66,6 +76,11 @@ class DefinedOp final : public Op {
   static constexpr bool has_program = requires { &Definition::program; };
   static constexpr bool has_prepare = requires { &Definition::prepare; };
   static constexpr bool has_gradient = requires { &Definition::gradient; };
+  static constexpr bool runs_on_any_device = requires { requires Definition::runs_on_any_device; };
+
+  void require_kernel(Arrays inputs, Arrays outputs) const {
+    if (!runs_on_any_device && !(all_on_cpu(inputs) && all_on_cpu(outputs))) Op::run(inputs, outputs);
+  }
 
   Definition definition_;
 };

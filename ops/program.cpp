@@ -2,7 +2,9 @@
 
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/engine.h"
+#include "brim/ops/cuda/engine.h"
 #include "brim/ops/define.h"
+#include "brim/ops/staging.h"
 
 namespace brim::detail {
 namespace {
@@ -37,6 +39,22 @@ struct Evaluate {
 
   void program(Arrays /*inputs*/, Program& program) const { program = body; }
 };
+
+/// Only dense bytes cross between devices, so each side rearranges its own.
+void transfer(Array source, const Array& destination) {
+  source.strides = broadcast_strides(source, destination.sizes);
+  source.sizes = destination.sizes;
+  const Ints order = memory_order(destination);
+  const StagedInput from(source, destination.dtype, order);
+  const StagedOutput to(destination, destination.dtype, order);
+  (destination.device.is_cpu() ? cuda::copy_to_host : cuda::copy_to_device)(to->data, from->data, to->bytes());
+  to.commit();
+}
+
+cpu::Loop cpu_loop(const Program& program, Arrays inputs, Arrays outputs) {
+  check<Error>(all_on_cpu(inputs), "a program on the cpu reads an input on cuda");
+  return {program, inputs, outputs};
+}
 
 }  // namespace
 
@@ -102,15 +120,23 @@ Program program_of(const Op& op, Arrays inputs) {
 }
 
 void run_program(const Program& program, Arrays inputs, Arrays outputs) {
-  cpu::Loop(program, inputs, outputs).run(inputs, outputs);
+  if (outputs[0].device.is_cpu()) return cpu_loop(program, inputs, outputs).run(inputs, outputs);
+  const cuda::Loop loop(program, inputs, outputs);
+  loop.run(loop.load_kernel(), inputs, outputs);
 }
 
 Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
-  return [loop = cpu::Loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
+  if (outputs[0].device.is_cpu()) {
+    return [loop = cpu_loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
+  }
+  const cuda::Loop loop(program, inputs, outputs);
+  return [loop, kernel = loop.load_kernel()](Arrays in, Arrays out) { loop.run(kernel, in, out); };
 }
 
 void copy_array(const Array& source, const Array& destination) {
   if (destination.count() == 0) return;
+  const bool is_kernel_argument = source.device.is_cpu() && source.rank() == 0;
+  if (source.device != destination.device && !is_kernel_argument) return transfer(source, destination);
   Program program;
   program.store(program.load(0, source.dtype).cast(destination.dtype));
   run_program(program, Arrays::List{&source}, Arrays::List{&destination});

@@ -9,6 +9,7 @@
 #include "brim/framework/threads.h"
 #include "brim/framework/tracing.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/cuda/generators.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
@@ -42,6 +43,7 @@ void fill_uniform(const Array& output, uint64_t seed, uint64_t draw) {
 struct Uniform {
   static constexpr std::string_view name = "uniform";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
   Shape shape;
   DType dtype = float32;
 
@@ -53,6 +55,7 @@ struct Uniform {
     return {dense_array(name, dtype, inputs[0].device, shape.hints())};
   }
   void run(Arrays inputs, Arrays outputs) const {
+    if (!outputs[0].device.is_cpu()) return detail::cuda::fill_uniform(inputs[0], outputs[0]);
     const auto* state = inputs[0].as<uint64_t>();
     (dtype == float32 ? fill_uniform<float> : fill_uniform<double>)(outputs[0], state[0], state[inputs[0].strides[0]]);
   }
@@ -73,7 +76,7 @@ Tensor next_state() {
 Tensor uniform(const Shape& shape, DType dtype, Device device) {
   const auto* symbolic = std::find_if(shape.begin(), shape.end(), [](const Dim& size) { return size.is_symbolic(); });
   const TracerScope scope(symbolic == shape.end() ? Tensor() : symbolic->to_tensor());
-  return call(Uniform{shape, dtype}, {next_state()}).to(device);
+  return call(Uniform{shape, dtype}, {next_state().to(device)});
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ using namespace detail;
 struct Reshape {
   static constexpr std::string_view name = "reshape";
   static constexpr Traits traits{.attribute_input = "shape"};
+  static constexpr bool runs_on_any_device = true;
   Shape shape;
 
   Attributes attributes() { return {{"shape", &shape}}; }

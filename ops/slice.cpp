@@ -86,6 +86,7 @@ struct Slice : Range {
 struct UpdateSlice : Range {
   static constexpr std::string_view name = "update_slice";
   static constexpr Traits traits{.min_inputs = 2, .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
@@ -111,6 +112,7 @@ struct UpdateSlice : Range {
 struct Concatenate {
   static constexpr std::string_view name = "concatenate";
   static constexpr Traits traits{.max_inputs = Traits::unlimited};
+  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }

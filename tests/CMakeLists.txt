@@ -10,7 +10,7 @@ target_compile_definitions(brim_testing PUBLIC
   BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="$<TARGET_FILE:brim_cli>")
 
 # One program per folder.
-foreach(suite framework ops autograd graph nn cli)
+foreach(suite framework ops autograd graph nn cli cuda)
   file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   if(suite_sources)
     add_executable(${suite}_test ${suite_sources})
@@ -18,6 +18,8 @@ foreach(suite framework ops autograd graph nn cli)
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
   endif()
 endforeach()
+file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
+target_sources(cuda_test PRIVATE ${samples})
 add_dependencies(cli_test brim_cli)
 # Its tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy)

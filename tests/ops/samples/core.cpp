@@ -31,6 +31,10 @@ const OpSamples size_samples("size", [] {
   return Samples{{{{values({2, 3})}, {{"axis", -1}}}}, {{{values({2})}, {{"axis", 1}}, "axis 1 is out of range"}}};
 });
 
+const OpSamples to_device_samples("to_device", [] {
+  return Samples{{{{values({2, 3})}, {{"device", "cpu"}}}}, {{{values({2})}, {{"device", "tpu"}}, "unknown device"}}};
+});
+
 const OpSamples detach_samples("detach", [] { return Samples{{{{values({2, 3})}}}}; });
 
 const OpSamples custom_gradient_samples("custom_gradient", [] {

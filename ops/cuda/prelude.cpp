@@ -1,0 +1,208 @@
+// The device's counterpart of framework/dispatch.h and ops/cpu/scalar_kernels.cpp. The two sides must agree.
+
+#include "brim/ops/cuda/prelude.h"
+
+namespace brim::detail::cuda {
+namespace {
+
+/// Each type has the name of its dtype.
+constexpr const char* element_types = R"(
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+struct float16 { uint16 bits; };
+struct bfloat16 { uint16 bits; };
+template <class T> struct alignas(2 * sizeof(T)) Complex { T re, im; };
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <class T> constexpr bool is_half = is_same<T, float16> || is_same<T, bfloat16>;
+template <class T> constexpr bool is_real = is_same<T, float> || is_same<T, double>;
+template <class T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
+template <class T> constexpr bool is_integer = !is_half<T> && !is_real<T> && !is_complex<T>;
+template <class T> constexpr bool is_signed = T(-1) < T(0);
+
+// An address, or one element of any type.
+struct Slot { uint64 words[2]; };
+template <class T> T* address(Slot slot) { return reinterpret_cast<T*>(slot.words[0]); }
+template <class T> T element(Slot slot) {
+  T value;
+  memcpy(&value, &slot, sizeof(T));
+  return value;
+}
+
+inline int64 first_thread() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
+inline int64 thread_count() { return int64(gridDim.x) * blockDim.x; }
+)";
+
+constexpr const char* conversions = R"(
+inline float widen(bfloat16 value) { return __uint_as_float(uint32(value.bits) << 16); }
+inline float widen(float16 value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+template <class To, class From> To convert(From value) {
+  if constexpr (is_same<To, From>) {
+    return value;
+  } else if constexpr (is_half<From>) {
+    return convert<To>(widen(value));
+  } else if constexpr (is_complex<To>) {
+    using Part = decltype(To::re);
+    if constexpr (is_complex<From>) return {Part(value.re), Part(value.im)};
+    else return {Part(value), 0};
+  } else if constexpr (is_complex<From>) {
+    if constexpr (is_same<To, bool>) return value.re != 0 || value.im != 0;
+    else return convert<To>(value.re);
+  } else if constexpr (is_same<To, bool>) {
+    return value != 0;
+  } else if constexpr (is_same<To, float16>) {
+    uint16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(float(value)));
+    return {bits};
+  } else if constexpr (is_same<To, bfloat16>) {
+    const uint32 word = __float_as_uint(float(value));
+    return {uint16((value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16)};
+  } else if constexpr (is_integer<To> && is_real<From>) {
+    if (value > From(-0x1p63) && value < From(0x1p63)) return To(int64(value));
+    if (is_same<To, uint64> && value > 0 && value < From(0x1p64)) return To(uint64(value));
+    constexpr To least = is_signed<To> ? To(~0ULL << (8 * sizeof(To) - 1)) : To(0);
+    return value > 0 ? To(~least) : value < 0 ? least : To(0);
+  } else {
+    return To(value);
+  }
+}
+)";
+
+/// The inverse functions follow Kahan, "Branch cuts for complex elementary functions" (1987).
+constexpr const char* complex_functions = R"(
+template <class T> bool operator==(Complex<T> a, Complex<T> b) { return a.re == b.re && a.im == b.im; }
+template <class T> bool operator!=(Complex<T> a, Complex<T> b) { return !(a == b); }
+template <class T> bool operator<(Complex<T> a, Complex<T> b) { return a.re < b.re || (a.re == b.re && a.im < b.im); }
+template <class T> Complex<T> operator-(Complex<T> a) { return {-a.re, -a.im}; }
+template <class T> Complex<T> operator+(Complex<T> a, Complex<T> b) { return {a.re + b.re, a.im + b.im}; }
+template <class T> Complex<T> operator-(Complex<T> a, Complex<T> b) { return {a.re - b.re, a.im - b.im}; }
+template <class T> Complex<T> operator*(Complex<T> a, Complex<T> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+// Smith's method, which squares nothing and so does not overflow early.
+template <class T> Complex<T> operator/(Complex<T> a, Complex<T> b) {
+  if (b.re == 0 && b.im == 0) return {a.re / b.re, a.im / b.re};
+  if (fabs(b.re) < fabs(b.im)) {
+    a = {a.im, -a.re};
+    b = {b.im, -b.re};
+  }
+  const T ratio = b.im / b.re, scale = b.re + b.im * ratio;
+  return {(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
+}
+
+template <class T> Complex<T> times_i(Complex<T> z) { return {-z.im, z.re}; }
+template <class T> Complex<T> sqrt(Complex<T> z) {
+  if (z.re == 0 && z.im == 0) return {0, z.im};
+  const T larger = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), smaller = fabs(z.im) / (2 * larger);
+  return {z.re < 0 ? smaller : larger, copysign(z.re < 0 ? larger : smaller, z.im)};
+}
+template <class T> Complex<T> exp(Complex<T> z) {
+  return {exp(z.re) * cos(z.im), z.im == 0 ? z.im : exp(z.re) * sin(z.im)};
+}
+template <class T> Complex<T> log(Complex<T> z) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
+template <class T> Complex<T> sinh(Complex<T> z) { return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)}; }
+template <class T> Complex<T> cosh(Complex<T> z) { return {cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im)}; }
+template <class T> Complex<T> tanh(Complex<T> z) {
+  const T sine = sin(z.im), cosine = cos(z.im);
+  if (fabs(z.re) > 20) return {copysign(T(1), z.re), 4 * sine * cosine * exp(-2 * fabs(z.re))};
+  const T scale = sinh(z.re) * sinh(z.re) + cosine * cosine;
+  return {sinh(z.re) * cosh(z.re) / scale, sine * cosine / scale};
+}
+template <class T> Complex<T> sin(Complex<T> z) { return -times_i(sinh(times_i(z))); }
+template <class T> Complex<T> cos(Complex<T> z) { return cosh(times_i(z)); }
+template <class T> Complex<T> tan(Complex<T> z) { return -times_i(tanh(times_i(z))); }
+template <class T> Complex<T> asin(Complex<T> z) {
+  const Complex<T> a = sqrt(Complex<T>{1 - z.re, -z.im}), b = sqrt(Complex<T>{1 + z.re, z.im});
+  return {atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re)};
+}
+template <class T> Complex<T> acos(Complex<T> z) {
+  const Complex<T> a = sqrt(Complex<T>{1 - z.re, -z.im}), b = sqrt(Complex<T>{1 + z.re, z.im});
+  return {2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
+}
+template <class T> Complex<T> atan(Complex<T> z) {
+  const T x = z.re, y = fabs(z.im);
+  return {atan2(2 * x, (1 - y) * (1 + y) - x * x) / 2, copysign(log1p(4 * y / (x * x + (1 - y) * (1 - y))) / 4, z.im)};
+}
+template <class T> Complex<T> pow(Complex<T> a, Complex<T> b) {
+  return a.re == 0 && a.im == 0 && b.re > 0 ? Complex<T>{} : exp(b * log(a));
+}
+)";
+
+constexpr const char* instructions = R"(
+// Unsigned arithmetic wraps, where signed overflow would be undefined.
+template <class T> auto wrapping(T a) {
+  if constexpr (!is_integer<T>) return a;
+  else if constexpr (sizeof(T) == 8) return uint64(a);
+  else return uint32(a);
+}
+template <class T> bool is_negative(T a) {
+  if constexpr (is_signed<T>) return a < 0;
+  else return false;
+}
+
+template <class T> auto magnitude(T a) {
+  if constexpr (is_complex<T>) return hypot(a.re, a.im);
+  else if constexpr (is_real<T>) return fabs(a);
+  else return is_negative(a) ? T(-wrapping(a)) : a;
+}
+template <class T> T sign(T a) {
+  if constexpr (is_complex<T>) return a == T{} ? a : T{a.re / magnitude(a), a.im / magnitude(a)};
+  else if constexpr (is_real<T>) return a == 0 || a != a ? a + 0 : copysign(T(1), a);
+  else return T(is_negative(a) ? -1 : a != 0);
+}
+template <class T> T conjugate(T a) {
+  if constexpr (is_complex<T>) return {a.re, -a.im};
+  else return a;
+}
+
+template <class T> struct Division { T quotient, rest; };
+template <class T> Division<T> divide_down(T a, T b) {
+  if constexpr (is_integer<T>) {
+    if (b == 0) return {0, 0};
+    if (is_signed<T> && b == T(-1)) return {T(-wrapping(a)), 0};
+    const T rest = a % b;
+    const bool adjust = rest != 0 && is_negative(rest) != is_negative(b);
+    return {T(a / b - adjust), T(adjust ? rest + b : rest)};
+  } else {
+    const T rest = fmod(a, b);
+    if (b == 0) return {a / b, rest};
+    const bool adjust = rest != 0 && (rest < 0) != (b < 0);
+    return {round((a - rest) / b) - adjust, rest == 0 ? copysign(T(0), b) : adjust ? rest + b : rest};
+  }
+}
+
+template <class T> T power(T base, T exponent) {
+  if constexpr (is_integer<T>) {
+    if (is_negative(exponent) && base != 1 && base != T(-1)) return 0;
+    auto result = wrapping(T(1)), factor = wrapping(base);
+    for (auto rest = wrapping(exponent); rest != 0; rest >>= 1, factor *= factor) {
+      if (rest & 1) result *= factor;
+    }
+    return T(result);
+  } else {
+    return exponent == T{} ? T{1} : pow(base, exponent);
+  }
+}
+)";
+
+}  // namespace
+
+std::string prelude() { return std::string(element_types) + conversions + complex_functions + instructions; }
+
+}  // namespace brim::detail::cuda

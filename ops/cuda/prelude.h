@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace brim::detail::cuda {
+
+/// Device source that precedes every kernel: the element types, `convert`, and the instructions that need a function.
+/// It includes no header, so NVRTC needs no toolkit beside it.
+std::string prelude();
+
+}  // namespace brim::detail::cuda
