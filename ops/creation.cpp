@@ -1,11 +1,14 @@
 #include "brim/ops/creation.h"
 
+#include <cmath>
+
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/cuda/generators.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
+#include "brim/ops/sizes.h"
 
 namespace brim {
 namespace {
@@ -134,16 +137,26 @@ Tensor arange(const Dim& start, const Dim& stop, const Dim& step, DType dtype, D
   return call(Arange{start, stop, step, device}, {}).astype(dtype);
 }
 
-Tensor linspace(double start, double stop, const Dim& num, DType dtype, Device device) {
-  check(num.hint() >= 0 || num.hint() == any_size, "linspace: cannot make {} points", num.hint());
-  const Tensor index = arange(num, float64, device);
-  const Dim last = maximum(num - 1, 1);
-  return where(index == last, stop, start + index * (stop - start) / last).astype(dtype);
+Tensor detail::fractional_range(double start, double stop, double step, DType dtype, Device device) {
+  const double count = std::ceil((stop - start) / step);
+  check(step != 0 && count < 0x1p62, "arange: steps of {} do not lead from {} to {}", step, start, stop);
+  return (start + arange(static_cast<int64_t>(std::max(count, 0.0)), float64, device) * step).astype(dtype);
 }
 
-Tensor eye(const Dim& size, DType dtype, Device device) {
-  const Tensor index = arange(size, int64, device);
-  return (reshape(index, {size, 1}) == index).astype(dtype);
+Tensor linspace(double start, double stop, const Dim& num, DType dtype, Device device, bool endpoint) {
+  check(num.hint() >= 0 || num.hint() == any_size, "linspace: cannot make {} points", num.hint());
+  const Tensor index = arange(num, float64, device);
+  const Dim steps = maximum(endpoint ? num - 1 : num, 1);
+  const Tensor points = where(index == steps, stop, start + index * (stop - start) / steps);
+  return (is_integer(dtype) ? floor(points) : points).astype(dtype);
+}
+
+Tensor eye(const Dim& size, DType dtype, Device device) { return eye(size, size, 0, dtype, device); }
+
+Tensor eye(const Dim& rows, const Dim& columns, const Dim& k, DType dtype, Device device) {
+  check_count("eye", rows);
+  check_count("eye", columns);
+  return (reshape(arange(rows, int64, device), {rows, 1}) + k == arange(columns, int64, device)).astype(dtype);
 }
 
 Tensor detail::broadcast_zeros(const Shape& shape, DType dtype, Device device) {

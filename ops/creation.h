@@ -21,6 +21,8 @@ struct Literal {
   std::vector<Literal> items;
 };
 
+Tensor fractional_range(double start, double stop, double step, DType dtype, Device device);
+
 }  // namespace detail
 
 /// `tensor({{1, 2}, {3, 4}})`. With no dtype the result is bool, int64, float32 or complex64.
@@ -51,8 +53,17 @@ Tensor ones_like(const Tensor& x);
 
 Tensor arange(const Dim& stop, DType dtype = int64, Device device = {});
 Tensor arange(const Dim& start, const Dim& stop, const Dim& step = 1, DType dtype = int64, Device device = {});
-Tensor linspace(double start, double stop, const Dim& num = 50, DType dtype = float32, Device device = {});
+/// With a fractional step: `arange(0, 1, 0.25)`.
+template <std::floating_point T>
+Tensor arange(double start, double stop, T step, DType dtype = float32, Device device = {}) {
+  return detail::fractional_range(start, stop, step, dtype, device);
+}
+/// Without `endpoint`, `stop` is where the next point would be.
+Tensor linspace(double start, double stop, const Dim& num = 50, DType dtype = float32, Device device = {},
+                bool endpoint = true);
 Tensor eye(const Dim& size, DType dtype = float32, Device device = {});
+/// Ones on the diagonal that lies `k` above the main one.
+Tensor eye(const Dim& rows, const Dim& columns, const Dim& k = 0, DType dtype = float32, Device device = {});
 
 namespace detail {
 

@@ -15,19 +15,29 @@ Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 /// Ties go to the even neighbour.
 Tensor round(const Tensor& x);
+/// To a number of decimal places, which may be negative.
+Tensor round(const Tensor& x, int64_t decimals);
 Tensor trunc(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor reciprocal(const Tensor& x);
 Tensor conj(const Tensor& x);
 Tensor real(const Tensor& x);
 Tensor imag(const Tensor& x);
+Tensor angle(const Tensor& x);
+/// By default an infinity becomes the largest finite number of its sign.
+Tensor nan_to_num(const Tensor& x, double nan = 0, std::optional<double> posinf = {},
+                  std::optional<double> neginf = {});
 
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
+Tensor exp2(const Tensor& x);
 Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 Tensor log1p(const Tensor& x);
+Tensor logaddexp(const Operand& a, const Operand& b);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tan(const Tensor& x);
@@ -35,9 +45,15 @@ Tensor arcsin(const Tensor& x);
 Tensor arccos(const Tensor& x);
 Tensor arctan(const Tensor& x);
 Tensor arctan2(const Operand& y, const Operand& x);
+Tensor hypot(const Operand& a, const Operand& b);
+Tensor deg2rad(const Tensor& x);
+Tensor rad2deg(const Tensor& x);
 Tensor sinh(const Tensor& x);
 Tensor cosh(const Tensor& x);
 Tensor tanh(const Tensor& x);
+Tensor arcsinh(const Tensor& x);
+Tensor arccosh(const Tensor& x);
+Tensor arctanh(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor relu(const Tensor& x);
@@ -71,6 +87,9 @@ Tensor bitwise_and(const Operand& a, const Operand& b);
 Tensor bitwise_or(const Operand& a, const Operand& b);
 Tensor bitwise_xor(const Operand& a, const Operand& b);
 Tensor invert(const Tensor& x);
+/// A count that is negative, or as large as the dtype is wide, shifts every bit out.
+Tensor left_shift(const Operand& x, const Operand& count);
+Tensor right_shift(const Operand& x, const Operand& count);
 Tensor logical_and(const Tensor& a, const Tensor& b);
 Tensor logical_or(const Tensor& a, const Tensor& b);
 Tensor logical_xor(const Tensor& a, const Tensor& b);

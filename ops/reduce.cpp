@@ -29,14 +29,12 @@ struct Accumulation {
 
   Attributes attributes() { return {{"axes", &axes}}; }
 
-  static DType result_dtype(DType dtype) { return is_inexact(dtype) || dtype == uint64 ? compute_dtype(dtype) : int64; }
-
   Outputs infer(Arrays inputs) const {
     return {
-        reduced_layout(Combine == Opcode::add ? "sum" : "prod", inputs[0], axes, result_dtype(inputs[0].dtype), false)};
+        reduced_layout(Combine == Opcode::add ? "sum" : "prod", inputs[0], axes, sum_dtype(inputs[0].dtype), false)};
   }
   static void program(Arrays inputs, Program& program) {
-    program.reduce(Combine, program.load(0, inputs[0].dtype).cast(result_dtype(inputs[0].dtype)));
+    program.reduce(Combine, program.load(0, inputs[0].dtype).cast(sum_dtype(inputs[0].dtype)));
   }
 };
 
@@ -179,7 +177,8 @@ Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   return position_of<ArgMin>(x, axis, keepdims);
 }
-Tensor any(const Tensor& x, const Axes& axes, bool keepdims) { return sum(x.astype(bool_), axes, keepdims) > 0; }
+Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdims) { return sum(x.astype(bool_), axes, keepdims); }
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) { return count_nonzero(x, axes, keepdims) > 0; }
 Tensor all(const Tensor& x, const Axes& axes, bool keepdims) { return sum(logical_not(x), axes, keepdims) == 0; }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
@@ -193,6 +192,13 @@ Tensor var(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
   const Tensor centered = wide - average(wide, resolved);
   const Tensor variance = average(real(centered * conj(centered)), resolved, ddof);
   return finish(variance.astype(real_dtype(inexact_dtype(x))), resolved, keepdims);
+}
+
+Tensor std(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
+  const Tensor variance = var(x.astype(compute_dtype(x.dtype())), axes.resolve("std", x.ndim()), keepdims, ddof);
+  // Equal elements get a gradient of 0, where the root's would make it NaN.
+  const Tensor is_flat = variance == 0;
+  return where(is_flat, 0, sqrt(where(is_flat, 1, variance))).astype(real_dtype(inexact_dtype(x)));
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {

@@ -12,6 +12,8 @@ Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 /// The mean of integers or bools is float32.
 Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor var(const Tensor& x, const Axes& axes = {}, bool keepdims = false, int64_t ddof = 0);
+/// Call it as `brim::std`, to tell it from the namespace.
+Tensor std(const Tensor& x, const Axes& axes = {}, bool keepdims = false, int64_t ddof = 0);
 /// NaN wins. Ties share the gradient equally.
 Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
@@ -20,7 +22,13 @@ Tensor argmax(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdims =
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdims = false);
 Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor any(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor count_nonzero(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+
+/// Running sums in the dtype that `sum` gives, over the flattened tensor if there is no axis.
+Tensor cumsum(const Tensor& x, std::optional<int64_t> axis = {});
+/// The differences between neighbours, taken `n` times.
+Tensor diff(const Tensor& x, int64_t n = 1, int64_t axis = -1);
 
 bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false);
 /// True for equal shapes and equal elements.
@@ -28,6 +36,8 @@ bool array_equal(const Tensor& a, const Tensor& b, bool equal_nan = false);
 
 namespace detail {
 
+/// The dtype in which sums and products run.
+constexpr DType sum_dtype(DType dtype) { return is_inexact(dtype) || dtype == uint64 ? compute_dtype(dtype) : int64; }
 /// Undoes broadcasting: sums `x` to a shape that broadcasts to its own.
 Tensor sum_to(const Tensor& x, const Shape& shape);
 /// How many elements a reduction over `axes` combines.

@@ -137,10 +137,19 @@ Tensor swapaxes(const Tensor& x, int64_t first, int64_t second) {
 }
 
 Tensor moveaxis(const Tensor& x, int64_t source, int64_t destination) {
-  const int moved = normalize_axis("moveaxis", source, x.ndim());
-  Ints axes = axis_range(0, x.ndim());
-  axes.erase_at(moved);
-  axes.insert_at(normalize_axis("moveaxis", destination, x.ndim()), moved);
+  return moveaxis(x, Ints{source}, Ints{destination});
+}
+
+Tensor moveaxis(const Tensor& x, const Ints& sources, const Ints& destinations) {
+  check(sources.size() == destinations.size(), "moveaxis: sources {} and destinations {} must be equally many", sources,
+        destinations);
+  const Ints from = normalize_axes("moveaxis", sources, x.ndim());
+  const Ints to = normalize_axes("moveaxis", destinations, x.ndim());
+  Ints axes(x.ndim(), -1);
+  for (size_t i = 0; i < from.size(); ++i) axes[to[i]] = from[i];
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (std::count(from.begin(), from.end(), axis) == 0) *std::find(axes.begin(), axes.end(), -1) = axis;
+  }
   return transpose(x, axes);
 }
 
@@ -157,9 +166,13 @@ Tensor flatten(const Tensor& x, int64_t start_axis, int64_t end_axis) {
   return reshape(x, shape);
 }
 
-Tensor expand_dims(const Tensor& x, int64_t axis) {
+Tensor expand_dims(const Tensor& x, int64_t axis) { return expand_dims(x, Ints{axis}); }
+
+Tensor expand_dims(const Tensor& x, const Ints& axes) {
   Shape shape = x.shape();
-  shape.insert_at(normalize_axis("expand_dims", axis, x.ndim() + 1), 1);
+  for (const int64_t axis : Axes(axes).resolve("expand_dims", x.ndim() + static_cast<int>(axes.size()))) {
+    shape.insert_at(axis, 1);
+  }
   return reshape(x, shape);
 }
 

@@ -70,6 +70,14 @@ Tensor record(DimOp op, const Tensor& a, const Tensor& b) {
 
 Tensor size_tensor(const Tensor& x, int axis) { return call(Size{axis}, {x}); }
 
+bool is_same_size(const Dim& a, const Dim& b) { return a.hint() == any_size || b.hint() == any_size || a == b; }
+
+void check_count(std::string_view op, const Dim& count) {
+  check(count.hint() >= 0 || count.hint() == any_size, "{}: the count {} is negative", op, count.hint());
+}
+
+bool is_constant(const Tensor& x) { return !is_symbolic(x) && !(x.is_cell() && current_tracer() != nullptr); }
+
 Dim combine(DimOp op, const Dim& a, const Dim& b) {
   const int64_t result = compute(op, a.hint(), b.hint());
   if (!a.is_symbolic() && !b.is_symbolic()) return result;

@@ -4,11 +4,8 @@
 
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
-#include "brim/framework/tracing.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
-#include "brim/ops/elementwise.h"
-#include "brim/ops/elementwise_op.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -161,30 +158,18 @@ Tensor update_range(const Tensor& x, const Tensor& values, const Range& range) {
   return call(UpdateSlice{range}, {x, values});
 }
 
-Range make_range(int64_t axis, const std::optional<Dim>& start, const std::optional<Dim>& stop, int64_t step) {
-  return {axis, start.value_or(step > 0 ? 0 : past_the_end), stop.value_or(step > 0 ? past_the_end : -past_the_end),
-          step};
+/// The least integer stands for an unknown size, so as a position it gives way to its neighbour.
+Dim as_position(const Dim& given) {
+  return !given.is_symbolic() && given.hint() == any_size ? Dim(-past_the_end) : given;
 }
 
-Range row_range(const Dim& index) { return {.start = index, .is_index = true}; }
+Range make_range(int64_t axis, const std::optional<Dim>& start, const std::optional<Dim>& stop, int64_t step) {
+  return {axis, as_position(start.value_or(step > 0 ? 0 : past_the_end)),
+          as_position(stop.value_or(step > 0 ? past_the_end : -past_the_end)), std::max(step, -past_the_end)};
+}
 
-/// `x[indices...] = values`
-void set_row(Tensor& x, std::span<const Dim> indices, Tensor values) {
-  if (indices.size() > 1) {
-    Tensor row = std::as_const(x)[indices[0]];
-    set_row(row, indices.subspan(1), std::move(values));
-    values = std::move(row);
-  }
-  const DefinedOp op(UpdateSlice{row_range(indices[0])});
-  if (is_exclusive(x) && !is_symbolic(values) && !values.requires_grad() && !indices[0].is_symbolic()) {
-    const Arrays::List inputs{&array_of(x), &array_of(values)};
-    infer_checked(op, inputs);
-    op.run(inputs, Arrays::List{inputs[0]});
-    return;
-  }
-  Tensor updated = invoke(op, std::array{x, values})[0];
-  if (x.is_cell()) return x.assign(updated);
-  x = std::move(updated);
+Range position_range(int64_t axis, const Dim& index) {
+  return {.axis = axis, .start = as_position(index), .is_index = true};
 }
 
 }  // namespace
@@ -198,6 +183,14 @@ Tensor update_slice(const Tensor& x, const Operand& values, int64_t axis, const 
                     const std::optional<Dim>& stop, int64_t step) {
   return update_range(x, values.to_tensor("update_slice", x.dtype()).astype(x.dtype()),
                       make_range(axis, start, stop, step));
+}
+
+Tensor detail::slice_at(const Tensor& x, int64_t axis, const Dim& position) {
+  return call(Slice{position_range(axis, position)}, {x});
+}
+
+Tensor detail::update_slice_at(const Tensor& x, const Tensor& values, int64_t axis, const Dim& position) {
+  return update_range(x, values, position_range(axis, position));
 }
 
 Tensor flip(const Tensor& x, const Axes& axes) {
@@ -217,34 +210,5 @@ Tensor stack(const Tensors& tensors, int64_t axis) {
   }
   return concatenate(expanded, axis);
 }
-
-Tensor Tensor::operator[](const Dim& index) const& { return squeeze(call(Slice{row_range(index)}, {*this}), 0); }
-
-TensorRow Tensor::operator[](const Dim& index) & { return {*this, index}; }
-
-TensorRow::TensorRow(Tensor& owner, Dim index) : Tensor(std::as_const(owner)[index]), owner_(&owner) {
-  indices_.push_back(std::move(index));
-}
-
-TensorRow TensorRow::operator[](const Dim& index) && {
-  TensorRow inner = *this;
-  static_cast<Tensor&>(inner) = std::as_const(*this)[index];
-  inner.indices_.push_back(index);
-  return inner;
-}
-
-// NOLINTBEGIN(misc-unconventional-assign-operator)
-void TensorRow::operator=(const Operand& value) && {
-  Tensor values = value.to_tensor("update_slice", dtype()).astype(dtype());
-  Tensor::operator=(Tensor());  // this view would keep the owner's buffer from being reused
-  set_row(*owner_, indices_, std::move(values));
-}
-void TensorRow::operator=(const TensorRow& value) && { std::move(*this) = Operand(value); }
-// NOLINTEND(misc-unconventional-assign-operator)
-
-void TensorRow::operator+=(const Operand& value) && { std::move(*this) = Tensor(*this) += value; }
-void TensorRow::operator-=(const Operand& value) && { std::move(*this) = Tensor(*this) -= value; }
-void TensorRow::operator*=(const Operand& value) && { std::move(*this) = Tensor(*this) *= value; }
-void TensorRow::operator/=(const Operand& value) && { std::move(*this) = Tensor(*this) /= value; }
 
 }  // namespace brim

@@ -31,5 +31,11 @@ const OpSamples scatter_add_samples("scatter_add", [] {
                   {{values({3}), tensor({0, -4}), values({2})}, {}, "index -4 is out of range for axis 0 of size 3"}}};
 });
 
+const OpSamples last_writers_samples("last_writers", [] {
+  return Samples{{{{tensor({3, 0, 3, 1})}, {{"size", 5}}}, {{zeros({0}, int64)}, {{"size", 2}}}},
+                 {{{tensor({0, 2})}, {{"size", 2}}, "position 2 is out of range for size 2"},
+                  {{values({2})}, {{"size", 2}}, "must be int64 with one axis"}}};
+});
+
 }  // namespace
 }  // namespace brim::testing

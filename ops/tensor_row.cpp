@@ -1,0 +1,36 @@
+// `x[i]` and `x[i] = v`.
+
+#include "brim/ops/index.h"
+#include "brim/ops/shape.h"
+
+namespace brim {
+
+Tensor Tensor::operator[](const Dim& index) const& { return squeeze(detail::slice_at(*this, 0, index), 0); }
+
+TensorRow Tensor::operator[](const Dim& index) & { return {*this, index}; }
+
+TensorRow::TensorRow(Tensor& owner, Dim index) : Tensor(std::as_const(owner)[index]), owner_(&owner) {
+  indices_.push_back(std::move(index));
+}
+
+TensorRow TensorRow::operator[](const Dim& index) && {
+  TensorRow inner = *this;
+  static_cast<Tensor&>(inner) = std::as_const(*this)[index];
+  inner.indices_.push_back(index);
+  return inner;
+}
+
+// NOLINTBEGIN(misc-unconventional-assign-operator)
+void TensorRow::operator=(const Operand& value) && {
+  Tensor::operator=(Tensor());  // this view would keep the owner's buffer from being reused
+  index_assign(*owner_, {indices_.begin(), indices_.end()}, value);
+}
+void TensorRow::operator=(const TensorRow& value) && { std::move(*this) = Operand(value); }
+// NOLINTEND(misc-unconventional-assign-operator)
+
+void TensorRow::operator+=(const Operand& value) && { std::move(*this) = Tensor(*this) += value; }
+void TensorRow::operator-=(const Operand& value) && { std::move(*this) = Tensor(*this) -= value; }
+void TensorRow::operator*=(const Operand& value) && { std::move(*this) = Tensor(*this) *= value; }
+void TensorRow::operator/=(const Operand& value) && { std::move(*this) = Tensor(*this) /= value; }
+
+}  // namespace brim
