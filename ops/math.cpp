@@ -153,7 +153,7 @@ Tensor abs(const Tensor& x) { return abs_op(x); }
 Tensor sign(const Tensor& x) { return sign_op(x); }
 Tensor floor(const Tensor& x) { return floor_op(x); }
 Tensor ceil(const Tensor& x) { return ceil_op(x); }
-Tensor round(const Tensor& x) { return round_op(x); }
+Tensor round(const Tensor& x) { return is_complex(x.dtype()) ? round(x, 0) : round_op(x); }
 Tensor trunc(const Tensor& x) { return trunc_op(x); }
 Tensor sqrt(const Tensor& x) { return sqrt_op(x); }
 Tensor rsqrt(const Tensor& x) { return rsqrt_op(x); }

@@ -17,12 +17,13 @@ TensorRow TensorRow::operator[](const Dim& index) && {
   TensorRow inner = *this;
   static_cast<Tensor&>(inner) = std::as_const(*this)[index];
   inner.indices_.push_back(index);
+  Tensor::operator=(Tensor());  // a view that is left would keep the owner's buffer from being reused
   return inner;
 }
 
 // NOLINTBEGIN(misc-unconventional-assign-operator)
 void TensorRow::operator=(const Operand& value) && {
-  Tensor::operator=(Tensor());  // this view would keep the owner's buffer from being reused
+  Tensor::operator=(Tensor());
   index_assign(*owner_, {indices_.begin(), indices_.end()}, value);
 }
 void TensorRow::operator=(const TensorRow& value) && { std::move(*this) = Operand(value); }
