@@ -7,7 +7,7 @@
 namespace brim {
 namespace nn {
 
-Padding::Padding(const Tensor& widths) : tensor_(widths) {
+Padding::Padding(const Tensor& widths) : tensor_(widths), is_uniform_(widths.ndim() == 0) {
   check<TypeError>(is_integer(widths.dtype()), "pad: a tensor of widths must hold integers, not {}", widths.dtype());
 }
 
@@ -18,7 +18,7 @@ void Padding::require_count(std::string_view layer, int count) const {
 }
 
 Shape Padding::widths(int count) const {
-  if (tensor_.defined()) return Shape::from_tensor(tensor_);
+  if (tensor_.defined()) return is_uniform_ ? Shape(count, Dim(tensor_)) : Shape::from_tensor(tensor_);
   return is_uniform_ ? Ints(count, list_[0]) : list_;
 }
 
@@ -41,8 +41,7 @@ PadLayer::PadLayer(int rank, nn::Padding padding, const nn::PadLayerOptions& opt
       padding_(std::move(padding)),
       options_{.mode = options.mode, .value = options.value, .data_format = options.data_format} {
   padding_.require_count(name_, 2 * rank);
-  check(options.mode != PadMode::symmetric, "{}: the mode is constant, reflect, replicate or circular, not {}", name_,
-        options.mode);
+  check_nn_pad_mode(name_, options.mode);
   if (!options.data_format) return;
   const std::string spatial = std::array{"L", "HW", "DHW"}.at(rank - 1);
   const std::string& format = *options.data_format;
@@ -62,7 +61,8 @@ PadLayer::PadLayer(int rank, nn::Padding padding, PadMode mode, const std::optio
 Tensor PadLayer::forward(const Tensor& x) const {
   const TracerScope scope(x);
   const auto padded = [&](const Tensor& input) { return nn::pad(input, padding_.widths(2 * rank_), options_); };
-  if (!takes_any_rank_) return on_batch(name_, x, rank_, padded);
+  if (options_.data_format) return on_batch(name_, x, rank_, padded);
+  if (!takes_any_rank_) has_batch_axis(name_, x, rank_);
   check(x.ndim() >= rank_, "{}: the input needs at least {} axes, but has shape {}", name_, rank_, size_hints(x));
   return padded(x);
 }

@@ -5,7 +5,7 @@
 
 namespace brim::nn {
 
-/// A pad layer's widths: one for every side, or left, right, top, bottom, front, back as a list or an integer tensor.
+/// A pad layer's widths: one for every side, or left, right, top, bottom, front, back. Either may be an integer tensor.
 /// A negative width crops. Widths in a Buffer may change between calls, also under `hybridize`.
 class Padding {
  public:

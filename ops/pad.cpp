@@ -1,7 +1,7 @@
 #include "brim/ops/pad.h"
 
 #include "brim/framework/check.h"
-#include "brim/ops/define.h"
+#include "brim/ops/pad_function.h"
 #include "brim/ops/pad_op.h"
 
 namespace brim {
@@ -19,6 +19,18 @@ List for_every_side(const PerSide<T>& given, std::string_view what, int rank) {
   List result;
   for (int64_t i = 0; i < sides; ++i) result.push_back(values[i % count]);
   return result;
+}
+
+/// The operator takes none, one and a pair as they are.
+template <class List, class T>
+List option_list(const PerSide<T>& given, std::string_view what, int rank) {
+  const std::vector<T>& values = given.values();
+  return values.size() <= 2 ? List(values.begin(), values.end()) : for_every_side<List>(given, what, rank);
+}
+
+bool names_a_mode(const PadOptions& options) {
+  return options.mode != PadMode::constant || !options.constant_values.values().empty() ||
+         !options.stat_length.values().empty() || !options.end_values.values().empty();
 }
 
 std::vector<PadWidths::Pair> pairs_of(const Tensor& widths) {
@@ -49,21 +61,28 @@ PadWidths::PadWidths(const Tensor& widths) : PerSide(pairs_of(widths)) {}
 Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options) {
   check(!options.reflect_type || options.mode == PadMode::reflect || options.mode == PadMode::symmetric,
         "pad: reflect_type is an option of modes reflect and symmetric, not of {}", options.mode);
-  detail::Pad op{.widths = for_every_side<Shape>(widths, "widths", x.ndim()),
-                 .mode = options.mode,
-                 .constant_values = options.constant_values.values(),
-                 .reflect_type = options.reflect_type.value_or(ReflectType::even),
-                 .crop = options.crop};
-  if (op.constant_values.size() > 2) {
-    op.constant_values = for_every_side<std::vector<Scalar>>(options.constant_values, "constant_values", x.ndim());
-  }
-  return detail::call(std::move(op), {x});
+  detail::Pad op{
+      .widths = for_every_side<Shape>(widths, "widths", x.ndim()),
+      .mode = options.mode,
+      .constant_values = option_list<std::vector<Scalar>>(options.constant_values, "constant_values", x.ndim()),
+      .reflect_type = options.reflect_type.value_or(ReflectType::even),
+      .crop = options.crop,
+      .stat_length = option_list<Ints>(options.stat_length, "stat_length", x.ndim()),
+      .end_values = option_list<std::vector<Scalar>>(options.end_values, "end_values", x.ndim())};
+  if (!options.function) return detail::call(std::move(op), {x});
+  check(!names_a_mode(options), "pad: a function takes the place of a mode and its options; give one or the other");
+  return detail::pad_by_function(x, op.widths, op.crop, options.function);
+}
+
+void detail::check_nn_pad_mode(std::string_view op, PadMode mode) {
+  check(mode <= PadMode::reflect || mode == PadMode::circular,
+        "{}: the mode is constant, reflect, replicate or circular, not {}", op, mode);
 }
 
 Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
   const int rank = x.ndim();
   const PadMode mode = options.mode;
-  check(mode != PadMode::symmetric, "pad: mode symmetric is not one of constant, reflect, replicate, circular");
+  detail::check_nn_pad_mode("pad", mode);
   check(pad.size() % 2 == 0, "pad: the list {} must hold pairs, but has {} entries", pad, pad.size());
   check(pad.size() / 2 <= static_cast<size_t>(rank), "pad: the list {} has {} pairs, and the input only {} axes", pad,
         pad.size() / 2, rank);
@@ -75,7 +94,7 @@ Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
                  .reflect_once = mode == PadMode::reflect,
                  .crop_first = mode == PadMode::circular,
                  .fill_empty = mode == PadMode::replicate || mode == PadMode::circular};
-  if (mode != PadMode::reflect) op.constant_values = {options.value};
+  if (mode != PadMode::reflect && options.value != Scalar(0)) op.constant_values = {options.value};
   op.spatial_axes = options.data_format ? spatial_axes_of(*options.data_format, rank)
                                         : detail::axis_range(rank - std::min(3, std::max(pairs, rank - 2)), rank);
   int64_t last = rank - 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -12,11 +13,17 @@ namespace brim {
 
 /// What lies beyond the ends of an axis. The comments show `[1 2 3]` padded by 2.
 enum class PadMode : uint8_t {
-  constant,   // 0 0 1 2 3 0 0
-  edge,       // 1 1 1 2 3 3 3
-  reflect,    // 3 2 1 2 3 2 1
-  symmetric,  // 2 1 1 2 3 3 2
-  wrap,       // 2 3 1 2 3 1 2
+  constant,     // 0 0 1 2 3 0 0
+  edge,         // 1 1 1 2 3 3 3
+  reflect,      // 3 2 1 2 3 2 1
+  symmetric,    // 2 1 1 2 3 3 2
+  wrap,         // 2 3 1 2 3 1 2
+  maximum,      // 3 3 1 2 3 3 3
+  minimum,      // 1 1 1 2 3 1 1
+  mean,         // 2 2 1 2 3 2 2
+  median,       // 2 2 1 2 3 2 2
+  linear_ramp,  // 0 .5 1 2 3 1.5 0
+  empty,        // 0 0 1 2 3 0 0
   replicate = edge,
   circular = wrap,
 };
@@ -64,6 +71,9 @@ class PadWidths : public PerSide<Dim> {
   PadWidths(const Tensor& widths);
 };
 
+/// Edits one line along `axis` of the result. The line starts with `before` zeros and ends with `after` zeros.
+using PadFunction = std::function<void(Tensor& line, int64_t before, int64_t after, int axis)>;
+
 /// An option that the mode does not use is an error.
 struct PadOptions {
   PadMode mode = PadMode::constant;
@@ -73,10 +83,33 @@ struct PadOptions {
   std::optional<ReflectType> reflect_type = {};
   /// Allows negative widths. The whole input is extended first, and the window is then cut from that.
   bool crop = false;
+  /// For the four statistics: how many elements at each end they look at. By default the whole axis.
+  PerSide<int64_t> stat_length = {};
+  /// For `linear_ramp`: the outermost values; 0 by default.
+  PerSide<Scalar> end_values = {};
+  /// Takes the place of a mode. It runs eagerly only, and has no gradient.
+  PadFunction function = {};
 };
 
 /// NumPy's `pad`: `pad(x, {{0, 0}, {2, 3}}, {.mode = PadMode::reflect})`. A later axis owns the corners.
 Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options = {});
+
+struct PadImageOptions {
+  /// Top, left, bottom and right. A negative width crops.
+  Dim pad_t = 0;
+  Dim pad_l = 0;
+  Dim pad_b = 0;
+  Dim pad_r = 0;
+  /// `constant`, `reflect` or `edge`.
+  PadMode mode = PadMode::constant;
+  /// For `constant`; the other modes ignore it.
+  Scalar value = 0;
+  /// NCHW or NHWC.
+  std::string order = "NCHW";
+};
+
+/// Caffe2's `PadImage`, on a batch of images: `pad_image(x, {.pad_t = 2, .pad_r = -1, .mode = PadMode::edge})`.
+Tensor pad_image(const Tensor& x, const PadImageOptions& options = {});
 
 namespace nn {
 
@@ -100,4 +133,11 @@ Tensor pad(const Tensor& x, const Widths& widths, const PadOptions& options = {}
 }
 
 }  // namespace nn
+
+namespace detail {
+
+/// Refuses, in the name of `op`, a mode that `nn::pad` does not have.
+void check_nn_pad_mode(std::string_view op, PadMode mode);
+
+}  // namespace detail
 }  // namespace brim

@@ -1,12 +1,14 @@
 #include "brim/ops/pad_op.h"
 
+#include "brim/framework/tensor_impl.h"
 #include "brim/ops/cpu/pad.h"
+#include "brim/ops/pad_computed.h"
 #include "brim/ops/separable.h"
 
 namespace brim {
 namespace {
 
-constexpr std::array<std::string_view, 5> mode_names{"constant", "edge", "reflect", "symmetric", "wrap"};
+constexpr const auto& mode_names = detail::pad_mode_names;
 constexpr std::array<std::string_view, 2> reflect_type_names{"even", "odd"};
 
 }  // namespace
@@ -40,16 +42,28 @@ std::string side_name(const Pad& pad, int axis, int side) {
   return text("{}, {} side", axes.size() == 1 ? "length" : axis_names[from_last], side_names[2 * from_last + side]);
 }
 
+bool adds_constants(PadMode mode) { return mode == PadMode::constant || mode == PadMode::empty; }
+
+/// An option with `count` entries. `owners` names the modes that have it.
+void check_option(const Pad& pad, std::string_view option, size_t count, bool is_own, std::string_view owners) {
+  check(count == 0 || is_own, "pad: {} is an option of {}, not of {}", option, owners, pad.mode);
+  check(count <= 2 || count == pad.widths.size(),
+        "pad: {} has {} entries; give one, a pair, or a pair for each of {} axes", option, count,
+        pad.widths.size() / 2);
+}
+
 void check_attributes(const Pad& pad, const Array& x) {
   check(std::ssize(pad.widths) == 2 * int64_t{x.rank()}, "pad: the input {} needs {} widths, two per axis, not {}", x,
         2 * x.rank(), pad.widths);
-  const size_t constants = pad.constant_values.size();
-  check(constants <= 2 || constants == pad.widths.size(),
-        "pad: constant_values has {} entries; give one, a pair, or a pair for each of {} axes", constants, x.rank());
-  check(constants == 0 || pad.mode == PadMode::constant || pad.fill_empty,
-        "pad: constant_values is an option of mode constant, not of {}", pad.mode);
-  check(pad.reflect_type == ReflectType::even || pad.mode == PadMode::reflect || pad.mode == PadMode::symmetric,
-        "pad: reflect_type is an option of modes reflect and symmetric, not of {}", pad.mode);
+  check(!pad.fill_empty || pad.mode <= PadMode::wrap, "pad: fill_empty is for the modes that copy, not for {}",
+        pad.mode);
+  check_option(pad, "constant_values", pad.constant_values.size(), pad.mode == PadMode::constant || pad.fill_empty,
+               "mode constant");
+  check_option(pad, "reflect_type", pad.reflect_type == ReflectType::odd ? 1 : 0,
+               pad.mode == PadMode::reflect || pad.mode == PadMode::symmetric, "modes reflect and symmetric");
+  check_option(pad, "stat_length", pad.stat_length.size(), is_statistic(pad.mode),
+               "modes maximum, minimum, mean and median");
+  check_option(pad, "end_values", pad.end_values.size(), pad.mode == PadMode::linear_ramp, "mode linear_ramp");
   check(pad.spatial_axes.size() <= 3, "pad: spatial_axes {} must have at most 3 entries", pad.spatial_axes);
   normalize_axes("pad", pad.spatial_axes, x.rank());
 }
@@ -73,8 +87,8 @@ int64_t padded_size(const Pad& pad, int axis, int64_t size) {
   if (result == any_size) return result;
   check(result >= 0, "pad: widths ({}, {}) on axis {} crop more than its size {}", before, after, axis, size);
   if (result == 0) return result;
-  check(size > 0 || pad.mode == PadMode::constant || pad.fill_empty,
-        "pad: axis {} is empty, so mode {} has nothing to extend it with; only constant can", axis, pad.mode);
+  check(size > 0 || adds_constants(pad.mode) || pad.fill_empty,
+        "pad: axis {} is empty, so mode {} has nothing to extend it with; only constant and empty can", axis, pad.mode);
   check(size == 0 || !crops_first(pad) || size + std::min(before, after) > 0,
         "pad: widths ({}, {}) on axis {} crop all of its size {}, and leave nothing to wrap", before, after, axis,
         size);
@@ -83,7 +97,7 @@ int64_t padded_size(const Pad& pad, int axis, int64_t size) {
 
 /// The mode that fills a result that is not empty.
 PadMode mode_for(const Pad& pad, const Array& x) {
-  return std::count(x.sizes.begin(), x.sizes.end(), 0) > 0 ? PadMode::constant : pad.mode;
+  return pad.mode == PadMode::empty || std::count(x.sizes.begin(), x.sizes.end(), 0) > 0 ? PadMode::constant : pad.mode;
 }
 
 PaddedAxis padded_axis(const Pad& pad, int axis, const Array& x) {
@@ -94,6 +108,12 @@ PaddedAxis padded_axis(const Pad& pad, int axis, const Array& x) {
     result.before += result.first;
   }
   return result;
+}
+
+SmallVector<PaddedAxis, 6> padded_axes(const Pad& pad, const Array& x) {
+  SmallVector<PaddedAxis, 6> axes;
+  for (int axis = 0; axis < x.rank(); ++axis) axes.push_back(padded_axis(pad, axis, x));
+  return axes;
 }
 
 /// An odd reflection is the even one, negated at each edge, plus multiples of the two values at the edges.
@@ -111,9 +131,38 @@ void add_odd_runs(AxisMap& map, Run run, int64_t reflections, int64_t size, bool
   add(size - 1, 0, flipped + static_cast<double>(reflections));
 }
 
-const bool registered = register_ops<Pad, Adjoint<Pad>>();
+/// Eagerly, or in a plan, a width that looks unknown is just the least int64.
+void check_known(const Pad& pad) {
+  for (const Dim& width : pad.widths) check(width.hint() != any_size, "pad: width {} overflows 64 bits", any_size);
+}
+
+struct PadGradient : Adjoint<Pad> {
+  Outputs infer(Arrays inputs) const {
+    check(!is_computed(forward.mode), "{}: this is for the modes that copy, not for {}", name, forward.mode);
+    return Adjoint::infer(inputs);
+  }
+
+  Kernel prepare(Arrays inputs, Arrays outputs) const {
+    check_known(forward);
+    const Array& result = outputs[0];
+    if (forward.reflect_type == ReflectType::odd || inputs[0].count() == 0 || result.count() == 0) {
+      return Adjoint::prepare(inputs, outputs);
+    }
+    return cpu::pad_gradient_kernel(inputs[0], result, padded_axes(forward, result));
+  }
+};
+
+const bool registered = register_ops<Pad, PadGradient>();
 
 }  // namespace
+
+template <>
+Traits DefinedOp<Pad>::traits() const {
+  Traits traits = Pad::traits;
+  if (is_computed(definition_.mode)) traits.keeps = Keeps::output(0);
+  if (is_computed(definition_.mode) && definition_.crop) traits.keeps = Keeps::input(0);
+  return traits;
+}
 
 Attributes Pad::attributes() {
   return {{"widths", &widths},
@@ -124,7 +173,9 @@ Attributes Pad::attributes() {
           {"reflect_once", &reflect_once},
           {"crop_first", &crop_first},
           {"fill_empty", &fill_empty},
-          {"spatial_axes", &spatial_axes}};
+          {"spatial_axes", &spatial_axes},
+          {"stat_length", &stat_length},
+          {"end_values", &end_values}};
 }
 
 Outputs Pad::infer(Arrays inputs) const {
@@ -138,7 +189,15 @@ Outputs Pad::infer(Arrays inputs) const {
       check(value.fits(x.dtype), "pad: constant {} does not fit in {}", value, x.dtype);
     }
   }
+  if (is_computed(mode)) check_computed_pad(*this, x);
   return {dense_like(name, x, x.dtype, std::move(sizes))};
+}
+
+std::optional<Tensors> Pad::expand(std::span<const Tensor> inputs) const {
+  check_known(*this);
+  if (!is_computed(mode)) return {};
+  if (array_of(inputs[0]).count() > 0) return Tensors{computed_pad(*this, inputs[0])};
+  return call_all(Pad{.widths = widths, .crop = crop}, inputs);
 }
 
 std::optional<int64_t> Pad::view(const Array& input, Array& output) const {
@@ -153,21 +212,15 @@ std::optional<int64_t> Pad::view(const Array& input, Array& output) const {
 Kernel Pad::prepare(Arrays inputs, Arrays outputs) const {
   const Array& x = inputs[0];
   if (outputs[0].count() == 0) return [](Arrays, Arrays) {};
-  if (reflect_type == ReflectType::odd && x.count() > 0) return cpu::resample_kernel(maps_of(*this, x, outputs[0]));
-
-  std::vector<PaddedAxis> axes(x.rank());
-  for (int axis = 0; axis < x.rank(); ++axis) axes[axis] = padded_axis(*this, axis, x);
-  std::vector<Scalar> constants(mode_for(*this, x) == PadMode::constant ? widths.size() : 0);
-  if (!constant_values.empty()) {
-    for (size_t i = 0; i < constants.size(); ++i) constants[i] = constant_values[i % constant_values.size()];
+  if (reflect_type == ReflectType::odd && x.count() > 0) {
+    return cpu::resample_kernel(maps_of(*this, x, outputs[0]), -0.0);
   }
-  return [axes = std::move(axes), constants = std::move(constants)](Arrays from, Arrays to) {
-    cpu::pad(from[0], to[0], axes, constants);
-  };
+  return cpu::pad_kernel(x, outputs[0], padded_axes(*this, x), constant_values);
 }
 
 Tensors Pad::gradient(const Backward& backward) const {
-  if (mode != PadMode::constant) return adjoint_of(linear_part(), backward);
+  if (is_computed(mode)) return {computed_pad_gradient(*this, backward)};
+  if (!adds_constants(mode)) return {call(PadGradient{{linear_part(), backward.shape()}}, {backward.grad()})};
   // Cropping the border off again is a view.
   Pad undo{.crop = true};
   for (const Dim& width : widths) undo.widths.push_back(-width);

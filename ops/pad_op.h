@@ -1,12 +1,15 @@
 #pragma once
 
-#include "brim/framework/op.h"
 #include "brim/ops/axis_map.h"
+#include "brim/ops/define.h"
 #include "brim/ops/padded_axis.h"
 
 namespace brim::detail {
 
-/// The one operator behind `pad`, `nn::pad` and the pad layers.
+inline constexpr std::array<std::string_view, 11> pad_mode_names{
+    "constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum", "mean", "median", "linear_ramp", "empty"};
+
+/// The one operator behind `pad`, `nn::pad`, `pad_image` and the pad layers.
 struct Pad {
   static constexpr std::string_view name = "pad";
   static constexpr std::string_view gradient_name = "pad_gradient";
@@ -20,6 +23,9 @@ struct Pad {
   ReflectType reflect_type = ReflectType::even;
   /// Allows negative widths.
   bool crop = false;
+  // Like `constant_values`: none, one, a pair, or one for each width.
+  Ints stat_length;
+  std::vector<Scalar> end_values;
 
   // The rules of `nn::pad` that depend on sizes.
   /// In `reflect`, a width must be less than its axis.
@@ -33,6 +39,7 @@ struct Pad {
 
   Attributes attributes();
   Outputs infer(Arrays inputs) const;
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const;
   std::optional<int64_t> view(const Array& input, Array& output) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
   Tensors gradient(const Backward& backward) const;
@@ -40,5 +47,9 @@ struct Pad {
   AxisMap map(int axis, const Array& input, const Array& output) const;
   Pad linear_part() const;
 };
+
+/// What the gradient reads depends on the mode.
+template <>
+Traits DefinedOp<Pad>::traits() const;
 
 }  // namespace brim::detail

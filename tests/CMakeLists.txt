@@ -10,7 +10,7 @@ target_compile_definitions(brim_testing PUBLIC
   BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="$<TARGET_FILE:brim_cli>")
 
 # One program per folder.
-foreach(suite framework ops autograd graph nn cli cuda)
+foreach(suite framework ops autograd graph nn pad cli cuda)
   file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   if(suite_sources)
     add_executable(${suite}_test ${suite_sources})
@@ -21,8 +21,10 @@ endforeach()
 file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
 target_sources(cuda_test PRIVATE ${samples})
 add_dependencies(cli_test brim_cli)
-# Its tests switch between the instruction sets.
+# Their tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy)
+target_link_libraries(pad_test PRIVATE hwy::hwy)
+target_sources(pad_test PRIVATE ops/layouts.cpp)
 
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)

@@ -1,136 +1,133 @@
 #include "brim/ops/cpu/pad.h"
 
+#include <algorithm>
 #include <cstring>
 
-#include "brim/framework/dispatch.h"
 #include "brim/framework/threads.h"
-#include "brim/ops/staging.h"
+#include "brim/ops/cpu/pad_tile.h"
 
 namespace brim::detail::cpu {
 namespace {
 
-struct Loop {
-  PaddedAxis source;
-  int64_t axis = -1;
-  int64_t size = 1;    // in the output
-  int64_t stride = 0;  // in the input
-  bool is_padded = false;
+/// Rows are written a stretch at a time, this many bytes of them together, which stay in the first-level cache.
+constexpr int64_t strip_bytes = 2048;
+constexpr int64_t no_constant = -1;
+
+/// The same stretch of several rows. Strides are in bytes.
+struct Strip {
+  std::byte* to;
+  const std::byte* from;
+  int64_t rows;
+  int64_t to_stride;
+  int64_t from_stride;
 };
 
-/// The output as rows, in memory order. A position of a row is a block that is adjacent in the input too.
-struct Rows {
-  SmallVector<Loop, 6> outer;
-  Loop row;
-  int64_t block = 1;
-};
-
-Rows rows_of(const Array& input, const Array& output, std::span<const PaddedAxis> axes, const Ints& order) {
-  Rows rows;
-  auto& loops = rows.outer;
-  for (const int64_t axis : order) {
-    const PaddedAxis& source = axes[axis];
-    const int64_t size = output.sizes[axis];
-    const bool is_padded = source.first != 0 || source.before != 0 || source.size != size;
-    const Loop loop{source, axis, size, input.strides[axis], is_padded};
-    if (!is_padded && size == 1) continue;
-    if (is_padded || loops.empty() || loops.back().is_padded || loops.back().stride != loop.stride * size) {
-      loops.push_back(loop);
-      continue;
+/// Copies `count` blocks of each row, whose sources are `step` apart. A block of `Size` to `2 * Size` bytes takes two
+/// moves of a fixed size, which cost less than a call. A `Size` of 0 stands for any.
+template <int64_t Size>
+void copy_blocks_of(const Strip strip, int64_t count, int64_t step, int64_t bytes) {
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    std::byte* to = strip.to + row * strip.to_stride;
+    const std::byte* from = strip.from + row * strip.from_stride;
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(to + i * bytes, from + i * step, Size > 0 ? Size : bytes);
+      if (Size > 0 && bytes > Size) std::memcpy(to + (i + 1) * bytes - Size, from + i * step + bytes - Size, Size);
     }
-    loops.back().source.size = loops.back().size *= size;
-    loops.back().stride = loop.stride;
-  }
-  if (loops.size() > 1 && !loops.back().is_padded && loops.back().stride == 1) {
-    rows.block = loops.back().size;
-    loops.pop_back();
-  }
-  if (!loops.empty()) {
-    rows.row = loops.back();
-    loops.pop_back();
-  }
-  return rows;
-}
-
-template <class Item>
-void copy_blocks(Item* to, const Item* from, int64_t count, int64_t stride, int64_t block) {
-  if (block == 1 && (stride != 1 || count < 4)) {
-    for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
-  } else if (stride == block) {
-    std::memcpy(to, from, count * block * sizeof(Item));
-  } else {
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * block, from + i * stride, block * sizeof(Item));
   }
 }
 
-/// Where a row comes from: an offset in the input, or the constant of the latest axis in whose border it lies.
-struct RowSource {
-  int64_t offset = 0;
-  int64_t constant = -1;  // 2 * axis + side
+void copy_blocks(const Strip& strip, int64_t count, int64_t step, int64_t bytes) {
+  if (step == bytes) bytes *= std::exchange(count, 1);
+  if (bytes > 64) return copy_blocks_of<0>(strip, count, step, bytes);
+  if (bytes >= 32) return copy_blocks_of<32>(strip, count, step, bytes);
+  if (bytes >= 16) return copy_blocks_of<16>(strip, count, step, bytes);
+  if (bytes >= 8) return copy_blocks_of<8>(strip, count, step, bytes);
+  if (bytes >= 4) return copy_blocks_of<4>(strip, count, step, bytes);
+  if (bytes >= 2) return copy_blocks_of<2>(strip, count, step, bytes);
+  copy_blocks_of<1>(strip, count, step, bytes);
+}
 
-  RowSource along(const Loop& loop, int64_t from) const {
-    if (from >= 0) return {offset + from * loop.stride, constant};
-    return {offset, std::max(constant, 2 * loop.axis + (from == Stretch::constant_after ? 1 : 0))};
+/// Fills `bytes` of each row.
+void fill(Strip strip, const FillPattern& pattern, int64_t bytes) {
+  constexpr int64_t period = sizeof(pattern);
+  strip.from = pattern.data();
+  strip.from_stride = 0;
+  if (bytes < period) return copy_blocks(strip, 1, 0, bytes);
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    std::byte* to = strip.to + row * strip.to_stride;
+    std::fill_n(reinterpret_cast<FillPattern*>(to), bytes / period, FillPattern(pattern));
+    std::memcpy(to + bytes - period, pattern.data(), period);
   }
-};
+}
 
-/// Writes the blocks [begin, end) of the output.
-template <class Item>
-void pad_range(const Rows& rows, const Item* input, Item* output, const Item* constants, int64_t begin, int64_t end) {
-  const Loop row = rows.row;
-  const int64_t block = rows.block;
-  const int depth = static_cast<int>(rows.outer.size());
-  Ints index(depth);
-  int64_t rest = begin / row.size;
-  for (int i = depth - 1; i >= 0; --i) {
-    index[i] = rest % rows.outer[i].size;
-    rest /= rows.outer[i].size;
-  }
-  // Entry i has seen the first i loops, so that a step redoes only the loops that it moved.
-  SmallVector<RowSource, 7> sources(depth + 1);
-  Item* to = output + begin * block;
-  int moved = 0;
-  for (int64_t position = begin % row.size, left = end - begin; left > 0; position = 0) {
-    for (int i = moved; i < depth; ++i) {
-      sources[i + 1] = sources[i].along(rows.outer[i], rows.outer[i].source.at(index[i]).from);
-    }
-    const RowSource start = sources[depth];
-    const int64_t stop = std::min(row.size, position + left);
-    left -= stop - position;
-    while (position < stop) {
-      const Stretch stretch = row.source.at(position);
-      const RowSource source = start.along(row, stretch.from);
-      const int64_t count = std::min(stretch.length, stop - position);
-      if (source.constant >= 0) {
-        std::fill_n(to, count * block, Item(constants[source.constant]));
-      } else {
-        copy_blocks(to, input + source.offset, count, stretch.step * row.stride, block);
+class PadKernel {
+ public:
+  PadKernel(const Array& input, const Array& output, const Ints& order, std::span<const PaddedAxis> axes,
+            std::span<const Scalar> constants)
+      : nest_(PadDirection::forward, input, output, order, axes), patterns_(std::max<size_t>(1, constants.size())) {
+    for (size_t i = 0; i < constants.size(); ++i) {
+      FillPattern& pattern = patterns_[i];
+      constants[i].store(input.dtype, pattern.data());
+      for (int64_t size = item_size(input.dtype); size < std::ssize(pattern); size *= 2) {
+        std::memcpy(&pattern[size], pattern.data(), size);
       }
-      position += count;
-      to += count * block;
     }
-    for (moved = depth; moved > 0;) {
-      --moved;
-      if (++index[moved] < rows.outer[moved].size) break;
-      index[moved] = 0;
+    if (std::count(patterns_.begin(), patterns_.end(), patterns_[0]) < std::ssize(patterns_)) return;
+    patterns_.resize(1);
+    int64_t offsets = nest_.block_bytes;
+    for (const PadLoop& loop : nest_.loops) offsets |= loop.from_stride;
+    tile_ = PadTile::compile(nest_, moving_kernel(offsets % 4 == 0), patterns_[0]);
+  }
+
+  void operator()(Arrays inputs, Arrays outputs) const {
+    parallel_for(nest_.block_count, divide_up(nest_.block_bytes, sizeof(float)), [&](int64_t begin, int64_t end) {
+      while (begin < end) write(nest_.take_box(begin, end), 0, {outputs[0].data, inputs[0].data, 1}, no_constant);
+    });
+  }
+
+ private:
+  /// Writes the rows of `strip`, each of which is all that the loops from `level` inwards cover of `box`.
+  /// `constant` is 2 * axis + side for the latest axis in whose constant border they lie.
+  void write(const PadBox& box, int level, Strip strip, int64_t constant) const {
+    const PadLoop& loop = nest_.loops[level];
+    const bool is_whole = level >= box.whole_from;
+    if (constant != no_constant && is_whole && patterns_.size() == 1) {
+      return fill({.to = strip.to, .rows = 1}, patterns_[0], strip.rows * strip.to_stride);
+    }
+    int64_t row = 0;
+    if (tile_ && level == tile_->level && is_whole) {
+      const PadSource source{strip.from, strip.from_stride};
+      row = tile_->write(strip.to, {&source, 1}, strip.rows);
+    }
+    const bool is_last = level + 1 == nest_.depth();
+    const int64_t together = is_last && strip.rows > 1 ? 1 + strip_bytes / strip.to_stride : 1;
+    for (; row < strip.rows; row += together) {
+      loop.for_each_stretch(box.begins[level], box.ends[level], [&](int64_t position, int64_t count, Stretch stretch) {
+        const int64_t side = 2 * loop.axis + (stretch.from == Stretch::constant_after ? 1 : 0);
+        const int64_t owner = stretch.from < 0 ? std::max(constant, side) : constant;
+        std::byte* to = strip.to + row * strip.to_stride + position * loop.to_stride;
+        const std::byte* from =
+            strip.from + row * strip.from_stride + std::max<int64_t>(0, stretch.from) * loop.from_stride;
+        const int64_t step = stretch.step * loop.from_stride;
+        if (!is_last) return write(box, level + 1, {to, from, count, loop.to_stride, step}, owner);
+        const Strip part{to, from, std::min(together, strip.rows - row), strip.to_stride, strip.from_stride};
+        if (owner == no_constant) return copy_blocks(part, count, step, nest_.block_bytes);
+        fill(part, patterns_[owner % patterns_.size()], count * nest_.block_bytes);
+      });
     }
   }
-}
+
+  PadNest nest_;
+  SmallVector<FillPattern, 2> patterns_;
+  std::optional<PadTile> tile_;
+};
 
 }  // namespace
 
-void pad(const Array& input, const Array& output, std::span<const PaddedAxis> axes, std::span<const Scalar> constants) {
-  if (output.count() == 0) return;
+Kernel pad_kernel(const Array& input, const Array& output, std::span<const PaddedAxis> axes,
+                  std::span<const Scalar> constants) {
   const Ints order = memory_order(output);
-  const StagedOutput dense(output, output.dtype, order);
-  const Rows rows = rows_of(input, output, axes, order);
-  with_item_size(item_size(input.dtype), [&]<class Item>() {
-    SmallVector<Item, 12> items(constants.size());
-    for (size_t i = 0; i < constants.size(); ++i) constants[i].store(input.dtype, &items[i]);
-    parallel_for(output.count() / rows.block, rows.block, [&](int64_t begin, int64_t end) {
-      pad_range(rows, input.as<const Item>(), dense->as<Item>(), items.data(), begin, end);
-    });
-  });
-  dense.commit();
+  return with_dense_output(PadKernel(input, output, order, axes, constants), output, order);
 }
 
 }  // namespace brim::detail::cpu

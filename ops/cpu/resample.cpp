@@ -1,6 +1,6 @@
 #include "brim/ops/cpu/resample.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "brim/framework/dispatch.h"
 #include "brim/framework/threads.h"
@@ -105,7 +105,7 @@ void add_levels(std::span<const Level> levels, T* to, const T* from, T outer_wei
 }
 
 template <class T>
-void resample(const Planes& planes, T* output, const T* input) {
+void resample(const Planes& planes, T* output, const T* input, double zero) {
   const Level& top = planes.levels[0];
   const int64_t slabs = planes.to_size / top.to_stride;
   // Threads own parts of the output, so that no sum depends on their number.
@@ -118,13 +118,13 @@ void resample(const Planes& planes, T* output, const T* input) {
       const int64_t high = std::min(slabs, end - plane * slabs);
       levels[0].map = high - low == slabs ? top.map : &(clipped = clip(*top.map, low, high));
       T* to = output + plane * planes.to_size;
-      std::memset(to + low * top.to_stride, 0, (high - low) * top.to_stride * sizeof(T));
+      std::fill(to + low * top.to_stride, to + high * top.to_stride, weight_as<T>(zero));
       add_levels<T>(levels, to, input + plane * planes.from_size, 1);
     }
   });
 }
 
-void run_resample(const AxisMaps& maps, const Array& input, const Array& output) {
+void run_resample(const AxisMaps& maps, const Array& input, const Array& output, double zero) {
   if (output.count() == 0) return;
   if (input.count() == 0) return fill_array(output, 0);
   if (input.rank() == 0) return copy_array(input, output);
@@ -135,19 +135,21 @@ void run_resample(const AxisMaps& maps, const Array& input, const Array& output)
   const StagedOutput to(output, dtype, order);
   const Planes planes = planes_of(maps, input, output, order);
   if (dtype == int64) {
-    resample(planes, to->as<uint64_t>(), from->as<uint64_t>());
+    resample(planes, to->as<uint64_t>(), from->as<uint64_t>(), zero);
   } else if (real_dtype(dtype) == float32) {
-    resample(planes, to->as<float>(), from->as<float>());
+    resample(planes, to->as<float>(), from->as<float>(), zero);
   } else {
-    resample(planes, to->as<double>(), from->as<double>());
+    resample(planes, to->as<double>(), from->as<double>(), zero);
   }
   to.commit();
 }
 
 }  // namespace
 
-Kernel resample_kernel(AxisMaps maps) {
-  return [maps = std::move(maps)](Arrays inputs, Arrays outputs) { run_resample(maps, inputs[0], outputs[0]); };
+Kernel resample_kernel(AxisMaps maps, double zero) {
+  return [maps = std::move(maps), zero](Arrays inputs, Arrays outputs) {
+    run_resample(maps, inputs[0], outputs[0], zero);
+  };
 }
 
 }  // namespace brim::detail::cpu

@@ -133,6 +133,12 @@ TEST(Pad, OddReflectionMatchesNumPy) {
                    tensor({1, 1, 1, 0, 0, 1, 0, 0, 0, 1, 0, 0, 1, 1, 1}, bool_)));
 }
 
+TEST(Pad, OddReflectionKeepsTheSignOfZero) {
+  const Tensor x = tensor({{1.0, -0.0, 0.0}, {-0.0, 0.0, 2.0}});
+  const Tensor y = pad(x, 1, {.mode = reflect, .reflect_type = ReflectType::odd});
+  EXPECT_TRUE(bytes_of(pad(y, -1, {.crop = true})) == bytes_of(x));
+}
+
 TEST(Pad, ConstantsArriveWhole) {
   const auto border = [](DType dtype, const Scalar& value) {
     return pad(zeros({0}, dtype), {1, 0}, {.constant_values = value}).item();

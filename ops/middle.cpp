@@ -1,0 +1,60 @@
+#include "brim/ops/middle.h"
+
+#include "brim/ops/cpu/middle.h"
+#include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/reduce.h"
+#include "brim/ops/shape.h"
+
+namespace brim::detail {
+namespace {
+
+struct Middle {
+  static constexpr std::string_view name = "middle";
+  static constexpr Traits traits{.keeps = Keeps::everything};
+  int64_t axis = 0;
+
+  Attributes attributes() { return {{"axis", &axis}}; }
+
+  Outputs infer(Arrays inputs) const {
+    Ints sizes = inputs[0].sizes;
+    int64_t& size = sizes[normalize_axis(name, axis, inputs[0].rank())];
+    if (size != any_size && size > 0) size = 2 - size % 2;
+    return {dense_like(name, inputs[0], inputs[0].dtype, sizes)};
+  }
+
+  /// Only the CPU has a kernel.
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Tensor& x = inputs[0];
+    if (x.device().is_cpu()) return {};
+    return Tensors{middle(x.to(Device()), axis).to(x.device())};
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    cpu::middle(inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()));
+  }
+
+  /// A single middle element is both the first and the last, and gets half of its gradient as each.
+  Tensors gradient(const Backward& b) const {
+    const Dim count = b.grad().size(axis);
+    const Tensor grad = b.grad().astype(compute_dtype(b.dtype())) * count / 2;
+    const auto part = [&](const Dim& start) {
+      return share_among_ties(slice(grad, axis, start, start + 1), b.input(), slice(b.output(), axis, start, start + 1),
+                              axis);
+    };
+    return {part(0) + part(count - 1)};
+  }
+};
+
+const bool registered = register_ops<Middle>();
+
+}  // namespace
+
+Tensor middle(const Tensor& x, int64_t axis) { return call(Middle{axis}, {x}); }
+
+Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& chosen, int64_t axis) {
+  const Tensor ties = (x == chosen) | isnan(x);
+  return where(ties, grad / sum(ties, axis, true).astype(real_dtype(grad.dtype())), 0);
+}
+
+}  // namespace brim::detail
