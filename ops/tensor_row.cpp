@@ -21,13 +21,13 @@ TensorRow TensorRow::operator[](const Dim& index) && {
   return inner;
 }
 
-// NOLINTBEGIN(misc-unconventional-assign-operator)
+// NOLINTBEGIN(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
 void TensorRow::operator=(const Operand& value) && {
   Tensor::operator=(Tensor());
   index_assign(*owner_, {indices_.begin(), indices_.end()}, value);
 }
 void TensorRow::operator=(const TensorRow& value) && { std::move(*this) = Operand(value); }
-// NOLINTEND(misc-unconventional-assign-operator)
+// NOLINTEND(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
 
 void TensorRow::operator+=(const Operand& value) && { std::move(*this) = Tensor(*this) += value; }
 void TensorRow::operator-=(const Operand& value) && { std::move(*this) = Tensor(*this) -= value; }

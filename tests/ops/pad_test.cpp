@@ -107,7 +107,7 @@ TEST(Pad, GradientIsTheAdjoint) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 300; ++trial) {
     RandomPad call(random);
-    call.options.constant_values = {};
+    call.options.constant_values = PadOptions{}.constant_values;
     // Whole numbers make both inner products exact.
     const Tensor x = randint(-99, 99, call.shape).astype(float64);
     const Tensor y = naive_pad(x, call.widths, call.options);
