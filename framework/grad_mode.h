@@ -4,6 +4,7 @@ namespace brim {
 
 /// Whether operators on this thread go on the tape.
 bool is_grad_enabled();
+void set_grad_enabled(bool enabled);
 
 /// Switches the tape on or off for this thread until it is destroyed.
 class GradMode {

@@ -2,6 +2,7 @@
 
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
+#include "brim/framework/long_work.h"
 #include "brim/framework/op.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
@@ -20,6 +21,8 @@ Tracer* find_tracer(const Op& op, std::span<const Tensor> inputs) {
   }
   return nullptr;
 }
+
+bool is_large(const Array& array) { return array.count() >= long_work_elements; }
 
 Tensors dispatch(const Op& op, std::span<const Tensor> values, Tracer* tracer) {
   Tensors outputs = tracer != nullptr ? tracer->apply(op, values) : execute(op, values);
@@ -74,8 +77,11 @@ Tensors execute(const Op& op, std::span<const Tensor> inputs) {
       return outputs;
     }
   }
+  const bool is_long = is_large(layouts[0]) || std::any_of(input_arrays.begin(), input_arrays.end(),
+                                                           [](const Array* input) { return is_large(*input); });
   for (Array& layout : layouts) outputs.push_back(allocate(std::move(layout)));
-  op.run(input_arrays, arrays_of(outputs));
+  const auto run = [&] { op.run(input_arrays, arrays_of(outputs)); };
+  is_long ? run_long(run) : run();
   return outputs;
 }
 

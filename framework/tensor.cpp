@@ -83,6 +83,10 @@ Tensor share(Array array, std::shared_ptr<Storage> storage) {
   return Tensor(std::move(impl));
 }
 
+Tensor share_foreign(Array array, const std::shared_ptr<void>& owner) {
+  return share(std::move(array), std::shared_ptr<Storage>(owner, nullptr));
+}
+
 Tensor scalar_tensor(const Scalar& value, DType dtype) {
   Tensor result = allocate({.dtype = dtype});
   value.store(dtype, array_of(result).data);

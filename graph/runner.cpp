@@ -3,6 +3,7 @@
 #include "brim/autograd/tape.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
+#include "brim/framework/long_work.h"
 #include "brim/framework/lru_cache.h"
 #include "brim/framework/threads.h"
 #include "brim/graph/plan.h"
@@ -225,7 +226,8 @@ const Dataflow& Runner::flow() const { return state_->flow; }
 Tensors Runner::apply(const Tensors& sources) const {
   if (current_tracer() != nullptr) return replay(flow(), sources);
   const std::shared_ptr<const Compiled> compiled = state_->compiled_for(sources);
-  Tensors results = compiled->plan->run(sources);
+  Tensors results;
+  run_long([&] { results = compiled->plan->run(sources); });
   const std::vector<bool>& differentiable = compiled->differentiable;
   if (std::find(differentiable.begin(), differentiable.end(), true) == differentiable.end()) return results;
 

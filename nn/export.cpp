@@ -2,6 +2,7 @@
 
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
+#include "brim/framework/long_work.h"
 #include "brim/graph/model_file.h"
 #include "brim/graph/trace.h"
 #include "brim/nn/module_state.h"
@@ -60,7 +61,7 @@ void Module::export_to(const std::string& path, const Tensors& examples, const E
   const ExportOptions defaults = default_export_options();
   rename(model.flow.inputs, (options.input_names.empty() ? defaults : options).input_names, "input_names");
   rename(model.flow.outputs, (options.output_names.empty() ? defaults : options).output_names, "output_names");
-  detail::write_model(path, model);
+  detail::run_long([&] { detail::write_model(path, model); });
 }
 
 }  // namespace brim::nn

@@ -54,13 +54,55 @@ LoadedModule::LoadedModule(const std::string& path) {
     fail<FileError>("{}: the weights' names do not form a tree of modules: {}", path, error.what());
   }
   runner_ = std::make_shared<const detail::Runner>(std::move(model.flow));
+  entries_ = std::make_shared<const std::vector<detail::StateEntry>>(std::move(model.state));
   eval();
 }
 
 std::vector<std::string> LoadedModule::input_names() const { return names_of(runner_->flow().inputs); }
 std::vector<std::string> LoadedModule::output_names() const { return names_of(runner_->flow().outputs); }
 
-Tensors LoadedModule::forward_many(const Tensors& inputs) const { return runner_->call(inputs); }
+Tensors LoadedModule::present_cells() const {
+  const Named<Tensor> state = named_state();
+  Tensors cells;
+  for (const detail::StateEntry& entry : *entries_) {
+    const auto is_named = [&](const auto& cell) { return cell.first == entry.name; };
+    // Unless members were added or removed, each is where it was.
+    const auto* usual = cells.size() < state.size() ? &state[cells.size()] : nullptr;
+    if (usual != nullptr && is_named(*usual)) {
+      cells.push_back(usual->second);
+      continue;
+    }
+    const auto found = std::find_if(state.begin(), state.end(), is_named);
+    check(found != state.end(), "the model's graph reads '{}', which was removed", entry.name);
+    cells.push_back(found->second);
+  }
+  return cells;
+}
+
+Tensors LoadedModule::forward_many(const Tensors& inputs) const {
+  const Tensors cells = present_cells();
+  detail::CellMap replaced;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    const Tensor& original = (*entries_)[i].cell;
+    if (!cells[i].is_same(original)) replaced.emplace_back(original.impl().cell.get(), cells[i].impl().cell.get());
+  }
+  return runner_->call(inputs, replaced);
+}
+
+void LoadedModule::save(const std::string& path) const {
+  detail::ModelFile model{runner_->flow(), *entries_};
+  const Tensors cells = present_cells();
+  for (size_t i = 0; i < cells.size(); ++i) {
+    const Tensor original = std::exchange(model.state[i].cell, cells[i]);
+    if (original.is_same(cells[i])) continue;
+    for (auto* uses : {&model.flow.reads, &model.flow.writes}) {
+      for (detail::CellValue& use : *uses) {
+        if (use.cell == original.impl().cell) use.cell = cells[i].impl().cell;
+      }
+    }
+  }
+  detail::write_model(path, model);
+}
 
 TensorDict LoadedModule::run(const TensorDict& inputs) const {
   const std::vector<std::string> names = input_names();

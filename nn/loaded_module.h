@@ -5,7 +5,8 @@
 namespace brim {
 namespace detail {
 class Runner;
-}
+struct StateEntry;
+}  // namespace detail
 
 namespace nn {
 
@@ -23,12 +24,19 @@ class LoadedModule : public Module {
   /// A call with inputs and outputs by name.
   TensorDict run(const TensorDict& inputs) const;
 
+  /// Writes the graph again, with the present weights.
+  void save(const std::string& path) const;
+
   std::string extra_repr() const override;
 
  private:
   ExportOptions default_export_options() const override { return {input_names(), output_names()}; }
 
+  /// The cell that now stands under each name of the file.
+  Tensors present_cells() const;
+
   std::shared_ptr<const detail::Runner> runner_;
+  std::shared_ptr<const std::vector<detail::StateEntry>> entries_;
 };
 
 }  // namespace nn

@@ -4,17 +4,17 @@
 
 namespace brim::optim::lr_scheduler {
 
-/// Changes an optimizer's learning rate at each `step`, which can be part of a hybridized function.
-/// Each new rate follows from the one before, so several schedulers can act on one optimizer.
+/// Changes the learning rate of each of an optimizer's groups at each `step`, which can be part of a hybridized
+/// function. Each new rate follows from the one before, so several schedulers can act on one optimizer.
 class LRScheduler {
  public:
   virtual ~LRScheduler() = default;
 
   void step() const;
-  /// The optimizer's present rate, a 0-d float64.
-  Tensor get_last_lr() const { return lr_.value(); }
+  /// A group's present rate, a 0-d float64.
+  Tensor get_last_lr(size_t group = 0) const;
 
-  /// "last_epoch" and "base_lrs.0". The present rate belongs to the optimizer's state.
+  /// "last_epoch", and "base_lrs.0" and so on. The present rates belong to the optimizer's state.
   TensorDict state_dict() const;
   void load_state_dict(const TensorDict& state) const;
 
@@ -23,16 +23,14 @@ class LRScheduler {
   LRScheduler(const LRScheduler&) = default;
   LRScheduler& operator=(const LRScheduler&) = default;
 
-  /// The rate after `epoch` steps, from the one before. All three are 0-d float64 tensors.
-  virtual Tensor next_lr(const Tensor& lr, const Tensor& epoch) const = 0;
-  /// The rate that the optimizer had at the start.
-  const Buffer& base_lr() const { return base_lr_; }
+  /// The rate after `epoch` steps, from the one before and the one at the start. All are 0-d float64 tensors.
+  virtual Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const = 0;
 
  private:
-  nn::Named<Tensor> cells() const { return {{"last_epoch", last_epoch_}, {"base_lrs.0", base_lr_}}; }
+  nn::Named<Tensor> cells() const;
 
-  Buffer lr_;
-  Buffer base_lr_;
+  std::vector<Buffer> rates_;
+  std::vector<Buffer> base_rates_;
   Buffer last_epoch_;
 };
 
@@ -46,10 +44,29 @@ class StepLR : public LRScheduler {
   StepLR(const Optimizer& optimizer, int64_t step_size, const StepLROptions& options = {});
 
  private:
-  Tensor next_lr(const Tensor& lr, const Tensor& epoch) const override;
+  Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const override;
 
   int64_t step_size_;
   StepLROptions options_;
+};
+
+/// Multiplies the rate by `gamma` at each of the steps `milestones`.
+class MultiStepLR : public LRScheduler {
+ public:
+  MultiStepLR(const Optimizer& optimizer, Ints milestones, const StepLROptions& options = {})
+      : LRScheduler(optimizer), milestones_(std::move(milestones)), options_(options) {}
+
+ private:
+  Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const override;
+
+  Ints milestones_;
+  StepLROptions options_;
+};
+
+/// Multiplies the rate by `gamma` at every step.
+class ExponentialLR : public StepLR {
+ public:
+  ExponentialLR(const Optimizer& optimizer, double gamma) : StepLR(optimizer, 1, {gamma}) {}
 };
 
 struct CosineAnnealingLROptions {
@@ -62,7 +79,7 @@ class CosineAnnealingLR : public LRScheduler {
   CosineAnnealingLR(const Optimizer& optimizer, int64_t t_max, const CosineAnnealingLROptions& options = {});
 
  private:
-  Tensor next_lr(const Tensor& lr, const Tensor& epoch) const override;
+  Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const override;
 
   double t_max_;
   CosineAnnealingLROptions options_;

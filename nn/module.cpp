@@ -22,6 +22,13 @@ auto* find_named(List& items, std::string_view name) {
   return found == items.end() ? nullptr : &found->second;
 }
 
+template <class T>
+T& member_named(Named<T>& members, std::string_view kind, const std::string& name, const Module& owner) {
+  T* member = find_named(members, name);
+  if (member == nullptr) fail("set_{}: {} has no {} '{}'", kind, owner.type_name(), kind, name);
+  return *member;
+}
+
 template <class Handle>
 Handle as_cell(const Tensor& value) {
   if (!value.is_cell()) return Handle(value);
@@ -98,12 +105,16 @@ void Module::require_whole(const Module& child, const std::type_info& static_typ
                   child.Module::type_name());
 }
 
-void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
-  state_->require_new_name("add_module", name);
+void Module::require_acyclic(const std::string& name, const Module* child) const {
   check(child != nullptr, "add_module: '{}' is a null pointer", name);
   child->walk([&](const std::string& /*prefix*/, const State& state) {
     check(&state != state_.get(), "add_module: '{}' would make the module contain itself", name);
   });
+}
+
+void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
+  state_->require_new_name("add_module", name);
+  require_acyclic(name, child.get());
   state_->children.emplace_back(name, std::move(child));
   state_->changed();
 }
@@ -114,18 +125,35 @@ Parameter Module::add_parameter(const std::string& name, const Tensor& value) co
   return state_->parameters.emplace_back(name, as_cell<Parameter>(value)).second;
 }
 
-Buffer Module::add_buffer(const std::string& name, const Tensor& value) const {
+Buffer Module::add_buffer(const std::string& name, const Tensor& value, bool persistent) const {
   state_->require_new_name("add_buffer", name);
+  if (!persistent) state_->transient_buffers.insert(name);
   state_->changed();
   return state_->buffers.emplace_back(name, as_cell<Buffer>(value)).second;
 }
 
-void Module::set_parameter(const std::string& name, const Parameter& parameter) const {
-  Parameter* slot = find_named(state_->parameters, name);
-  check(slot != nullptr, "set_parameter: {} has no parameter '{}'", type_name(), name);
-  check(parameter.sizes() == slot->sizes(), "set_parameter: '{}' needs shape {}, but got {}", name, slot->sizes(),
-        parameter.sizes());
-  *slot = parameter;
+void Module::set_parameter(const std::string& name, const Tensor& value) const {
+  member_named(state_->parameters, "parameter", name, *this) = as_cell<Parameter>(value);
+  state_->changed();
+}
+
+void Module::set_buffer(const std::string& name, const Tensor& value) const {
+  member_named(state_->buffers, "buffer", name, *this) = as_cell<Buffer>(value);
+  state_->changed();
+}
+
+void Module::set_module(const std::string& name, std::shared_ptr<Module> child) const {
+  require_acyclic(name, child.get());
+  member_named(state_->children, "module", name, *this) = std::move(child);
+  state_->changed();
+}
+
+void Module::remove(const std::string& name) const {
+  const auto is_named = [&](const auto& member) { return member.first == name; };
+  const size_t removed = std::erase_if(state_->parameters, is_named) + std::erase_if(state_->buffers, is_named) +
+                         std::erase_if(state_->children, is_named);
+  if (removed == 0) fail("remove: {} has no parameter, buffer or child '{}'", type_name(), name);
+  state_->transient_buffers.erase(name);
   state_->changed();
 }
 
@@ -168,22 +196,28 @@ Named<Buffer> Module::named_buffers() const {
 Tensors Module::parameters() const { return without_names(named_parameters()); }
 Tensors Module::buffers() const { return without_names(named_buffers()); }
 
-Named<Tensor> Module::all_cells() const {
+Named<Tensor> Module::all_cells(bool persistent_only) const {
   Named<Tensor> cells;
   walk([&](const std::string& prefix, const State& state) {
     for (const auto& [name, parameter] : state.parameters) cells.emplace_back(prefix + name, parameter);
-    for (const auto& [name, buffer] : state.buffers) cells.emplace_back(prefix + name, buffer);
+    for (const auto& [name, buffer] : state.buffers) {
+      if (!persistent_only || !state.transient_buffers.contains(name)) cells.emplace_back(prefix + name, buffer);
+    }
   });
   return cells;
 }
 
-TensorDict Module::state_dict() const { return detail::snapshot(all_cells()); }
+Named<Tensor> Module::named_state() const { return all_cells(true); }
+
+TensorDict Module::state_dict() const { return detail::snapshot(named_state()); }
 
 IncompatibleKeys Module::load_state_dict(const TensorDict& state, bool strict) const {
-  return detail::restore(all_cells(), state, strict);
+  return detail::restore(named_state(), state, strict);
 }
 
 bool Module::training() const { return state_->training; }
+
+void Module::set_training(bool mode) const { state_->training.set(mode); }
 
 void Module::train(bool mode) const {
   walk([&](const std::string& /*prefix*/, State& state) { state.training.set(mode); });
@@ -235,3 +269,8 @@ std::string to_string(const Module& module) { return indented_text(module, ""); 
 std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << to_string(module); }
 
 }  // namespace brim::nn
+
+void brim::detail::share_state(nn::Module& layer, const nn::Module& owner) {
+  layer.state_ = owner.state_;
+  layer.state_->changed();
+}

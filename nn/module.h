@@ -12,6 +12,15 @@
 #include "brim/framework/tensor.h"
 
 namespace brim::nn {
+class Module;
+}
+
+namespace brim::detail {
+/// Makes `layer` one more handle to the parameters, buffers, children and mode of `owner`.
+void share_state(nn::Module& layer, const nn::Module& owner);
+}  // namespace brim::detail
+
+namespace brim::nn {
 
 /// Items with their dotted paths, in the order in which they were added.
 template <class T>
@@ -61,9 +70,15 @@ class Module {
   void add_module(const std::string& name, std::shared_ptr<Module> child) const;
   // A cell keeps its identity, which is how weights are tied. Any other tensor becomes the value of a new cell.
   Parameter add_parameter(const std::string& name, const Tensor& value) const;
-  Buffer add_buffer(const std::string& name, const Tensor& value) const;
-  /// Puts another cell in the place of one of this module's own parameters: `b.set_parameter("weight", a.weight())`.
-  void set_parameter(const std::string& name, const Parameter& parameter) const;
+  /// A buffer that is not `persistent` stays out of `state_dict`.
+  Buffer add_buffer(const std::string& name, const Tensor& value, bool persistent = true) const;
+
+  // Each takes the place of one of this module's own members: `b.set_parameter("weight", a.weight())`.
+  void set_parameter(const std::string& name, const Tensor& value) const;
+  void set_buffer(const std::string& name, const Tensor& value) const;
+  void set_module(const std::string& name, std::shared_ptr<Module> child) const;
+  /// Drops the parameter, buffer or child of that name.
+  void remove(const std::string& name) const;
 
   // These include all descendants, and list a tied cell once.
   Tensors parameters() const;
@@ -72,6 +87,8 @@ class Module {
   Named<Buffer> named_buffers() const;
   const Named<std::shared_ptr<Module>>& named_children() const;
 
+  /// The cells behind `state_dict`, in their order.
+  Named<Tensor> named_state() const;
   /// The present values, which further training leaves alone. A tied cell appears under each of its names.
   TensorDict state_dict() const;
   /// Assigns to the existing cells, or throws and changes nothing. Unless `strict`, it reports the keys that have no
@@ -80,6 +97,8 @@ class Module {
 
   bool training() const;
   void train(bool mode = true) const;
+  /// The same for this module alone.
+  void set_training(bool mode) const;
   void eval() const { train(false); }
 
   /// Converts the floating and complex cells, and their gradients.
@@ -115,12 +134,14 @@ class Module {
 
  private:
   struct State;
+  friend void detail::share_state(Module& layer, const Module& owner);
 
+  void require_acyclic(const std::string& name, const Module* child) const;
   static void require_whole(const Module& child, const std::type_info& static_type);
   /// Visits this module and then its descendants, each with the prefix of its names.
   void walk(const std::function<void(const std::string&, State&)>& visit, const std::string& prefix = "") const;
   /// Parameters and buffers, a tied one under each of its names.
-  Named<Tensor> all_cells() const;
+  Named<Tensor> all_cells(bool persistent_only = false) const;
   void convert_cells(const std::function<Tensor(const Tensor&)>& convert) const;
 
   std::shared_ptr<State> state_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "brim/framework/setting.h"
 #include "brim/graph/hybrid_cache.h"
@@ -12,6 +13,7 @@ namespace brim::nn {
 struct Module::State {
   Named<Parameter> parameters;
   Named<Buffer> buffers;
+  std::set<std::string> transient_buffers;
   Named<std::shared_ptr<Module>> children;
   Setting<bool> training = true;
   Setting<uint64_t> revision = 0;

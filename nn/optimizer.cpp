@@ -1,5 +1,6 @@
 #include "brim/nn/optimizer.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "brim/framework/cell.h"
@@ -29,47 +30,80 @@ Tensor on_parts(const Function& function, const Tensor& first, const Values&... 
   return function(real(first), real(rest)...) + function(imag(first), imag(rest)...) * std::complex<double>(0, 1);
 }
 
+AdamOptions decoupled(const AdamWOptions& options) {
+  return {options.lr, options.betas, options.eps, options.weight_decay, options.amsgrad, options.maximize, true};
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const std::string& name, Tensors parameters, double lr)
-    : parameters_(std::move(parameters)), lr_(full({}, lr, float64)), cells_{{"param_groups.0.lr", lr_}} {
-  require_not_negative(name, "lr", lr);
-  check(!parameters_.empty(), "{}: the list of parameters is empty", name);
+struct Optimizer::State {
+  std::string name;
+  std::vector<Slot> slots;
+  std::vector<Buffer> rates;
+  Setting<size_t> group_count = 0;
+};
+
+const Buffer& Optimizer::Slot::operator[](std::string_view name) const {
+  for (const auto& [known, cell] : state) {
+    if (known == name) return cell;
+  }
+  fail("the optimizer has no state '{}'; add it with add_state", name);
+}
+
+Optimizer::Optimizer(std::string name) : state_(new State{std::move(name)}) {}
+
+const std::string& Optimizer::name() const { return state_->name; }
+
+size_t Optimizer::group_count() const { return state_->group_count; }
+
+Buffer Optimizer::lr(size_t group) const {
+  check<IndexError>(group < group_count(), "{}: there is no group {} among {}", name(), group, group_count());
+  return state_->rates[group];
+}
+
+Tensors Optimizer::parameters() const {
+  group_count();  // a trace holds only until a group is added
+  Tensors result;
+  for (const Slot& slot : state_->slots) result.push_back(slot.parameter);
+  return result;
+}
+
+void Optimizer::add_group(const Tensors& parameters, double lr) const {
+  check(!parameters.empty() || group_count() > 0, "{}: the list of parameters is empty", name());
   std::unordered_set<const void*> seen;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const Tensor& parameter = parameters_[i];
+  for (const Slot& slot : state_->slots) seen.insert(slot.parameter.impl().cell.get());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& parameter = parameters[i];
     check(parameter.defined() && parameter.is_cell(),
-          "{}: parameter {} is a plain value, which cannot be updated; make it a Parameter", name, i);
-    check<TypeError>(is_inexact(parameter.dtype()), "{}: parameter {} has dtype {}, which has no gradient", name, i,
+          "{}: parameter {} is a plain value, which cannot be updated; make it a Parameter", name(), i);
+    check<TypeError>(is_inexact(parameter.dtype()), "{}: parameter {} has dtype {}, which has no gradient", name(), i,
                      parameter.dtype());
-    check(seen.insert(parameter.impl().cell.get()).second, "{}: parameter {} is listed twice", name, i);
+    check(seen.insert(parameter.impl().cell.get()).second, "{}: parameter {} is listed twice", name(), i);
+  }
+  for (const Tensor& parameter : parameters) state_->slots.push_back({parameter, group_count()});
+  state_->rates.emplace_back(full({}, lr, float64));
+  state_->group_count = state_->rates.size();
+}
+
+void Optimizer::add_state(size_t group, const std::string& name) const {
+  for (Slot& slot : state_->slots) {
+    const auto is_named = [&](const auto& entry) { return entry.first == name; };
+    if (slot.group != group || std::any_of(slot.state.begin(), slot.state.end(), is_named)) continue;
+    slot.state.emplace_back(name, zeros_like(slot.parameter).astype(compute_dtype(slot.parameter.dtype())));
   }
 }
 
-std::vector<Buffer> Optimizer::add_cells(const std::string& name, Tensor (*initial_value)(const Tensor& parameter)) {
-  std::vector<Buffer> cells;
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    cells.emplace_back(initial_value(parameters_[i]));
-    cells_.emplace_back(text("state.{}.{}", i, name), cells.back());
+void Optimizer::add_counter(size_t group) const {
+  for (Slot& slot : state_->slots) {
+    if (slot.group == group && !slot.step.defined()) slot.step = Buffer(zeros({}, float64));
   }
-  return cells;
-}
-
-std::vector<Buffer> Optimizer::add_state(const std::string& name) {
-  return shaped_state_.emplace_back(add_cells(
-      name, [](const Tensor& parameter) { return zeros_like(parameter).astype(compute_dtype(parameter.dtype())); }));
-}
-
-std::vector<Buffer> Optimizer::add_counter(const std::string& name) {
-  return add_cells(name, [](const Tensor& /*parameter*/) { return zeros({}, float64); });
 }
 
 // `Module::to` may have moved the parameter since its state was made.
-void Optimizer::match_state_to_parameter(size_t index) const {
-  const DType dtype = compute_dtype(parameters_[index].dtype());
-  const Device device = parameters_[index].device();
-  for (const std::vector<Buffer>& state : shaped_state_) {
-    const Buffer& cell = state[index];
+void Optimizer::match_state_to_parameter(const Slot& slot) {
+  const DType dtype = compute_dtype(slot.parameter.dtype());
+  const Device device = slot.parameter.device();
+  for (const auto& [name, cell] : slot.state) {
     if (cell.dtype() == dtype && cell.device() == device) continue;
     const detail::TracerScope eager(nullptr);
     detail::retype_cell(cell, cell.value().astype(dtype).to(device));
@@ -78,107 +112,128 @@ void Optimizer::match_state_to_parameter(size_t index) const {
 
 void Optimizer::step() const {
   const auto scope = no_grad();
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const Tensor& parameter = parameters_[i];
-    const Tensor gradient = parameter.grad();
+  group_count();  // a trace holds only until a group is added
+  for (const Slot& slot : state_->slots) {
+    const Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
-    match_state_to_parameter(i);
-    const DType dtype = compute_dtype(parameter.dtype());
-    parameter.assign(update(i, parameter.value().astype(dtype), gradient.astype(dtype)));
+    match_state_to_parameter(slot);
+    const DType dtype = compute_dtype(slot.parameter.dtype());
+    slot.parameter.assign(update(slot, slot.parameter.value().astype(dtype), gradient.astype(dtype)));
   }
 }
 
-void Optimizer::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters_, set_to_none); }
+void Optimizer::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
 
-TensorDict Optimizer::state_dict() const { return detail::snapshot(cells_); }
-
-void Optimizer::load_state_dict(const TensorDict& state) const {
-  for (size_t i = 0; i < parameters_.size(); ++i) match_state_to_parameter(i);
-  detail::restore(cells_, state, true);
+nn::Named<Tensor> Optimizer::cells() const {
+  nn::Named<Tensor> result;
+  for (size_t i = 0; i < group_count(); ++i) result.emplace_back(text("param_groups.{}.lr", i), lr(i));
+  for (size_t i = 0; i < state_->slots.size(); ++i) {
+    const Slot& slot = state_->slots[i];
+    if (slot.step.defined()) result.emplace_back(text("state.{}.step", i), slot.step);
+    for (const auto& [name, cell] : slot.state) result.emplace_back(text("state.{}.{}", i, name), cell);
+  }
+  return result;
 }
 
-SGD::SGD(Tensors parameters, const SGDOptions& options)
-    : Optimizer("SGD", std::move(parameters), options.lr), options_(options) {
+TensorDict Optimizer::state_dict() const { return detail::snapshot(cells()); }
+
+void Optimizer::load_state_dict(const TensorDict& state) const {
+  for (const Slot& slot : state_->slots) match_state_to_parameter(slot);
+  detail::restore(cells(), state, true);
+}
+
+SGD::SGD(const Tensors& parameters, const SGDOptions& options) : OptimizerWith("SGD") {
+  add_param_group(parameters, options);
+}
+
+void SGD::validate(const SGDOptions& options) const {
+  require_not_negative("SGD", "lr", options.lr);
   require_not_negative("SGD", "momentum", options.momentum);
   require_not_negative("SGD", "weight_decay", options.weight_decay);
   check(!options.nesterov || (options.momentum > 0 && options.dampening == 0),
         "SGD: nesterov needs a momentum above 0 and no dampening, but they are {} and {}", options.momentum,
         options.dampening);
+}
+
+void SGD::add_cells(size_t group, const SGDOptions& options) const {
   if (options.momentum == 0) return;
-  momentum_buffer_ = add_state("momentum_buffer");
-  if (options.dampening != 0) step_ = add_counter("step");
+  add_state(group, "momentum_buffer");
+  if (options.dampening != 0) add_counter(group);
 }
 
-Tensor SGD::update(size_t index, const Tensor& value, const Tensor& gradient) const {
-  Tensor direction = options_.maximize ? -gradient : gradient;
-  if (options_.weight_decay != 0) direction = direction + value * options_.weight_decay;
-  if (options_.momentum != 0) {
+Tensor SGD::update(const Slot& slot, const Tensor& value, const Tensor& gradient) const {
+  const SGDOptions& options = fixed_options(slot.group);
+  Tensor direction = options.maximize ? -gradient : gradient;
+  if (options.weight_decay != 0) direction = direction + value * options.weight_decay;
+  if (options.momentum != 0) {
     Tensor push = direction;
-    if (options_.dampening != 0) {
+    if (options.dampening != 0) {
       // The first gradient enters whole.
-      const Buffer& step = step_[index];
-      push = push * factor_for(value, 1 - minimum(step, 1) * options_.dampening);
-      step.assign(step + 1);
+      push = push * factor_for(value, 1 - minimum(slot.step, 1) * options.dampening);
+      slot.step.assign(slot.step + 1);
     }
-    const Tensor velocity = momentum_buffer_[index] * options_.momentum + push;
-    momentum_buffer_[index].assign(velocity);
-    direction = options_.nesterov ? direction + velocity * options_.momentum : velocity;
+    const Tensor velocity = slot["momentum_buffer"] * options.momentum + push;
+    slot["momentum_buffer"].assign(velocity);
+    direction = options.nesterov ? direction + velocity * options.momentum : velocity;
   }
-  return value - direction * factor_for(value, lr());
+  return value - direction * factor_for(value, lr(slot.group));
 }
 
-Adam::Adam(const std::string& name, Tensors parameters, const AdamOptions& options)
-    : Optimizer(name, std::move(parameters), options.lr),
-      options_(options),
-      step_(add_counter("step")),
-      exp_avg_(add_state("exp_avg")),
-      exp_avg_sq_(add_state("exp_avg_sq")) {
-  require_not_negative(name, "eps", options.eps);
-  require_not_negative(name, "weight_decay", options.weight_decay);
+Adam::Adam(std::string name, const Tensors& parameters, const AdamOptions& options) : OptimizerWith(std::move(name)) {
+  add_param_group(parameters, options);
+}
+
+void Adam::validate(const AdamOptions& options) const {
+  require_not_negative(name(), "lr", options.lr);
+  require_not_negative(name(), "eps", options.eps);
+  require_not_negative(name(), "weight_decay", options.weight_decay);
   for (const double beta : {options.betas.first, options.betas.second}) {
-    check(beta >= 0 && beta < 1, "{}: betas must be at least 0 and less than 1, but one is {}", name, beta);
+    check(beta >= 0 && beta < 1, "{}: betas must be at least 0 and less than 1, but one is {}", name(), beta);
   }
-  if (options.amsgrad) max_exp_avg_sq_ = add_state("max_exp_avg_sq");
 }
 
-Tensor Adam::update(size_t index, const Tensor& value, const Tensor& gradient) const {
-  const auto [beta1, beta2] = options_.betas;
-  Tensor direction = options_.maximize ? -gradient : gradient;
+void Adam::add_cells(size_t group, const AdamOptions& options) const {
+  add_counter(group);
+  add_state(group, "exp_avg");
+  add_state(group, "exp_avg_sq");
+  if (options.amsgrad) add_state(group, "max_exp_avg_sq");
+}
+
+Tensor Adam::update(const Slot& slot, const Tensor& value, const Tensor& gradient) const {
+  const AdamOptions& options = fixed_options(slot.group);
+  const auto [beta1, beta2] = options.betas;
+  Tensor direction = options.maximize ? -gradient : gradient;
   Tensor decayed = value;
-  if (options_.weight_decay != 0 && options_.decoupled_weight_decay) {
-    decayed = value * factor_for(value, 1 - lr() * options_.weight_decay);
-  } else if (options_.weight_decay != 0) {
-    direction = direction + value * options_.weight_decay;
+  if (options.weight_decay != 0 && options.decoupled_weight_decay) {
+    decayed = value * factor_for(value, 1 - lr(slot.group) * options.weight_decay);
+  } else if (options.weight_decay != 0) {
+    direction = direction + value * options.weight_decay;
   }
 
-  const Tensor step = step_[index] + 1;
-  const Tensor mean = exp_avg_[index] * beta1 + direction * (1 - beta1);
-  Tensor mean_square = exp_avg_sq_[index] * beta2 + on_parts(square, direction) * (1 - beta2);
-  step_[index].assign(step);
-  exp_avg_[index].assign(mean);
-  exp_avg_sq_[index].assign(mean_square);
-  if (options_.amsgrad) {
+  const Tensor step = slot.step + 1;
+  const Tensor mean = slot["exp_avg"] * beta1 + direction * (1 - beta1);
+  Tensor mean_square = slot["exp_avg_sq"] * beta2 + on_parts(square, direction) * (1 - beta2);
+  slot.step.assign(step);
+  slot["exp_avg"].assign(mean);
+  slot["exp_avg_sq"].assign(mean_square);
+  if (options.amsgrad) {
     const auto larger = [](const Tensor& a, const Tensor& b) { return maximum(a, b); };
-    mean_square = on_parts(larger, max_exp_avg_sq_[index], mean_square);
-    max_exp_avg_sq_[index].assign(mean_square);
+    mean_square = on_parts(larger, slot["max_exp_avg_sq"], mean_square);
+    slot["max_exp_avg_sq"].assign(mean_square);
   }
 
   // Both bias corrections are moved into two scalars, which saves their passes over the parameter.
   const Tensor root_correction = sqrt(1 - power(beta2, step));
-  const Tensor step_size = factor_for(value, lr() * root_correction / (1 - power(beta1, step)));
-  const Tensor eps = factor_for(value, root_correction * options_.eps);
+  const Tensor step_size = factor_for(value, lr(slot.group) * root_correction / (1 - power(beta1, step)));
+  const Tensor eps = factor_for(value, root_correction * options.eps);
   const auto normalized = [&](const Tensor& first, const Tensor& second) { return first / (sqrt(second) + eps); };
   return decayed - on_parts(normalized, mean, mean_square) * step_size;
 }
 
-AdamW::AdamW(Tensors parameters, const AdamWOptions& options)
-    : Adam("AdamW", std::move(parameters),
-           {.lr = options.lr,
-            .betas = options.betas,
-            .eps = options.eps,
-            .weight_decay = options.weight_decay,
-            .amsgrad = options.amsgrad,
-            .maximize = options.maximize,
-            .decoupled_weight_decay = true}) {}
+AdamW::AdamW(const Tensors& parameters, const AdamWOptions& options) : Adam("AdamW", parameters, decoupled(options)) {}
+
+void AdamW::add_param_group(const Tensors& parameters, const AdamWOptions& options) const {
+  Adam::add_param_group(parameters, decoupled(options));
+}
 
 }  // namespace brim::optim

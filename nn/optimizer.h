@@ -1,15 +1,17 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "brim/framework/setting.h"
 #include "brim/nn/module.h"
 
 namespace brim::optim {
 
-/// Updates parameters from their gradients. All that changes from step to step lives in cells, so copies of an
-/// optimizer share it, and `step` can be part of a hybridized function.
+/// Updates groups of parameters from their gradients. Copies of an optimizer share all its state. What changes from
+/// step to step lives in cells, so `step` can be part of a hybridized function.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -18,35 +20,89 @@ class Optimizer {
   void step() const;
   void zero_grad(bool set_to_none = true) const;
 
-  const Tensors& parameters() const { return parameters_; }
-  /// The learning rate, a 0-d float64 cell: `lr().assign(1e-4)` needs no new trace.
-  const Buffer& lr() const { return lr_; }
+  /// Those of all groups.
+  Tensors parameters() const;
+  size_t group_count() const;
+  /// A group's learning rate, a 0-d float64 cell: `lr().assign(1e-4)` needs no new trace.
+  Buffer lr(size_t group = 0) const;
 
   /// PyTorch's nested keys, joined by dots: "param_groups.0.lr", "state.3.exp_avg".
   TensorDict state_dict() const;
   void load_state_dict(const TensorDict& state) const;
 
  protected:
-  Optimizer(const std::string& name, Tensors parameters, double lr);
+  /// A parameter and the cells that the optimizer keeps for it.
+  struct Slot {
+    Tensor parameter;
+    size_t group;
+    nn::Named<Buffer> state;
+    Buffer step;
+
+    const Buffer& operator[](std::string_view name) const;
+  };
+
+  explicit Optimizer(std::string name);
   Optimizer(const Optimizer&) = default;
   Optimizer& operator=(const Optimizer&) = default;
 
-  /// One cell of zeros per parameter, in its shape. Half parameters get float32, in which small updates survive.
-  std::vector<Buffer> add_state(const std::string& name);
-  /// One 0-d float64 zero per parameter.
-  std::vector<Buffer> add_counter(const std::string& name);
+  const std::string& name() const;
+  void add_group(const Tensors& parameters, double lr) const;
+  // These two leave alone the cells that are there already.
+  /// Gives each parameter of a group zeros in its shape. Half parameters get float32, in which small updates survive.
+  void add_state(size_t group, const std::string& name) const;
+  /// Gives each parameter of a group a `step`, a 0-d float64 zero.
+  void add_counter(size_t group) const;
 
-  /// The next value of parameter `index`. Runs with the tape off, on tensors of at least float32.
-  virtual Tensor update(size_t index, const Tensor& value, const Tensor& gradient) const = 0;
+  /// The next value of a parameter. Runs with the tape off, on tensors of at least float32.
+  virtual Tensor update(const Slot& slot, const Tensor& value, const Tensor& gradient) const = 0;
 
  private:
-  std::vector<Buffer> add_cells(const std::string& name, Tensor (*initial_value)(const Tensor& parameter));
-  void match_state_to_parameter(size_t index) const;
+  struct State;
 
-  Tensors parameters_;
-  Buffer lr_;
-  nn::Named<Tensor> cells_;
-  std::vector<std::vector<Buffer>> shaped_state_;
+  nn::Named<Tensor> cells() const;
+  static void match_state_to_parameter(const Slot& slot);
+
+  std::shared_ptr<State> state_;
+};
+
+/// An optimizer whose groups each have an `Options`, a struct with `lr` and `==`.
+template <class Options>
+class OptimizerWith : public Optimizer {
+ public:
+  void add_param_group(const Tensors& parameters, const Options& options) const {
+    validate(options);
+    add_group(parameters, options.lr);
+    options_->emplace_back();
+    set_options(group_count() - 1, options);
+  }
+
+  /// With the present learning rate.
+  Options options(size_t group = 0) const {
+    const auto rate = lr(group).template item<double>();
+    Options result = fixed_options(group);
+    result.lr = rate;
+    return result;
+  }
+
+  /// A change to any option but `lr` makes a hybridized step trace again.
+  void set_options(size_t group, Options options) const {
+    validate(options);
+    lr(group).assign(std::exchange(options.lr, 0));
+    add_cells(group, options);
+    (*options_)[group].set(options);
+  }
+
+ protected:
+  using Optimizer::Optimizer;
+
+  /// All but `lr`.
+  const Options& fixed_options(size_t group) const { return (*options_)[group].get(); }
+
+  virtual void validate(const Options& options) const = 0;
+  virtual void add_cells(size_t group, const Options& options) const = 0;
+
+ private:
+  std::shared_ptr<std::vector<Setting<Options>>> options_ = std::make_shared<std::vector<Setting<Options>>>();
 };
 
 struct SGDOptions {
@@ -56,18 +112,18 @@ struct SGDOptions {
   double weight_decay = 0;
   bool nesterov = false;
   bool maximize = false;
+
+  bool operator==(const SGDOptions&) const = default;
 };
 
-class SGD : public Optimizer {
+class SGD : public OptimizerWith<SGDOptions> {
  public:
-  explicit SGD(Tensors parameters, const SGDOptions& options = {});
+  explicit SGD(const Tensors& parameters, const SGDOptions& options = {});
 
  private:
-  Tensor update(size_t index, const Tensor& value, const Tensor& gradient) const override;
-
-  SGDOptions options_;
-  std::vector<Buffer> momentum_buffer_;
-  std::vector<Buffer> step_;
+  void validate(const SGDOptions& options) const final;
+  void add_cells(size_t group, const SGDOptions& options) const final;
+  Tensor update(const Slot& slot, const Tensor& value, const Tensor& gradient) const override;
 };
 
 struct AdamOptions {
@@ -79,23 +135,21 @@ struct AdamOptions {
   bool maximize = false;
   /// Shrinks the parameter itself, as AdamW does, instead of adding to its gradient.
   bool decoupled_weight_decay = false;
+
+  bool operator==(const AdamOptions&) const = default;
 };
 
-class Adam : public Optimizer {
+class Adam : public OptimizerWith<AdamOptions> {
  public:
-  explicit Adam(Tensors parameters, const AdamOptions& options = {}) : Adam("Adam", std::move(parameters), options) {}
+  explicit Adam(const Tensors& parameters, const AdamOptions& options = {}) : Adam("Adam", parameters, options) {}
 
  protected:
-  Adam(const std::string& name, Tensors parameters, const AdamOptions& options);
+  Adam(std::string name, const Tensors& parameters, const AdamOptions& options);
 
  private:
-  Tensor update(size_t index, const Tensor& value, const Tensor& gradient) const override;
-
-  AdamOptions options_;
-  std::vector<Buffer> step_;
-  std::vector<Buffer> exp_avg_;
-  std::vector<Buffer> exp_avg_sq_;
-  std::vector<Buffer> max_exp_avg_sq_;
+  void validate(const AdamOptions& options) const final;
+  void add_cells(size_t group, const AdamOptions& options) const final;
+  Tensor update(const Slot& slot, const Tensor& value, const Tensor& gradient) const override;
 };
 
 struct AdamWOptions {
@@ -109,7 +163,9 @@ struct AdamWOptions {
 
 class AdamW : public Adam {
  public:
-  explicit AdamW(Tensors parameters, const AdamWOptions& options = {});
+  explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
+
+  void add_param_group(const Tensors& parameters, const AdamWOptions& options) const;
 };
 
 }  // namespace brim::optim

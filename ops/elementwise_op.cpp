@@ -142,7 +142,7 @@ bool register_elementwise(std::initializer_list<const Elementwise*> definitions)
 
 bool is_exclusive(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
-  return tensor.impl_pointer().use_count() == 1 && impl.storage.use_count() == 1 && !impl.history &&
+  return tensor.impl_pointer().use_count() == 1 && impl.storage && impl.storage.use_count() == 1 && !impl.history &&
          !is_broadcast(impl.array) && current_tracer() == nullptr;
 }
 
