@@ -100,9 +100,14 @@ Tensor power(const Operand& base, const Operand& exponent) {
 }
 
 Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
-  // Not `maximum` and `minimum`: an element that lies on a bound keeps its whole gradient.
-  const Tensor raised = min ? where(less(x, *min), *min, x) : x.value();
-  return max ? where(greater(raised, *max), *max, raised) : raised;
+  // A bound past the end of an integer dtype's range limits nothing.
+  const auto limits = [&](const std::optional<Operand>& bound, double side) {
+    return bound && (bound->fits(promote_weak(x.dtype(), bound->dtype())) ||
+                     bound->to_tensor("clip", float64).item<double>() * side < 0);
+  };
+  // With `maximum` and `minimum` alone, an element that lies on a bound would keep only half its gradient.
+  const Tensor raised = limits(min, -1) ? where(greater_equal(x, *min), x, maximum(x, *min)) : x.value();
+  return limits(max, 1) ? where(less_equal(raised, *max), raised, minimum(raised, *max)) : raised;
 }
 
 Tensor& Tensor::operator+=(const Operand& other) { return updated(*this, add_op, other); }

@@ -188,7 +188,8 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
   const Ints resolved = axes.resolve("var", x.ndim());
-  const Tensor wide = x.astype(compute_dtype(inexact_dtype(x)));
+  const bool outgrows_float32 = is_integer(x.dtype()) && item_size(x.dtype()) >= 4;
+  const Tensor wide = x.astype(outgrows_float32 ? float64 : compute_dtype(inexact_dtype(x)));
   const Tensor centered = wide - average(wide, resolved);
   const Tensor variance = average(real(centered * conj(centered)), resolved, ddof);
   return finish(variance.astype(real_dtype(inexact_dtype(x))), resolved, keepdims);
@@ -204,7 +205,7 @@ Tensor std(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
   const Ints resolved = axes.resolve("logsumexp", x.ndim());
   const Tensor wide = x.astype(compute_dtype(inexact_dtype(x)));
-  const Tensor peak = max(real(wide).detach(), resolved, true);
+  const Tensor peak = (count_along(x.shape(), resolved) == 0 ? sum : max)(real(wide).detach(), resolved, true);
   const Tensor shift = where(isfinite(peak), peak, 0);
   return finish((log(sum(exp(wide - shift), resolved, true)) + shift).astype(inexact_dtype(x)), resolved, keepdims);
 }
