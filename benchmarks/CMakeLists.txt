@@ -1,2 +1,0 @@
-add_executable(fashion_train_benchmark fashion_train.cpp)
-target_link_libraries(fashion_train_benchmark PRIVATE brim::brim)
