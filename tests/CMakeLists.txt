@@ -38,3 +38,11 @@ else()
   add_test(NAME docs COMMAND ${CMAKE_COMMAND} -E echo "skipped: the examples are extracted with Python 3.10 or later")
   set_tests_properties(docs PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endif()
+
+if(BRIM_BUILD_PYTHON)
+  foreach(suite python wheel)
+    add_test(NAME ${suite} COMMAND ${Python_EXECUTABLE} -m pytest --quiet tests/${suite}
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endforeach()
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()

@@ -53,6 +53,23 @@ TEST_P(Optimizers, MatchPyTorch) {
   expect_as_pytorch<AdamW>("AdamW", AdamWOptions{});
 }
 
+TEST_P(Optimizers, GroupsHaveOptionsOfTheirOwn) {
+  const Parameter first(ones({1}));
+  const Parameter second(ones({1}));
+  const SGD sgd({first}, {.lr = 1});
+  const auto step = in_this_mode([&] {
+    for (const Tensor& parameter : sgd.parameters()) parameter.set_grad(ones({1}));
+    sgd.step();
+    return concatenate({first, second});
+  });
+  EXPECT_TRUE(close(step(), tensor({0, 1}), 0));
+  sgd.add_param_group({second}, {.lr = 4});
+  EXPECT_TRUE(close(step(), tensor({-1, -3}), 0));
+  sgd.set_options(1, {.lr = 2, .maximize = true});
+  EXPECT_TRUE(close(step(), tensor({-2, -1}), 0));
+  EXPECT_TRUE(fails_with("listed twice", [&] { sgd.add_param_group({first}, {}); }));
+}
+
 TEST_P(Optimizers, Schedules) {
   const SGD sgd({Parameter(ones({1}))}, {.lr = 8});
   EXPECT_TRUE(close(rates(StepLR(sgd, 2, {.gamma = 0.5}), 5), tensor({8, 4, 4, 2, 2}), 0));

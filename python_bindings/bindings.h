@@ -1,0 +1,43 @@
+#pragma once
+
+#include "convert.h"
+
+namespace brim::python {
+
+/// Where things are bound. `brim` re-exports all of `root`.
+struct Scopes {
+  nb::module_ root;
+  nb::module_ functional;  // brim.nn.functional
+  nb::module_ detail;      // for the package's own Python code
+  nb::class_<Handle> tensor;
+
+  /// Binds a function whose first argument is a tensor, and the method of the same name.
+  template <class Function, class... Extra>
+  void function_and_method(const char* name, const Function& function, const nb::arg& first, const Extra&... extra) {
+    root.def(name, function, first, extra...);
+    tensor.def(name, function, extra...);
+  }
+};
+
+nb::class_<Handle> declare_tensor(nb::module_& root);
+
+void bind_dtype(Scopes& scopes);
+void bind_dim(Scopes& scopes);
+void bind_tensor(Scopes& scopes);
+void bind_operators(Scopes& scopes);
+void bind_arrays(Scopes& scopes);
+void bind_indexing(Scopes& scopes);
+void bind_functions(Scopes& scopes);
+void bind_autograd(Scopes& scopes);
+void bind_graph(Scopes& scopes);
+void bind_module(Scopes& scopes);
+void bind_layers(Scopes& scopes);
+void bind_functional(Scopes& scopes);
+void bind_pad(Scopes& scopes);
+void bind_training(Scopes& scopes);
+void bind_runtime(Scopes& scopes);
+
+/// The tensor of a Python object that is about to get a new value, as in `x[i] = v`.
+Tensor& tensor_to_update(nb::handle self);
+
+}  // namespace brim::python

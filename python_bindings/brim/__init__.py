@@ -1,0 +1,38 @@
+"""Brim: a small, very fast deep-learning framework.
+
+Tensor functions have NumPy's names and meanings. `brim.nn`, `brim.nn.functional` and `brim.optim` have PyTorch's.
+"""
+
+from brim import cuda as cuda
+from brim import data as data
+from brim import nn as nn
+from brim import optim as optim
+from brim._autograd import custom_function as custom_function
+from brim._autograd import enable_grad as enable_grad
+from brim._autograd import no_grad as no_grad
+from brim._autograd import set_grad_enabled as set_grad_enabled
+from brim._core import *  # noqa: F403
+from brim._core import DType as _DType
+from brim._core import detail as _detail
+from brim._hybrid import check_consistency as check_consistency
+from brim._hybrid import hybridize as hybridize
+from brim.nn._loaded import load as load
+
+__version__: str = _detail.version
+
+dtype = _DType
+bool = _DType("bool")
+int8 = _DType("int8")
+int16 = _DType("int16")
+int32 = _DType("int32")
+int64 = _DType("int64")
+uint8 = _DType("uint8")
+uint16 = _DType("uint16")
+uint32 = _DType("uint32")
+uint64 = _DType("uint64")
+float16 = _DType("float16")
+bfloat16 = _DType("bfloat16")
+float32 = _DType("float32")
+float64 = _DType("float64")
+complex64 = _DType("complex64")
+complex128 = _DType("complex128")

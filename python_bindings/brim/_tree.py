@@ -1,0 +1,76 @@
+"""Takes nested tuples, lists, dicts and dataclasses apart into their tensors and a structure, and back."""
+
+import copy
+import dataclasses
+import operator
+import sys
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from brim._core import Dim, Tensor
+
+# One of: `Tensor` for a tensor; (_PLAIN, type, text, value); (_CONTAINER, type, keys, the items' structures).
+# Equal structures stand for values that differ in their tensors alone.
+Structure = Any
+_PLAIN, _CONTAINER = range(2)
+
+
+def flatten(value: Any, tensors: list[Any]) -> Structure:
+    """Appends the tensors and NumPy arrays within `value` to `tensors`, and returns the rest."""
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        return Tensor
+    kind = type(value)
+    if isinstance(value, tuple | list):
+        return _CONTAINER, kind, None, tuple([flatten(item, tensors) for item in value])
+    if isinstance(value, dict):
+        return _CONTAINER, kind, tuple(value), tuple([flatten(item, tensors) for item in value.values()])
+    if kind is Dim:
+        return flatten(operator.index(value), tensors)
+    if isinstance(value, float | complex):
+        return _PLAIN, kind, repr(value), value  # the text tells 0.0 from -0.0
+    if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray):
+        tensors.append(value)
+        return Tensor
+    if dataclasses.is_dataclass(kind):
+        names = tuple(field.name for field in dataclasses.fields(kind))
+        return _CONTAINER, kind, names, tuple([flatten(getattr(value, name), tensors) for name in names])
+    return _PLAIN, kind, None, value if isinstance(value, Hashable) else _Unhashable(value)
+
+
+def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
+    if structure is Tensor:
+        return next(tensors)
+    form, kind, keys, content = structure
+    if form == _PLAIN:
+        return content.value if isinstance(content, _Unhashable) else content
+    items = [unflatten(item, tensors) for item in content]
+    if keys is None:
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    result = kind.__new__(kind)
+    store = operator.setitem if issubclass(kind, dict) else object.__setattr__
+    for key, item in zip(keys, items, strict=True):
+        store(result, key, item)
+    return result
+
+
+def top_keys(structure: Structure) -> list[Any] | None:
+    """The keys of a dict, dataclass or named tuple that holds tensors alone."""
+    if structure is Tensor or structure[0] == _PLAIN or any(item is not Tensor for item in structure[3]):
+        return None
+    keys = structure[2] or getattr(structure[1], "_fields", None)
+    return None if keys is None else list(keys)
+
+
+class _Unhashable:
+    """A value such as a set or a slice. It equals what the value equalled when it was met."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+        self._seen = copy.copy(value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unhashable) and bool(self._seen == other._seen)

@@ -1,0 +1,127 @@
+// The C++ side of `nn.Module`: its tree of cells, and model files.
+
+#include "module.h"
+
+#include "bindings.h"
+#include "brim/framework/long_work.h"
+#include "brim/graph/trace.h"
+#include "brim/nn/loaded_module.h"
+#include "tracing.h"
+
+namespace brim::python {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// A Python module as C++ sees it. It holds no Python object, so the garbage collector sees every cycle.
+class Tree : public nn::Module {};
+
+/// A tree with its forward, for as long as it is exported.
+class Exported : public nn::Module {
+ public:
+  Exported(const nn::Module& tree, nb::handle function, nb::handle output_names)
+      : Module(tree), function_(function), output_names_(output_names) {}
+  Tensors forward_many(const Tensors& inputs) const override { return call_flat(function_, inputs).tensors; }
+
+ private:
+  nn::ExportOptions default_export_options() const override { return {.output_names = from<Names>(output_names_)}; }
+
+  nb::handle function_;
+  nb::handle output_names_;  // a list that the function may fill
+};
+
+template <class T, class Wrap>
+nb::object to_pairs(const nn::Named<T>& items, const Wrap& wrap) {
+  nb::list pairs;
+  for (const auto& [name, item] : items) pairs.append(nb::make_tuple(name, wrap(item)));
+  return pairs;
+}
+
+using Pairs = nb::typed<nb::list, nb::typed<nb::tuple, nb::str, nb::any>>;
+
+template <auto List>
+Pairs named_cells(const Native& self) {
+  return nb::borrow<Pairs>(to_pairs((*self.module.*List)(), [](const Tensor& cell) { return cell; }));
+}
+
+const nn::LoadedModule& as_loaded(const Native& self) { return dynamic_cast<const nn::LoadedModule&>(*self.module); }
+
+void bind_members(nb::class_<Native>& type) {
+  using Name = const std::string&;
+  type.def("add_parameter", [](const Native& self, Name name, const Tensor& cell) { self->add_parameter(name, cell); })
+      .def("add_buffer", [](const Native& self, Name name, const Tensor& cell,
+                            bool persistent) { self->add_buffer(name, cell, persistent); })
+      .def("add_module",
+           [](const Native& self, Name name, const Native& child) { self->add_module(name, child.module); })
+      .def("set_parameter", [](const Native& self, Name name, const Tensor& cell) { self->set_parameter(name, cell); })
+      .def("set_buffer", [](const Native& self, Name name, const Tensor& cell) { self->set_buffer(name, cell); })
+      .def("set_module",
+           [](const Native& self, Name name, const Native& child) { self->set_module(name, child.module); })
+      .def("remove", [](const Native& self, Name name) { self->remove(name); })
+      .def("named_parameters", named_cells<&nn::Module::named_parameters>)
+      .def("named_buffers", named_cells<&nn::Module::named_buffers>)
+      .def("named_state", named_cells<&nn::Module::named_state>)
+      .def(
+          "named_children",
+          [](const Native& self) {
+            return nb::borrow<Pairs>(to_pairs(self->named_children(), [](const auto& child) { return Native(child); }));
+          })
+      .def("observe", [](const Native& self) { self->named_children(); })
+      .def("share_state",
+           [](const Native& self, const Native& owner) { detail::share_state(*self.module, *owner.module); });
+}
+
+void bind_files(nb::class_<Native>& type) {
+  type.def("export",
+           [](const Native& self, const Path& path, nb::handle function, const Tensors& examples, Names input_names,
+              const nb::list& output_names) {
+             Exported(*self.module, function, output_names).export_to(path, examples, {std::move(input_names)});
+           })
+      .def_static("load",
+                  [](const Path& path) {
+                    std::shared_ptr<nn::Module> loaded;
+                    detail::run_long([&] { loaded = std::make_shared<nn::LoadedModule>(path); });
+                    return Native(loaded);
+                  })
+      .def("save", [](const Native& self, const Path& path) { as_loaded(self).save(path); })
+      .def("input_names", [](const Native& self) { return as_loaded(self).input_names(); })
+      .def("output_names", [](const Native& self) { return as_loaded(self).output_names(); })
+      .def("run", [](const Native& self, const TensorDict& inputs) { return as_loaded(self).run(inputs); });
+}
+
+}  // namespace
+
+void bind_module(Scopes& scopes) {
+  nb::class_<Native> type(scopes.detail, "Native");
+  type.def("__init__", [](Native* self) { new (self) Native(Tree()); })
+      .def("__call__", [](const Native& self, const Tensor& x) { return (*self.module)(x); })
+      .def("call_many", [](const Native& self, const Tensors& inputs) { return (*self.module)(inputs); })
+      .def_prop_rw(
+          "training", [](const Native& self) { return self->training(); },
+          [](const Native& self, bool mode) { self->set_training(mode); })
+      .def("to_dtype", [](const Native& self, DType dtype) { self->to(dtype); })
+      .def("to_device", [](const Native& self, Device device) { self->to(device); })
+      .def("requires_grad_", [](const Native& self, bool required) { self->requires_grad_(required); })
+      .def("zero_grad", [](const Native& self, bool set_to_none) { self->zero_grad(set_to_none); })
+      .def("extra_repr", [](const Native& self) { return self->extra_repr(); })
+      .def("load_state_dict", [](const Native& self, const TensorDict& state, bool strict) {
+        const nn::IncompatibleKeys keys = self->load_state_dict(state, strict);
+        return std::vector{keys.missing_keys, keys.unexpected_keys};
+      });
+  bind_members(type);
+  bind_files(type);
+
+  // Under a trace that is thrown away, making a layer fills no weights and draws no random numbers.
+  scopes.detail.def("without_effect", [](const nb::callable& function) {
+    nb::object result;
+    detail::trace(
+        [&](const Tensors& /*inputs*/) {
+          result = function();
+          return Tensors();
+        },
+        {});
+    return nb::borrow<nb::typed<nb::object, Native>>(result);
+  });
+}
+
+}  // namespace brim::python

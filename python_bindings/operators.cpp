@@ -1,0 +1,81 @@
+// Python's operators on tensors.
+
+#include "bindings.h"
+#include "brim/framework/grad_mode.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/matmul.h"
+
+namespace brim::python {
+namespace {
+
+using Binary = Tensor (*)(const Operand&, const Operand&);
+using Self = nb::typed<nb::object, Handle>;
+
+/// `x op= y` for the operators that C++ has no such form of.
+void replace(Tensor& target, Binary function, const Operand& other) {
+  const GradMode mode(is_grad_enabled() && !target.is_cell());
+  const Tensor result = function(target, other);
+  check(result.shape() == target.shape(), "the result has shape {} and cannot replace one of shape {}", result.shape(),
+        target.shape());
+  check<TypeError>(promote_weak(target.dtype(), result.dtype()) == target.dtype(),
+                   "the result is {} and cannot replace {}", result.dtype(), target.dtype());
+  if (target.is_cell()) return target.assign(result);
+  target = result.astype(target.dtype());
+}
+
+void bind_binary(nb::class_<Handle>& type, std::string_view name, Binary function,
+                 Tensor& (Tensor::*update)(const Operand&) = nullptr) {
+  type.def(text("__{}__", name).c_str(), function, nb::is_operator());
+  type.def(
+      text("__r{}__", name).c_str(), [=](const Operand& a, const Operand& b) { return function(b, a); },
+      nb::is_operator());
+  type.def(
+      text("__i{}__", name).c_str(),
+      [=](nb::handle self, const Operand& other) {
+        Tensor& target = tensor_to_update(self);
+        update != nullptr ? static_cast<void>((target.*update)(other)) : replace(target, function, other);
+        return nb::borrow<Self>(self);
+      },
+      nb::is_operator());
+}
+
+Tensor product(const Operand& a, const Operand& b) {
+  return matmul(a.to_tensor("matmul", a.dtype()), b.to_tensor("matmul", b.dtype()));
+}
+
+}  // namespace
+
+void bind_operators(Scopes& scopes) {
+  nb::class_<Handle>& type = scopes.tensor;
+  bind_binary(type, "add", add, &Tensor::operator+=);
+  bind_binary(type, "sub", subtract, &Tensor::operator-=);
+  bind_binary(type, "mul", multiply, &Tensor::operator*=);
+  bind_binary(type, "truediv", divide, &Tensor::operator/=);
+  bind_binary(type, "floordiv", floor_divide);
+  bind_binary(type, "mod", remainder);
+  bind_binary(type, "pow", power);
+  bind_binary(type, "matmul", product);
+  bind_binary(type, "and", bitwise_and);
+  bind_binary(type, "or", bitwise_or);
+  bind_binary(type, "xor", bitwise_xor);
+  bind_binary(type, "lshift", left_shift);
+  bind_binary(type, "rshift", right_shift);
+
+  const std::pair<const char*, Binary> comparisons[] = {{"__eq__", equal},   {"__ne__", not_equal},
+                                                        {"__lt__", less},    {"__le__", less_equal},
+                                                        {"__gt__", greater}, {"__ge__", greater_equal}};
+  for (const auto& [name, function] : comparisons) type.def(name, function, nb::is_operator());
+  // By identity, so that tensors can be keys although `==` is elementwise.
+  type.def("__hash__", [](nb::handle self) { return reinterpret_cast<intptr_t>(self.ptr()) / 16; });
+
+  type.def("__neg__", negative)
+      .def("__pos__", [](const Tensor& x) { return x.value(); })
+      .def("__abs__", [](const Tensor& x) { return abs(x); })
+      .def("__invert__", invert)
+      .def(
+          "__divmod__",
+          [](const Operand& a, const Operand& b) { return nb::make_tuple(floor_divide(a, b), remainder(a, b)); },
+          nb::is_operator());
+}
+
+}  // namespace brim::python

@@ -1,0 +1,149 @@
+// Errors, the interpreter's lock, threads, memory and tensor files.
+
+#include <cxxabi.h>
+
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "bindings.h"
+#include "brim/framework/allocator.h"
+#include "brim/framework/cuda.h"
+#include "brim/framework/long_work.h"
+#include "brim/framework/tensor_files.h"
+#include "brim/framework/threads.h"
+#include "brim/nn/idx.h"
+#include "brim/ops/random.h"
+
+namespace brim::python {
+namespace {
+
+using detail::run_long;
+
+PyObject* index_error = nullptr;
+PyObject* file_error = nullptr;
+
+PyObject* python_class(const Error& error) {
+  if (dynamic_cast<const IndexError*>(&error) != nullptr) return index_error;
+  if (dynamic_cast<const ValueError*>(&error) != nullptr) return PyExc_ValueError;
+  if (dynamic_cast<const TypeError*>(&error) != nullptr) return PyExc_TypeError;
+  if (dynamic_cast<const FileError*>(&error) != nullptr) return file_error;
+  if (dynamic_cast<const MemoryError*>(&error) != nullptr) return PyExc_MemoryError;
+  return PyExc_RuntimeError;
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    // A message may quote a name from a file, which need not be UTF-8.
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    PyErr_SetObject(python_class(error), nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "replace")).ptr());
+  }
+}
+
+PyObject* new_value_error(const char* name, PyObject* other_base, const char* doc) {
+  const nb::tuple bases = nb::make_tuple(nb::handle(other_base), nb::handle(PyExc_ValueError));
+  return PyErr_NewExceptionWithDoc(name, doc, bases.ptr(), nullptr);
+}
+
+std::atomic<int> unlocked_calls = 0;
+thread_local bool is_unlocked = false;
+
+void relock(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (const abi::__forced_unwind&) {
+    // The interpreter is exiting and wants this daemon thread gone. Unwinding it would abort the process.
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+void run_unlocked(void (*work)(const void*), const void* context) {
+  if (is_unlocked) return work(context);
+  std::exception_ptr error;
+  is_unlocked = true;
+  ++unlocked_calls;
+  PyThreadState* state = PyEval_SaveThread();
+  try {
+    work(context);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  --unlocked_calls;
+  is_unlocked = false;
+  relock(state);
+  if (error) std::rethrow_exception(error);
+}
+
+/// A daemon thread's kernel must end before the libraries that it uses are torn down.
+void await_unlocked_calls() {
+  while (unlocked_calls > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+template <auto Read>
+auto read_file(const Path& path) {
+  nb::module_::import_("os").attr("stat")(nb::steal(PyUnicode_DecodeFSDefault(path.c_str())));  // FileNotFoundError
+  decltype(Read(path)) content;
+  run_long([&] { content = Read(path); });
+  return content;
+}
+
+void bind_files(Scopes& scopes) {
+  nb::module_& root = scopes.root;
+  root.def(
+      "save_tensors",
+      [](const Path& path, const TensorDict& tensors) { run_long([&] { save_tensors(path, tensors); }); }, "path"_a,
+      "tensors"_a, "Writes a safetensors file. Whatever goes wrong, an existing file stays whole.");
+  root.def("load_tensors", read_file<load_tensors>, "path"_a,
+           "Reads a safetensors file, or the weights of a .brim file.");
+  root.def(
+      "save_npy", [](const Path& path, const Tensor& tensor) { run_long([&] { save_npy(path, tensor); }); }, "path"_a,
+      "tensor"_a, "Writes a NumPy file.");
+  root.def("load_npy", read_file<load_npy>, "path"_a, "Reads a NumPy file.");
+  scopes.detail.def("read_idx", read_file<data::read_idx>, "path"_a,
+                    "Reads an IDX file, the format of MNIST, whether gzipped or plain.");
+}
+
+}  // namespace
+
+void bind_runtime(Scopes& scopes) {
+  nb::module_& root = scopes.root;
+  index_error = new_value_error("brim._core.OutOfRangeError", PyExc_IndexError, "An index lies outside its axis.");
+  file_error = new_value_error("brim._core.FileError", PyExc_OSError,
+                               "A file cannot be read or written, or does not hold what it should.");
+  root.attr("OutOfRangeError") = nb::handle(index_error);
+  root.attr("FileError") = nb::handle(file_error);
+  nb::register_exception_translator(translate);
+
+  detail::set_long_work_hook(run_unlocked);
+  Py_AtExit(await_unlocked_calls);
+  // The threads that were in a kernel do not exist in a forked child.
+  pthread_atfork(nullptr, nullptr, [] { unlocked_calls = 0; });
+
+  scopes.detail.attr("version") = BRIM_VERSION;
+  root.def("set_num_threads", set_num_threads, "count"_a, "Sets how many threads a kernel may use.");
+  root.def("get_num_threads", get_num_threads, "How many threads a kernel may use.");
+  root.def(
+      "manual_seed", [](const Scalar& seed) { manual_seed(seed.to<uint64_t>()); }, "seed"_a,
+      "Restarts the random generator, which all threads and devices share.");
+  root.def(
+      "memory_stats",
+      [] {
+        const MemoryStats stats = memory_stats();
+        nb::typed<nb::dict, nb::str, int> result;
+        result["used_bytes"] = stats.used_bytes;
+        result["peak_bytes"] = stats.peak_bytes;
+        result["cached_bytes"] = stats.cached_bytes;
+        return result;
+      },
+      "The bytes in use, at their peak, and cached, counting CPU buffers of 4 KiB and more.");
+  root.def("empty_cache", empty_cache, "Returns the cached buffers to the system, and restarts the peak.");
+  scopes.detail.def("is_available", cuda::is_available, "Whether tensors can live on \"cuda\".");
+  scopes.detail.def(
+      "synchronize", [] { run_long(+[](const void*) { cuda::synchronize(); }, nullptr); },
+      "Waits until the GPU has done all the work given to it.");
+  bind_files(scopes);
+}
+
+}  // namespace brim::python

@@ -1,0 +1,166 @@
+// Hybridized calls, graphs built by hand, and operators by name.
+
+#include "tracing.h"
+
+#include "bindings.h"
+#include "brim/framework/invoke.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/tracing.h"
+#include "brim/graph/consistency.h"
+#include "brim/graph/graph.h"
+
+namespace brim::python {
+namespace {
+
+using namespace detail;
+
+/// Remembers the Python tensors that had data and were given a new value under this thread's trace.
+class Updates {
+ public:
+  Updates() : outer_(std::exchange(current, this)) {}
+  ~Updates() {
+    current = outer_;
+    for (auto& [object, value] : originals_) *tensor_in(object) = std::move(value);
+  }
+  Updates(const Updates&) = delete;
+  Updates& operator=(const Updates&) = delete;
+
+  void add(nb::handle object) { originals_.emplace_back(nb::borrow(object), *tensor_in(object)); }
+
+  /// True if one of them is no local of the function that has returned.
+  bool outlive_the_call() const {
+    const auto is_held = [](const auto& entry) { return Py_REFCNT(entry.first.ptr()) > 1; };
+    if (std::none_of(originals_.begin(), originals_.end(), is_held)) return false;
+    PyGC_Collect();
+    return std::any_of(originals_.begin(), originals_.end(), is_held);
+  }
+
+  static inline thread_local Updates* current = nullptr;
+
+ private:
+  Updates* outer_;
+  std::vector<std::pair<nb::object, Tensor>> originals_;
+};
+
+FlatResult call_and_unpack(nb::handle function, const Tensors& tensors) {
+  const nb::object result = function(tensors);
+  return {from<Tensors>(result[0]), nb::object(result[1])};
+}
+
+nb::tuple call_cached(const HybridCache& cache, const Tensors& arguments, const std::string& key, nb::handle function) {
+  FlatResult result = cache.call(arguments, key, [&](const Tensors& given) { return call_flat(function, given); });
+  return nb::make_tuple(std::move(result.tensors), std::any_cast<nb::object&>(result.structure));
+}
+
+/// Operators on weights alone join a graph built by hand only within its scope.
+nb::object call_in_graph(nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+  std::optional<TracerScope> scope;
+  for (const nb::handle argument : args) {
+    const Tensor* tensor = tensor_in(argument);
+    if (!scope && tensor != nullptr && is_symbolic(*tensor)) scope.emplace(*tensor);
+  }
+  PyObject* result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// Under a trace, tells the object's `_note_read` of each attribute that is looked up.
+PyObject* watched_attribute(PyObject* self, PyObject* name) {
+  thread_local bool is_noting = false;
+  if (current_tracer() != nullptr && !is_noting) {
+    is_noting = true;
+    const nb::object noted = nb::steal(PyObject_CallMethod(self, "_note_read", "O", name));
+    is_noting = false;
+    if (!noted.is_valid()) return nullptr;
+  }
+  return PyObject_GenericGetAttr(self, name);
+}
+
+// Not a class of nanobind's, whose metaclass would stop users from deriving a module from an ABC too.
+nb::object watched_type() {
+  static PyType_Slot slots[] = {{Py_tp_getattro, reinterpret_cast<void*>(watched_attribute)}, {0, nullptr}};
+  static PyType_Spec spec{"brim._core.detail.Watched", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                          slots};
+  return nb::steal(PyType_FromSpec(&spec));
+}
+
+AttributeValue attribute_from(nb::handle value) {
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (is_number(value)) return from<Scalar>(value);
+  if (const Dim* size = dim_in(value)) return *size;
+  if (!is_list(value) && !nb::hasattr(value, "tolist")) return from<DType>(value);
+  const nb::object list = is_list(value) ? nb::borrow(value) : value.attr("tolist")();
+  for (const nb::handle item : list) {
+    if (dim_in(item) != nullptr) return from<Shape>(list);
+  }
+  return from<std::vector<Scalar>>(list);
+}
+
+nb::object invoke_by_name(const std::string& name, const Tensors& inputs, const nb::kwargs& given) {
+  AttributeValues attributes;
+  for (const auto& [key, value] : given) attributes.emplace_back(nb::cast<std::string>(key), attribute_from(value));
+  Tensors outputs = brim::invoke(name, inputs, attributes);
+  return outputs.size() == 1 ? nb::cast(std::move(outputs[0])) : nb::cast(outputs);
+}
+
+void bind_by_hand(nb::module_& root) {
+  nb::class_<Graph>(root, "Graph", "A graph built by hand: operators on its inputs add nodes.")
+      .def(nb::init<>())
+      .def(
+          "input",
+          [](const Graph& graph, const std::string& name, const std::vector<std::optional<int64_t>>& shape,
+             DType dtype) {
+            Ints sizes;
+            for (const std::optional<int64_t>& size : shape) sizes.push_back(size.value_or(any_size));
+            return graph.input(name, sizes, dtype);
+          },
+          "name"_a, "shape"_a, "dtype"_a = "float32", "Adds an input. None leaves a size free.")
+      .def("gradients", &Graph::gradients, "y"_a, "xs"_a, "grad_y"_a = nb::none(),
+           "Adds the nodes for the gradients of `y`, or of its sum, for `xs`: values of the graph or parameters.");
+  nb::class_<Executor>(root, "Executor", "Runs the part of a Graph that the fetched values need.")
+      .def(nb::init<Graph, Device>(), "graph"_a, "device"_a = "cpu")
+      .def("run", &Executor::run, "feed"_a, "fetch"_a, "The fetched values, for inputs given by name.");
+}
+
+}  // namespace
+
+Tensor& tensor_to_update(nb::handle self) {
+  Tensor* tensor = tensor_in(self);
+  if (tensor == nullptr) wrong_type("a tensor", self);
+  if (Updates::current != nullptr && !tensor->is_cell() && !is_symbolic(*tensor)) Updates::current->add(self);
+  return *tensor;
+}
+
+FlatResult call_flat(nb::handle function, const Tensors& tensors) {
+  if (current_tracer() == nullptr || Updates::current != nullptr) return call_and_unpack(function, tensors);
+  const Updates updates;
+  FlatResult result = call_and_unpack(function, tensors);
+  check(!updates.outlive_the_call(),
+        "hybridize: the function changes a plain tensor that outlives the call, which a graph cannot repeat; "
+        "make it an nn.Buffer, or pass it as an argument");
+  return result;
+}
+
+void bind_graph(Scopes& scopes) {
+  nb::module_& detail = scopes.detail;
+  nb::class_<HybridCache>(detail, "HybridCache").def(nb::init<bool>()).def("call", call_cached);
+  detail.attr("Watched") = watched_type();
+  detail.def("call_in_graph", call_in_graph);
+  detail.def("is_tracing", [] { return current_tracer() != nullptr; });
+  detail.def("is_same", [](const Tensor& a, const Tensor& b) { return a.is_same(b); });
+  detail.def("assume", [](const nb::callable& still_true) {
+    if (Tracer* tracer = current_tracer()) tracer->assume([still_true] { return nb::cast<bool>(still_true()); });
+  });
+  detail.def("check_consistency", [](nb::handle function, const Tensors& inputs) {
+    check_flat_consistency([&](const Tensors& given) { return call_flat(function, given).tensors; }, inputs);
+  });
+
+  bind_by_hand(scopes.root);
+  scopes.root.def("invoke", invoke_by_name, "name"_a, "inputs"_a, "attributes"_a,
+                  nb::sig("def invoke(name: str, inputs: collections.abc.Iterable[brim._types.TensorLike], "
+                          "**attributes: typing.Any) -> typing.Any"),
+                  "Calls an operator by name. Returns a tensor, or a list where there are several.");
+  scopes.root.def("list_ops", list_ops, "The names of all operators, sorted.");
+}
+
+}  // namespace brim::python

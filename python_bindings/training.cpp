@@ -1,0 +1,117 @@
+// Optimizers, schedules, initialisation, clipping and batches.
+
+#include "bindings.h"
+#include "brim/nn/clip_grad.h"
+#include "brim/nn/data_loader.h"
+#include "brim/nn/init.h"
+#include "brim/nn/lr_scheduler.h"
+
+namespace brim::python {
+namespace {
+
+using namespace optim;
+using namespace optim::lr_scheduler;
+
+template <class T>
+T option(const nb::dict& options, const char* name) {
+  try {
+    return from<T>(options[name]);
+  } catch (const WrongType& error) {
+    fail<TypeError>("{}: {}", name, error.what());
+  }
+}
+
+SGDOptions sgd_options(const nb::dict& o) {
+  return {option<double>(o, "lr"),           option<double>(o, "momentum"), option<double>(o, "dampening"),
+          option<double>(o, "weight_decay"), option<bool>(o, "nesterov"),   option<bool>(o, "maximize")};
+}
+
+AdamOptions adam_options(const nb::dict& o) {
+  const auto betas = option<std::vector<double>>(o, "betas");
+  check(betas.size() == 2, "betas must be 2 numbers, and {} were given", betas.size());
+  return {option<double>(o, "lr"),
+          {betas[0], betas[1]},
+          option<double>(o, "eps"),
+          option<double>(o, "weight_decay"),
+          option<bool>(o, "amsgrad"),
+          option<bool>(o, "maximize"),
+          option<bool>(o, "decoupled_weight_decay")};
+}
+
+template <class Kind, auto Parse>
+void bind_optimizer(nb::module_& scope, const char* name) {
+  nb::class_<Kind, Optimizer>(scope, name)
+      .def("__init__", [](Kind* self, const Tensors& cells, const nb::dict& o) { new (self) Kind(cells, Parse(o)); })
+      .def("add_param_group",
+           [](const Kind& self, const Tensors& cells, const nb::dict& o) { self.add_param_group(cells, Parse(o)); })
+      .def("set_options", [](const Kind& self, size_t group, const nb::dict& o) { self.set_options(group, Parse(o)); });
+}
+
+void bind_optimizers(nb::module_& scope) {
+  nb::class_<Optimizer>(scope, "Optimizer")
+      .def("step", &Optimizer::step)
+      .def("zero_grad", &Optimizer::zero_grad)
+      .def("lr", [](const Optimizer& self, size_t group) -> Tensor { return self.lr(group); })
+      .def("state_dict", &Optimizer::state_dict)
+      .def("load_state_dict", &Optimizer::load_state_dict);
+  bind_optimizer<SGD, sgd_options>(scope, "SGD");
+  bind_optimizer<Adam, adam_options>(scope, "Adam");
+
+  nb::class_<LRScheduler>(scope, "LRScheduler")
+      .def("step", &LRScheduler::step)
+      .def("state_dict", &LRScheduler::state_dict)
+      .def("load_state_dict", &LRScheduler::load_state_dict);
+  // Each is handed over as its base class, which is all that Python needs.
+  scope.def("StepLR", [](const Optimizer& optimizer, int64_t step_size, double gamma) -> LRScheduler* {
+    return new StepLR(optimizer, step_size, {gamma});
+  });
+  scope.def("MultiStepLR", [](const Optimizer& optimizer, const Ints& milestones, double gamma) -> LRScheduler* {
+    return new MultiStepLR(optimizer, milestones, {gamma});
+  });
+  scope.def("ExponentialLR", [](const Optimizer& optimizer, double gamma) -> LRScheduler* {
+    return new ExponentialLR(optimizer, gamma);
+  });
+  scope.def("CosineAnnealingLR", [](const Optimizer& optimizer, int64_t t_max, double eta_min) -> LRScheduler* {
+    return new CosineAnnealingLR(optimizer, t_max, {eta_min});
+  });
+}
+
+nn::init::Nonlinearity parse_nonlinearity(const std::string& name) {
+  if (name.starts_with("conv")) return nn::init::Nonlinearity::linear;
+  return parse_choice<nn::init::Nonlinearity>("nonlinearity", name,
+                                              {"linear", "sigmoid", "tanh", "relu", "leaky_relu", "selu"});
+}
+
+void bind_init(nb::module_& scope) {
+  using namespace nn::init;
+  scope.def("calculate_gain",
+            [](const std::string& name, double param) { return calculate_gain(parse_nonlinearity(name), param); });
+  scope.def("constant_", constant_).def("uniform_", uniform_).def("normal_", normal_);
+  scope.def("xavier_uniform_", xavier_uniform_).def("xavier_normal_", xavier_normal_);
+  for (const auto& [name, fill] :
+       {std::pair{"kaiming_uniform_", &kaiming_uniform_}, {"kaiming_normal_", &kaiming_normal_}}) {
+    scope.def(
+        name, [fill = fill](const Tensor& cell, double a, const std::string& mode, const std::string& nonlinearity) {
+          fill(cell, {a, parse_choice<FanMode>("mode", mode, {"fan_in", "fan_out"}), parse_nonlinearity(nonlinearity)});
+        });
+  }
+}
+
+}  // namespace
+
+void bind_training(Scopes& scopes) {
+  nb::module_& scope = scopes.detail;
+  bind_optimizers(scope);
+  bind_init(scope);
+  scope.def("clip_grad_norm_", nn::clip_grad_norm_).def("clip_grad_value_", nn::clip_grad_value_);
+  nb::class_<detail::Batches>(scope, "Batches")
+      .def("__init__",
+           [](detail::Batches* self, Tensors tensors, int64_t batch_size, bool shuffle, bool drop_last) {
+             new (self) detail::Batches(std::move(tensors), {batch_size, shuffle, drop_last});
+           })
+      .def("size", &detail::Batches::size)
+      .def("draw_order", &detail::Batches::draw_order)
+      .def("batch", &detail::Batches::batch, "index"_a, "order"_a.none());
+}
+
+}  // namespace brim::python

@@ -1,0 +1,228 @@
+"""Every layer, loss and function of `brim.nn` against PyTorch's, eager and hybridized."""
+
+import inspect
+import math
+
+import pytest
+import torch
+from twins import assert_close, assert_same_call, assert_same_state, make_twins
+
+import brim
+from brim import nn
+from brim.nn import functional as F
+
+SHAPES = {1: (3, 4, 11), 2: (3, 4, 9, 8), 3: (2, 4, 5, 6, 7)}
+
+
+def case(name, shape, *args, **kwargs):
+    return pytest.param(name, shape, args, kwargs, id=f"{name}{args}{kwargs or ''}{len(shape)}")
+
+
+def spatial_cases(rank):
+    shape, d = SHAPES[rank], f"{rank}d"
+    uneven = (2, 3, 1)[:rank]
+    return [
+        case("Conv" + d, shape, 4, 6, 3),
+        case("Conv" + d, shape[1:], 4, 6, uneven, 2, 1, bias=False),
+        case("Conv" + d, shape, 4, 6, 2, stride=uneven, dilation=2, groups=2),
+        *(case("Conv" + d, shape, 4, 2, 3, padding=2, padding_mode=m) for m in ("reflect", "replicate", "circular")),
+        case("Conv" + d, shape, 4, 4, 2, padding="same", groups=4),
+        case("Conv" + d, shape, 4, 2, 4, padding="same", padding_mode="circular"),
+        case("Conv" + d, shape, 4, 2, 3, padding="valid"),
+        case("ConvTranspose" + d, shape, 4, 3, 3),
+        case("ConvTranspose" + d, shape, 4, 6, uneven, 2, 1, 1, groups=2, bias=False, dilation=2),
+        case("MaxPool" + d, shape, 2),
+        case("MaxPool" + d, shape[1:], 3, 2, 1, ceil_mode=True),
+        case("MaxPool" + d, shape, uneven, 1, dilation=2),
+        case("AvgPool" + d, shape, 2),
+        case("AvgPool" + d, shape, 3, 2, 1, ceil_mode=True),
+        case("AvgPool" + d, shape, 3, 2, 1, count_include_pad=False),
+        case("AdaptiveAvgPool" + d, shape, 1),
+        case("AdaptiveAvgPool" + d, shape, (4, 3, 5)[:rank]),
+        case("BatchNorm" + d, shape, 4),
+        case("BatchNorm" + d, shape, 4, 0.1, None, False),
+        case("BatchNorm" + d, shape, 4, track_running_stats=False),
+        case("InstanceNorm" + d, shape[1:], 4),
+        case("InstanceNorm" + d, shape, 4, momentum=0.3, affine=True, track_running_stats=True),
+        case("Upsample", shape, scale_factor=2),
+        case("Upsample", shape, (7, 12, 3)[:rank]),
+        case("Upsample", shape, scale_factor=1.5, mode=("linear", "bilinear", "trilinear")[rank - 1]),
+        case("Upsample", shape, 6, mode=("linear", "bilinear", "trilinear")[rank - 1], align_corners=True),
+    ]
+
+
+LAYERS = [
+    *(found for rank in SHAPES for found in spatial_cases(rank)),
+    case("Linear", (5, 4), 4, 3),
+    case("Linear", (2, 5, 4), 4, 3, bias=False),
+    case("Linear", (4,), 4, 3),
+    case("BatchNorm1d", (6, 4), 4),
+    case("LayerNorm", (3, 4, 5), 5),
+    case("LayerNorm", (3, 4, 5), (4, 5), 0.1, bias=False),
+    case("LayerNorm", (3, 5), [5], elementwise_affine=False),
+    case("GroupNorm", SHAPES[2], 2, 4),
+    case("GroupNorm", SHAPES[1], 4, 4, affine=False),
+    case("Flatten", SHAPES[3]),
+    case("Flatten", SHAPES[3], 0, 2),
+    case("Dropout", (3, 4), 0.0),
+    case("Dropout", (3, 4), 1.0),
+    *(case(name, (3, 7)) for name in ("Identity", "ReLU", "LeakyReLU", "ELU", "Softplus", "Tanh", "Sigmoid")),
+    case("LeakyReLU", (3, 7), 0.3),
+    case("ELU", (3, 7), 0.5),
+    case("Softplus", (3, 7), 2.0, 1.0),
+    *(case(name, (3, 4, 5), dim) for name in ("Softmax", "LogSoftmax") for dim in (0, -1)),
+]
+LOSSES = ["CrossEntropyLoss", "NLLLoss", "MSELoss", "L1Loss"]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-4)])
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize(("name", "shape", "args", "kwargs"), LAYERS)
+def test_layer(name, shape, args, kwargs, hybridized, dtype, tolerance):
+    ours, theirs = make_twins(lambda library: getattr(library, name)(*args, **kwargs), dtype)
+    ours.hybridize(hybridized)
+    for training in (True, True, False):
+        x = torch.randn(shape, dtype=getattr(torch, dtype))
+        assert_same_call(ours.train(training), theirs.train(training), [x], tolerance)
+        assert_same_state(ours, theirs, tolerance)
+
+
+def test_every_layer_is_compared():
+    layers = {name for name, kind in vars(nn).items() if isinstance(kind, type) and issubclass(kind, nn.Module)}
+    elsewhere = {name for name in layers if any(part in name for part in ("Pad", "Module", "Parameter", "Sequential"))}
+    assert layers - elsewhere == {found.values[0] for found in LAYERS} | set(LOSSES)
+
+
+@pytest.mark.parametrize("name", sorted({found.values[0] for found in LAYERS} | set(LOSSES)))
+def test_arguments_are_pytorchs(name):
+    theirs = list(inspect.signature(getattr(torch.nn, name)).parameters.values())
+    for position, own in enumerate(inspect.signature(getattr(nn, name)).parameters.values()):
+        wanted = next(found for found in theirs if found.name == own.name)
+        assert own.kind is own.KEYWORD_ONLY or theirs[position] is wanted
+        assert own.default in (wanted.default, own.empty)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda library: library.Linear(300, 200),
+        lambda library: library.Conv2d(40, 200, 3, groups=2),
+        lambda library: library.ConvTranspose1d(30, 200, 5),
+        lambda library: library.BatchNorm2d(3),
+        lambda library: library.LayerNorm(3),
+    ],
+)
+def test_initial_weights_are_spread_as_pytorchs(make):
+    for own, wanted in zip(make(nn).parameters(), make(torch.nn).parameters(), strict=True):
+        assert float(own.max()) == pytest.approx(wanted.max().item(), rel=0.1)
+        assert float(own.min()) == pytest.approx(wanted.min().item(), rel=0.1)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("name", LOSSES)
+def test_loss(name, reduction, in_mode):
+    scores, weight = torch.randn(6, 4, 3).double(), torch.rand(4).double()
+    calls = [({}, torch.randn_like(scores))]
+    if name in ("CrossEntropyLoss", "NLLLoss"):
+        labels = torch.randint(4, (6, 3))
+        calls = [({}, labels), ({"weight": weight, "ignore_index": 2}, labels)]
+    if name == "CrossEntropyLoss":
+        smoothed = {"weight": weight, "label_smoothing": 0.25}
+        calls += [(smoothed | {"ignore_index": 1}, labels), (smoothed, torch.randn_like(scores).softmax(1))]
+    for options, target in calls:
+        ours, theirs = (getattr(library, name)(reduction=reduction, **options) for library in (nn, torch.nn))
+        assert_same_call(in_mode(ours), theirs.forward, [scores, target])
+
+
+FUNCTIONS = {
+    **{name: ([(3, 5)], {}) for name in ("relu", "leaky_relu", "elu", "softplus", "tanh", "sigmoid")},
+    **{name: ([(3, 5)], {"dim": 0}) for name in ("softmax", "log_softmax")},
+    **{name: ([(3, 5), (3, 5)], {}) for name in ("mse_loss", "l1_loss", "cross_entropy")},
+    **{f"conv{r}d": ([SHAPES[r], (6, 2, *[2] * r), (6,)], {"stride": 2, "padding": 1, "groups": 2}) for r in SHAPES},
+    **{f"conv_transpose{r}d": ([SHAPES[r], (4, 3, *[2] * r)], {"stride": 2, "output_padding": 1}) for r in SHAPES},
+    **{f"{kind}_pool{r}d": ([SHAPES[r]], {"kernel_size": 3, "padding": 1}) for kind in ("max", "avg") for r in SHAPES},
+    **{f"adaptive_avg_pool{r}d": ([SHAPES[r]], {"output_size": 3}) for r in SHAPES},
+    "linear": ([(3, 5), (2, 5), (2,)], {}),
+    "dropout": ([(3, 5)], {"training": False}),
+    "interpolate": ([SHAPES[2]], {"scale_factor": (2, 0.5), "mode": "bilinear"}),
+    "batch_norm": ([SHAPES[2]], {"running_mean": None, "running_var": None, "training": True}),
+    "instance_norm": ([SHAPES[2]], {"eps": 0.1}),
+    "layer_norm": ([SHAPES[2]], {"normalized_shape": (9, 8)}),
+    "group_norm": ([SHAPES[2]], {"num_groups": 2}),
+    "nll_loss": ([(3, 5), torch.tensor([4, 0, 2])], {"reduction": "sum"}),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_function(name, in_mode):
+    shapes, options = FUNCTIONS[name]
+    ours, theirs = getattr(F, name), getattr(torch.nn.functional, name)
+    inputs = [torch.randn(shape).double() if isinstance(shape, tuple) else shape for shape in shapes]
+    assert_same_call(in_mode(lambda *x: ours(*x, **options)), lambda *x: theirs(*x, **options), inputs)
+
+
+def test_every_function_is_compared():
+    assert {name for name in vars(F) if not name.startswith("_")} - {"pad"} == set(FUNCTIONS)
+
+
+def test_dropout_keeps_the_mean_and_draws_new_masks(in_mode):
+    dropout, x = in_mode(nn.Dropout(0.25)), brim.ones(100_000)
+    first, second = dropout(x), dropout(x)
+    assert set(first.tolist()) == {0, float(brim.tensor(4 / 3))}
+    assert float((first == 0).mean()) == pytest.approx(0.25, abs=0.01)
+    assert not brim.array_equal(first, second)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("uniform_", {"a": -1, "b": 3}),
+        ("normal_", {"mean": 1, "std": 0.5}),
+        ("xavier_uniform_", {"gain": 2}),
+        ("xavier_normal_", {}),
+        ("kaiming_uniform_", {"a": math.sqrt(5)}),
+        ("kaiming_normal_", {"mode": "fan_out", "nonlinearity": "relu"}),
+        ("constant_", {"val": 3}),
+        ("zeros_", {}),
+        ("ones_", {}),
+    ],
+)
+@pytest.mark.parametrize("kind", [nn.Parameter, brim.tensor])
+def test_init(name, options, kind):
+    weight = kind(brim.full((200, 50, 3, 3), 7.0))
+    assert getattr(nn.init, name)(weight, **options) is weight
+    expected = getattr(torch.nn.init, name)(torch.empty(weight.shape), **options)
+    spread = expected.std().item()
+    assert float(weight.std()) == pytest.approx(spread, rel=0.02)
+    assert float(weight.mean()) == pytest.approx(expected.mean().item(), abs=0.02 * spread)
+
+
+@pytest.mark.parametrize("name", ["linear", "conv2d", "sigmoid", "tanh", "relu", "leaky_relu", "selu"])
+def test_gain(name):
+    assert nn.init.calculate_gain(name, 0.2) == pytest.approx(torch.nn.init.calculate_gain(name, 0.2))
+
+
+def test_an_option_that_is_set_later_takes_effect(in_mode):
+    ours, theirs = make_twins(lambda library: library.Conv2d(4, 2, 3))
+    call, x = in_mode(ours), torch.randn(SHAPES[2]).double()
+    call(brim.tensor(x))
+    ours.stride = theirs.stride = (2, 1)
+    assert_close(call(brim.tensor(x)), theirs(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: nn.Linear(2.5, 3), TypeError, "in_features"),
+        (lambda: nn.Conv2d(3, 4, 3, groups=2), ValueError, "groups"),
+        (lambda: nn.Conv2d(3, 4, 3, padding_mode="mirror"), ValueError, "padding_mode must be one of"),
+        (lambda: nn.Dropout(1.5), ValueError, "1.5"),
+        (lambda: nn.Linear(3, 4)(brim.ones((2, 5))), ValueError, "5"),
+        (lambda: nn.MSELoss(reduction="all")(brim.ones(2), brim.ones(2)), ValueError, "reduction"),
+        (lambda: F.cross_entropy(brim.ones((1, 3)), brim.tensor([3])), IndexError, "3"),
+    ],
+)
+def test_errors(make, error, message):
+    with pytest.raises(error, match=message):
+        make()

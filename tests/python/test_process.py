@@ -1,0 +1,114 @@
+"""Brim within an interpreter: importing, threads, signals, forking and exiting."""
+
+import inspect
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from twins import run_script
+
+import brim
+from brim import nn
+
+
+def test_importing_is_light_and_leaves_forking_safe():
+    source = """
+        import os, sys, brim
+        print(len(os.listdir("/proc/self/task")), "numpy" in sys.modules, flush=True)
+        if os.fork() == 0:
+            os._exit(int(brim.ones(1 << 22).sum()) >> 20)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(source).split() == ["1", "False", "4"]
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_a_long_call_lets_other_threads_run(hybridized):
+    product = brim.hybridize(brim.matmul) if hybridized else brim.matmul
+    x, ticks, done = brim.ones((1500, 1500)), [], threading.Event()
+    product(x, x)
+
+    def tick():
+        while not done.wait(0.001):
+            ticks.append(1)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)  # the lock now changes hands only when it is given up
+    thread = threading.Thread(target=tick)
+    thread.start()
+    try:
+        before, end = len(ticks), time.monotonic() + 5
+        while len(ticks) == before and time.monotonic() < end:
+            product(x, x)
+        assert len(ticks) > before
+    finally:
+        sys.setswitchinterval(interval)
+        done.set()
+        thread.join()
+
+
+def test_threads_share_a_hybridized_model():
+    net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 1))
+    inputs = [brim.rand(1 + i % 3, 3, 40, 40) for i in range(24)]
+    expected = [net(x) for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        for actual, wanted in zip(pool.map(net.hybridize(), inputs), expected, strict=True):
+            assert brim.allclose(actual, wanted, atol=1e-5)
+
+
+def test_ctrl_c_stops_a_training_loop():
+    source = """
+        import os, signal, threading, brim
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        net = brim.nn.Linear(500, 500)
+        adam = brim.optim.Adam(net.parameters())
+
+        @brim.hybridize
+        def step(x):
+            adam.zero_grad()
+            net(x).mean().backward()
+            adam.step()
+
+        step(brim.ones((500, 500)))
+        try:
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            while True:
+                step(brim.ones((500, 500)))
+        except KeyboardInterrupt:
+            step(brim.ones((500, 500)))
+            print("stopped")
+    """
+    assert run_script(source) == "stopped"
+
+
+def test_exits_cleanly_with_objects_and_threads_alive():
+    source = """
+        import threading, time, numpy, brim
+        net = brim.nn.Sequential(brim.nn.Linear(300, 300), brim.nn.ReLU()).hybridize()
+        net.cycle = [net]
+        x = brim.from_dlpack(numpy.ones((300, 300), "float32"))
+        twice = brim.custom_function("twice", lambda x: 2 * x, lambda inputs, outputs, grads: 2 * grads[0])
+        y, view, graph = twice(net(x)), numpy.asarray(x), brim.Graph()
+        z = graph.input("x", (None,)) + 1
+
+        def serve():
+            while True:
+                net(x)
+
+        threading.Thread(target=serve, daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run_script(source) == "done"
+
+
+@pytest.mark.parametrize("module", [brim, nn, nn.functional, nn.init, brim.optim, brim.optim.lr_scheduler, brim.data])
+def test_all_is_documented(module):
+    def described(value):
+        return [line for line in (inspect.getdoc(value) or "").splitlines() if line and " -> " not in line]
+
+    public = {name: value for name, value in vars(module).items() if callable(value) and not name.startswith("_")}
+    own = {name: value for name, value in public.items() if value.__module__.startswith("brim")}
+    assert [name for name, value in own.items() if not described(value)] == []
