@@ -8,6 +8,7 @@
 #include "brim/ops/elementwise.h"
 #include "brim/ops/middle.h"
 #include "brim/ops/reduce.h"
+#include "brim/ops/reduce_each.h"
 #include "brim/ops/shape.h"
 
 // A "side" is an index into the widths: 2 * axis before an axis, and one more after it.
@@ -18,7 +19,7 @@ namespace {
 /// Exact integer arithmetic multiplies two counts in 64 bits.
 constexpr int64_t longest_exact_span = int64_t{1} << 32;
 
-/// Puts an input and its borders together in one pass. The inputs after the first broadcast to the sides whose width
+/// Puts an input and its borders together. The inputs after the first broadcast to the sides whose width
 /// is not 0. Each spans the borders of earlier axes. It exists only inside expansions, so it is not registered.
 struct Frame {
   static constexpr std::string_view name = "frame";
@@ -36,6 +37,8 @@ struct Frame {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
+    // A pad by zeros is the quickest way to put the input in its place.
+    Pad{.widths = widths}.prepare(inputs, outputs)(inputs, outputs);
     Array inside = outputs[0];
     int border = inputs.size();
     for (size_t side = widths.size(); side-- > 0;) {
@@ -52,7 +55,6 @@ struct Frame {
       }
       copy_array(inputs[--border], part);
     }
-    copy_array(inputs[0], inside);
   }
 };
 
@@ -136,6 +138,25 @@ Tensor summary(PadMode mode, const Tensor& chunk, int axis) {
   return mean_in_dtype(mode == PadMode::median ? middle(chunk, axis) : chunk, axis);
 }
 
+/// The summary of each whole axis that is padded, where one pass over `x` can give them all. Otherwise undefined.
+Tensors whole_summaries(const Pad& pad, const Tensor& x) {
+  Tensors summaries(x.ndim());
+  const bool adds = pad.mode == PadMode::mean && is_inexact(x.dtype());
+  if (!pad.stat_length.empty() || (!adds && pad.mode != PadMode::maximum && pad.mode != PadMode::minimum))
+    return summaries;
+  Ints axes;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (pad.widths[2 * axis] > 0 || pad.widths[2 * axis + 1] > 0) axes.push_back(axis);
+  }
+  if (axes.size() < 2) return summaries;
+  const Opcode extremum = pad.mode == PadMode::maximum ? Opcode::maximum : Opcode::minimum;
+  const Tensors reduced = reduce_each(x, adds ? Opcode::add : extremum, axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    summaries[axes[i]] = (adds ? reduced[i] / x.size(axes[i]) : reduced[i]).astype(x.dtype());
+  }
+  return summaries;
+}
+
 /// The gradient of `chunk`, from that of the border on `side`. `padded` holds that border.
 Tensor chunk_gradient(PadMode mode, const Tensor& grad, const Tensor& chunk, const Tensor& padded, int side) {
   const int axis = side / 2;
@@ -185,6 +206,7 @@ Tensor computed_pad(const Pad& pad, const Tensor& x) {
   Frame frame{Ints(pad.widths.size(), 0)};
   Shape crops;
   Tensors pieces{x};
+  const Tensors known = whole_summaries(pad, x);
   for (int axis = 0; axis < x.ndim(); ++axis) {
     // Each line along this axis lies in one of the earlier pieces, so they need not be put together yet.
     const Frame earlier = frame;
@@ -199,7 +221,8 @@ Tensor computed_pad(const Pad& pad, const Tensor& x) {
       if (length != x.size(axis) || length != value_length) {
         Tensors summaries;
         for (const Tensor& piece : earlier_pieces) {
-          summaries.push_back(summary(pad.mode, chunk_of(piece, side, length), axis));
+          const bool is_known = summaries.empty() && known[axis].defined();
+          summaries.push_back(is_known ? known[axis] : summary(pad.mode, chunk_of(piece, side, length), axis));
         }
         value = summaries.size() == 1 ? summaries[0] : call_all(earlier, summaries)[0];
         value_length = length;

@@ -79,10 +79,11 @@ void check_width(const Pad& pad, int axis, int side, int64_t size) {
 }
 
 int64_t padded_size(const Pad& pad, int axis, int64_t size) {
-  check_width(pad, axis, 0, size);
-  check_width(pad, axis, 1, size);
   const int64_t before = width_of(pad, axis, 0);
   const int64_t after = width_of(pad, axis, 1);
+  if (before == 0 && after == 0) return size;
+  check_width(pad, axis, 0, size);
+  check_width(pad, axis, 1, size);
   const int64_t result = add_sizes("pad", add_sizes("pad", size, after), before);
   if (result == any_size) return result;
   check(result >= 0, "pad: widths ({}, {}) on axis {} crop more than its size {}", before, after, axis, size);

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "brim/framework/threads.h"
+#include "brim/ops/cpu/pad_small.h"
 #include "brim/ops/cpu/pad_tile.h"
+#include "brim/ops/cpu/short_copy.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -22,29 +24,25 @@ struct Strip {
   int64_t from_stride;
 };
 
-/// Copies `count` blocks of each row, whose sources are `step` apart. A block of `Size` to `2 * Size` bytes takes two
-/// moves of a fixed size, which cost less than a call. A `Size` of 0 stands for any.
-template <int64_t Size>
-void copy_blocks_of(const Strip strip, int64_t count, int64_t step, int64_t bytes) {
+template <class Copy>
+void for_each_block(const Strip strip, int64_t count, int64_t step, int64_t bytes, const Copy& copy) {
   for (int64_t row = 0; row < strip.rows; ++row) {
     std::byte* to = strip.to + row * strip.to_stride;
     const std::byte* from = strip.from + row * strip.from_stride;
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(to + i * bytes, from + i * step, Size > 0 ? Size : bytes);
-      if (Size > 0 && bytes > Size) std::memcpy(to + (i + 1) * bytes - Size, from + i * step + bytes - Size, Size);
-    }
+    for (int64_t i = 0; i < count; ++i) copy(to + i * bytes, from + i * step, bytes);
   }
 }
 
+/// Copies `count` blocks of each row, whose sources are `step` apart.
 void copy_blocks(const Strip& strip, int64_t count, int64_t step, int64_t bytes) {
   if (step == bytes) bytes *= std::exchange(count, 1);
-  if (bytes > 64) return copy_blocks_of<0>(strip, count, step, bytes);
-  if (bytes >= 32) return copy_blocks_of<32>(strip, count, step, bytes);
-  if (bytes >= 16) return copy_blocks_of<16>(strip, count, step, bytes);
-  if (bytes >= 8) return copy_blocks_of<8>(strip, count, step, bytes);
-  if (bytes >= 4) return copy_blocks_of<4>(strip, count, step, bytes);
-  if (bytes >= 2) return copy_blocks_of<2>(strip, count, step, bytes);
-  copy_blocks_of<1>(strip, count, step, bytes);
+  if (bytes <= longest_short_copy) {
+    return with_move_size(bytes, [&]<int64_t Size>() {
+      for_each_block(strip, count, step, bytes, [](auto... block) { copy_short<Size>(block...); });
+    });
+  }
+  if (const auto copy = moving_kernel(false).copy) return for_each_block(strip, count, step, bytes, copy);
+  for_each_block(strip, count, step, bytes, [](auto... block) { std::memcpy(block...); });
 }
 
 /// Fills `bytes` of each row.
@@ -62,13 +60,12 @@ void fill(Strip strip, const FillPattern& pattern, int64_t bytes) {
 
 class PadKernel {
  public:
-  PadKernel(const Array& input, const Array& output, const Ints& order, std::span<const PaddedAxis> axes,
-            std::span<const Scalar> constants)
-      : nest_(PadDirection::forward, input, output, order, axes), patterns_(std::max<size_t>(1, constants.size())) {
+  PadKernel(PadNest&& nest, DType dtype, std::span<const Scalar> constants)
+      : nest_(std::move(nest)), patterns_(std::max<size_t>(1, constants.size())) {
     for (size_t i = 0; i < constants.size(); ++i) {
       FillPattern& pattern = patterns_[i];
-      constants[i].store(input.dtype, pattern.data());
-      for (int64_t size = item_size(input.dtype); size < std::ssize(pattern); size *= 2) {
+      constants[i].store(dtype, pattern.data());
+      for (int64_t size = item_size(dtype); size < std::ssize(pattern); size *= 2) {
         std::memcpy(&pattern[size], pattern.data(), size);
       }
     }
@@ -101,19 +98,25 @@ class PadKernel {
     }
     const bool is_last = level + 1 == nest_.depth();
     const int64_t together = is_last && strip.rows > 1 ? 1 + strip_bytes / strip.to_stride : 1;
+    const auto write_stretch = [&](int64_t position, int64_t count, Stretch stretch) {
+      const int64_t side = 2 * loop.axis + (stretch.from == Stretch::constant_after ? 1 : 0);
+      const int64_t owner = stretch.from < 0 ? std::max(constant, side) : constant;
+      std::byte* to = strip.to + row * strip.to_stride + position * loop.to_stride;
+      const std::byte* from =
+          strip.from + row * strip.from_stride + std::max<int64_t>(0, stretch.from) * loop.from_stride;
+      const int64_t step = stretch.step * loop.from_stride;
+      if (!is_last) return write(box, level + 1, {to, from, count, loop.to_stride, step}, owner);
+      const Strip part{to, from, std::min(together, strip.rows - row), strip.to_stride, strip.from_stride};
+      if (owner == no_constant) return copy_blocks(part, count, step, nest_.block_bytes);
+      fill(part, patterns_[owner % patterns_.size()], count * nest_.block_bytes);
+    };
+    // The first border of a wrap comes last, when the far end that it copies is in the cache.
+    const int64_t begin = box.begins[level];
+    const int64_t end = box.ends[level];
+    const int64_t start = loop.source.mode == PadMode::wrap ? std::clamp(loop.source.before, begin, end) : begin;
     for (; row < strip.rows; row += together) {
-      loop.for_each_stretch(box.begins[level], box.ends[level], [&](int64_t position, int64_t count, Stretch stretch) {
-        const int64_t side = 2 * loop.axis + (stretch.from == Stretch::constant_after ? 1 : 0);
-        const int64_t owner = stretch.from < 0 ? std::max(constant, side) : constant;
-        std::byte* to = strip.to + row * strip.to_stride + position * loop.to_stride;
-        const std::byte* from =
-            strip.from + row * strip.from_stride + std::max<int64_t>(0, stretch.from) * loop.from_stride;
-        const int64_t step = stretch.step * loop.from_stride;
-        if (!is_last) return write(box, level + 1, {to, from, count, loop.to_stride, step}, owner);
-        const Strip part{to, from, std::min(together, strip.rows - row), strip.to_stride, strip.from_stride};
-        if (owner == no_constant) return copy_blocks(part, count, step, nest_.block_bytes);
-        fill(part, patterns_[owner % patterns_.size()], count * nest_.block_bytes);
-      });
+      loop.for_each_stretch(start, end, write_stretch);
+      loop.for_each_stretch(begin, start, write_stretch);
     }
   }
 
@@ -127,7 +130,12 @@ class PadKernel {
 Kernel pad_kernel(const Array& input, const Array& output, std::span<const PaddedAxis> axes,
                   std::span<const Scalar> constants) {
   const Ints order = memory_order(output);
-  return with_dense_output(PadKernel(input, output, order, axes, constants), output, order);
+  PadNest nest(PadDirection::forward, input, output, order, axes);
+  if (!is_small(nest)) return with_dense_output(PadKernel(std::move(nest), input.dtype, constants), output, order);
+  auto small = [nest = std::move(nest)](Arrays inputs, Arrays outputs) {
+    write_small(nest, outputs[0].data, inputs[0].data);
+  };
+  return with_dense_output(std::move(small), output, order);
 }
 
 }  // namespace brim::detail::cpu

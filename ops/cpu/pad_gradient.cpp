@@ -46,6 +46,9 @@ std::vector<Segment> segments_of(const AxisMap& map, int64_t size) {
       }
     }
   }
+  // The longest goes first and streams through the gradient, so that the others find their far terms in the cache.
+  const auto length = [](const Segment& segment) { return segment.end - segment.begin; };
+  std::ranges::rotate(segments, std::ranges::max_element(segments, {}, length));
   return segments;
 }
 
@@ -99,8 +102,10 @@ class PadGradientKernel {
     if (std::ranges::all_of(sources, [&](const PadSource& source) { return source.stride == bytes; })) {
       bytes *= std::exchange(count, 1);
     }
-    if (sources.size() == 1 && (count == 1 || bytes >= PadTile::shortest_span)) {
-      for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * bytes, sources[0].data + i * sources[0].stride, bytes);
+    if (sources.size() == 1 && vectors_.copy != nullptr && bytes >= PadTile::shortest_span) {
+      for (int64_t i = 0; i < count; ++i) vectors_.copy(to + i * bytes, sources[0].data + i * sources[0].stride, bytes);
+    } else if (sources.size() == 1 && count == 1) {
+      std::memcpy(to, sources[0].data, bytes);
     } else if (vectors_.add != nullptr && bytes >= vectors_.lanes * vectors_.lane_bytes) {
       for (int64_t i = 0; i < count; ++i) vectors_.add(to + i * bytes, sources, i, bytes);
     } else {

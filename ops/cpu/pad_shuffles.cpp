@@ -1,8 +1,11 @@
-// Runs a PadTile on Highway vectors. Memory sets the pace and rows are short, so AVX-512 runs the AVX2 code.
+// Runs a PadTile on Highway vectors. No load or store is wider than 32 bytes, because rows are short and not aligned:
+// on AVX-512, only half types use whole registers, once they are widened.
+
+#include <algorithm>
 
 #include "brim/ops/cpu/pad_tile.h"
 
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3 | HWY_AVX3_DL)
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "brim/ops/cpu/pad_shuffles.cpp"
 #include <hwy/foreach_target.h>
@@ -18,6 +21,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int vector_bytes = 32;
+constexpr int prefetch_bytes = 1536;
 template <class T>
 using Tag = hn::FixedTag<T, vector_bytes / sizeof(T)>;
 
@@ -84,7 +88,7 @@ struct Moving {
 /// The backward pass, for elements of type T.
 template <class T>
 struct Adding {
-  using D = Tag<std::conditional_t<HalfElement<T>, float, T>>;
+  using D = std::conditional_t<HalfElement<T>, hn::ScalableTag<float>, Tag<T>>;
   using V = hn::Vec<D>;
   using Halves = hn::Rebind<std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, uint16_t>, D>;
   using Words = hn::RebindToUnsigned<D>;
@@ -124,28 +128,50 @@ struct Adding {
   }
 };
 
-/// The last vector overlaps the one before it.
-HWY_INLINE void copy_span(std::byte* to, const std::byte* from, int64_t bytes) {
+/// The processor's own prefetcher loses track of stores that hop between tiles.
+HWY_INLINE void prefetch_result(const std::byte* to) { __builtin_prefetch(to + prefetch_bytes); }
+
+/// A cache line at a time. The last one overlaps the one before it.
+inline void copy_span(std::byte* to, const std::byte* from, int64_t bytes) {
   const Tag<uint8_t> d;
-  const int64_t last = bytes - vector_bytes;
-  for (int64_t i = 0; i < last; i += vector_bytes) store_bytes(load_bytes(d, from + i), d, to + i);
-  store_bytes(load_bytes(d, from + last), d, to + last);
+  const auto copy_line = [&](int64_t at) HWY_ATTR {
+    store_bytes(load_bytes(d, from + at), d, to + at);
+    store_bytes(load_bytes(d, from + at + vector_bytes), d, to + at + vector_bytes);
+  };
+  static_assert(PadTile::shortest_span == 2 * vector_bytes);
+  const int64_t last = bytes - PadTile::shortest_span;
+  for (int64_t at = 0; at < last; at += PadTile::shortest_span) {
+    prefetch_result(to + at);
+    copy_line(at);
+  }
+  copy_line(last);
 }
 
-template <class Kind>
-HWY_INLINE void add_span(std::byte* to, PadSources sources, int64_t index, int64_t from, int64_t bytes) {
+template <class Kind, size_t Extent>
+HWY_INLINE void add_span(std::byte* to, std::span<const PadSource, Extent> sources, int64_t index, int64_t from,
+                         int64_t bytes) {
   constexpr int64_t step = hn::MaxLanes(typename Kind::D()) * Kind::lane_bytes;
-  for (int64_t next = 0; next < bytes; next += step) {
-    const int64_t at = std::min(next, bytes - step);
+  const auto add_at = [&](int64_t at) HWY_ATTR {
     auto sum = Kind::nothing();
     for (const PadSource& source : sources)
       sum = hn::Add(sum, Kind::load(source.data + index * source.stride + from + at));
     Kind::store(sum, to + at);
-  }
+  };
+  for (int64_t at = 0; at < bytes - step; at += step) add_at(at);
+  add_at(bytes - step);
+}
+
+/// A copy that no store can alias, so that it stays in registers.
+template <size_t Count>
+HWY_INLINE std::array<PadSource, Count> local_copy(PadSources sources) {
+  std::array<PadSource, Count> copy;
+  std::copy_n(sources.begin(), Count, copy.begin());
+  return copy;
 }
 
 template <class Kind>
 void add(std::byte* to, PadSources sources, int64_t index, int64_t bytes) {
+  if (sources.size() == 2) return add_span<Kind, 2>(to, local_copy<2>(sources), index, 0, bytes);
   add_span<Kind>(to, sources, index, 0, bytes);
 }
 
@@ -180,27 +206,35 @@ HWY_INLINE void write_tiles(const PadTile& tile, std::byte* result, std::span<co
         for (int i = 0; i < Count; ++i) vectors[i] = Kind::combine(vectors[i], Kind::load(from + i * stride), shuffle);
       }
     }
-    for (int i = 0; i < Count; ++i) Kind::store(vectors[i], to + i * bytes + store.to);
+    for (int i = 0; i < Count; ++i) {
+      prefetch_result(to + i * bytes + store.to);
+      Kind::store(vectors[i], to + i * bytes + store.to);
+    }
     loads += store.loads;
   }
 }
 
-template <class Kind>
-void run(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
+template <class Kind, size_t Extent>
+HWY_INLINE void write_all(const PadTile& tile, std::byte* to, std::span<const PadSource, Extent> sources,
+                          int64_t count) {
   constexpr int together = 4;
   int64_t done = 0;
+  for (; done + together <= count; done += together) write_tiles<Kind, together>(tile, to, sources, done);
+  for (; done < count; ++done) write_tiles<Kind, 1>(tile, to, sources, done);
+}
+
+template <class Kind>
+void run(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
   if constexpr (Kind::adds) {
-    for (; sources.size() > 1 && done < count; ++done) write_tiles<Kind, 1>(tile, to, sources, done);
+    if (sources.size() > 2) return write_all<Kind>(tile, to, sources, count);
+    if (sources.size() == 2) return write_all<Kind, 2>(tile, to, local_copy<2>(sources), count);
   }
-  const PadSource copy = sources[0];  // which no store can alias
-  const std::span<const PadSource, 1> only(&copy, 1);
-  for (; done + together <= count; done += together) write_tiles<Kind, together>(tile, to, only, done);
-  for (; done < count; ++done) write_tiles<Kind, 1>(tile, to, only, done);
+  write_all<Kind, 1>(tile, to, local_copy<1>(sources), count);
 }
 
 template <class Kind>
 ShuffleKernel kernel_of() {
-  ShuffleKernel kernel{static_cast<int>(hn::MaxLanes(typename Kind::D())), Kind::lane_bytes, run<Kind>};
+  ShuffleKernel kernel{static_cast<int>(hn::MaxLanes(typename Kind::D())), Kind::lane_bytes, run<Kind>, copy_span};
   if constexpr (Kind::adds) kernel.add = add<Kind>;
   return kernel;
 }

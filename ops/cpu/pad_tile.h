@@ -30,6 +30,8 @@ struct ShuffleKernel {
   int lane_bytes = 0;
   /// Writes `count` tiles one after another, tile i from `data + i * group * stride` of each source.
   void (*run)(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) = nullptr;
+  /// Copies `shortest_span` bytes or more. On rows of a few pages it beats `memcpy`, which does not look past them.
+  void (*copy)(std::byte* to, const std::byte* from, int64_t bytes) = nullptr;
   /// For gradients: adds up `bytes`, which fill a vector at least, from `data + index * stride` of each source.
   void (*add)(std::byte* to, PadSources sources, int64_t index, int64_t bytes) = nullptr;
 };

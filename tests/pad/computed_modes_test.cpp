@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "testing.h"
+#include "ops/variations.h"
 
 namespace brim::testing {
 namespace {
@@ -87,6 +87,21 @@ TEST(ComputedModes, MedianMatchesSorting) {
       std::sort(sorted.begin(), sorted.end());
       const double median = (sorted[(length - 1) / 2] + sorted[length / 2]) / 2;
       EXPECT_EQ(statistic(PadMode::median, x), tensor(median, x.dtype()).item()) << length;
+    }
+  }
+}
+
+TEST(ComputedModes, ALargeInputPadsAsOneAxisAfterAnother) {
+  const Tensor x = randn({1, 1100, 31, 64});
+  for (const PadMode mode : {PadMode::minimum, PadMode::mean}) {
+    const PadOptions options{.mode = mode};
+    for (const int outer : {0, 1}) {
+      const Tensor first = pad(x, {{0, 0}, {outer, 0}, {0, 0}, {0, 0}}, options);
+      const Tensor second = pad(first, {{0, 0}, {0, 0}, {0, 1}, {0, 0}}, options);
+      const auto at_once = [&] { return pad(x, {{0, 0}, {outer, 0}, {0, 1}, {2, 1}}, options); };
+      const Tensor y = on_threads(3, at_once);
+      EXPECT_TRUE(close(y, pad(second, {{0, 0}, {0, 0}, {0, 0}, {2, 1}}, options), 1e-6));
+      EXPECT_TRUE(same(y, on_threads(1, at_once)));
     }
   }
 }

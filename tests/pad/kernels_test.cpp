@@ -61,7 +61,16 @@ Tensor mostly_dense(const Tensor& x, std::mt19937& random) {
   return random() % 3 > 0 ? x : with_random_layout(x, random);
 }
 
-TEST(PadKernels, ForwardMatchesIndexing) {
+/// Each test runs with the widest vectors that the processor has, and with none wider than AVX2's.
+class PadKernels : public ::testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::DisableTargets(GetParam()); }
+  void TearDown() override { hwy::DisableTargets(0); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Vectors, PadKernels, ::testing::Values(0, HWY_AVX3 | HWY_AVX3_DL),
+                         [](const auto& test) { return test.param == 0 ? "widest" : "avx2"; });
+
+TEST_P(PadKernels, ForwardMatchesIndexing) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 250; ++trial) {
     const LargePad call(random);
@@ -84,7 +93,7 @@ Tensor gradient_of(const LargePad& call, const Tensor& incoming) {
                 {{"widths", widths}, {"mode", to_string(call.mode)}, {"crop", true}, {"input_shape", call.shape}})[0];
 }
 
-TEST(PadKernels, BackwardMatchesIndexingAndRoundsOnce) {
+TEST_P(PadKernels, BackwardMatchesIndexingAndRoundsOnce) {
   std::mt19937 random(2);
   for (int trial = 0; trial < 200; ++trial) {
     const LargePad call(random);
@@ -102,7 +111,7 @@ TEST(PadKernels, BackwardMatchesIndexingAndRoundsOnce) {
   }
 }
 
-TEST(PadKernels, BackwardHasTheSameBitsOnAnyThreadsAndWithoutVectors) {
+TEST_P(PadKernels, BackwardHasTheSameBitsOnAnyThreadsAndWithoutVectors) {
   std::mt19937 random(3);
   for (int trial = 0; trial < 60; ++trial) {
     const LargePad call(random);
@@ -117,7 +126,19 @@ TEST(PadKernels, BackwardHasTheSameBitsOnAnyThreadsAndWithoutVectors) {
   }
 }
 
-TEST(PadKernels, ThreadsShareOneLongRow) {
+TEST_P(PadKernels, EveryCountOfRowsOnTheWayFromSmallToLarge) {
+  std::mt19937 random(5);
+  LargePad call(random);
+  for (int rows = 1; rows < 140; ++rows) {
+    call.mode = modes[rows % modes.size()];
+    call.shape = {rows, 2, 1 + rows % 20};
+    call.widths = {{0, 0}, {1, 1}, {rows % 3, 2}};
+    const Tensor x = randint(0, 30000, call.shape).astype(std::array{uint8, int16, float32}[rows % 3]);
+    ASSERT_TRUE(same(pad(x, call.widths, {.mode = call.mode}), call.by_indexing(x, 0))) << rows;
+  }
+}
+
+TEST_P(PadKernels, ThreadsShareOneLongRow) {
   std::mt19937 random(4);
   LargePad call(random);
   for (const PadMode mode : modes) {
