@@ -125,8 +125,7 @@ ConvNd<Rank>::ConvNd(int64_t in_channels, int64_t out_channels, const Sizes& ker
                      const ConvLayerOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups}, padding_mode_(options.padding_mode) {
   const std::string name = ConvNd::type_name();
-  check(padding_mode_ != PadMode::symmetric, "{}: padding_mode is constant, reflect, replicate or circular, not {}",
-        name, padding_mode_);
+  detail::check_nn_pad_mode(name, padding_mode_);
   detail::add_weight_and_bias(*this, weight_shape(name, Rank, out_channels, in_channels, options.groups, kernel_size),
                               options.bias ? std::optional(out_channels) : std::nullopt);
   resolve(name, Rank, weight(), options_);  // refuses bad options now, and not at the first call

@@ -28,6 +28,11 @@ List option_list(const PerSide<T>& given, std::string_view what, int rank) {
   return values.size() <= 2 ? List(values.begin(), values.end()) : for_every_side<List>(given, what, rank);
 }
 
+/// Like `detail::call`, which moves the attributes twice more: for a small tensor that is a tenth of the time.
+Tensor run_pad(detail::Pad&& op, const Tensor& x) {
+  return std::move(detail::invoke(detail::DefinedOp(std::move(op)), {&x, 1})[0]);
+}
+
 bool names_a_mode(const PadOptions& options) {
   return options.mode != PadMode::constant || !options.constant_values.values().empty() ||
          !options.stat_length.values().empty() || !options.end_values.values().empty();
@@ -58,18 +63,44 @@ Ints spatial_axes_of(const std::string& format, int rank) {
 
 PadWidths::PadWidths(const Tensor& widths) : PerSide(pairs_of(widths)) {}
 
+PadWidths PadWidths::by_axis(const std::vector<std::pair<int64_t, PerSide<Dim>>>& widths) {
+  std::vector<Pair> pairs;
+  Ints axes;
+  for (const auto& [axis, given] : widths) {
+    const std::vector<Dim>& values = given.values();
+    check(values.size() == 1 || values.size() == 2, "pad: axis {} has {} widths; give one or a pair", axis,
+          values.size());
+    pairs.emplace_back(values.front(), values.back());
+    axes.push_back(axis);
+  }
+  PadWidths result(pairs);
+  result.axes_ = axes;
+  return result;
+}
+
+Shape PadWidths::resolve(int rank) const {
+  if (!axes_) return for_every_side<Shape>(*this, "widths", rank);
+  Shape widths(2 * static_cast<size_t>(rank));
+  const Dim* pair = values().data();
+  for (const int64_t axis : detail::normalize_axes("pad", *axes_, rank)) {
+    widths[2 * axis] = *pair++;
+    widths[2 * axis + 1] = *pair++;
+  }
+  return widths;
+}
+
 Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options) {
   check(!options.reflect_type || options.mode == PadMode::reflect || options.mode == PadMode::symmetric,
         "pad: reflect_type is an option of modes reflect and symmetric, not of {}", options.mode);
   detail::Pad op{
-      .widths = for_every_side<Shape>(widths, "widths", x.ndim()),
+      .widths = widths.resolve(x.ndim()),
       .mode = options.mode,
       .constant_values = option_list<std::vector<Scalar>>(options.constant_values, "constant_values", x.ndim()),
       .reflect_type = options.reflect_type.value_or(ReflectType::even),
       .crop = options.crop,
       .stat_length = option_list<Ints>(options.stat_length, "stat_length", x.ndim()),
       .end_values = option_list<std::vector<Scalar>>(options.end_values, "end_values", x.ndim())};
-  if (!options.function) return detail::call(std::move(op), {x});
+  if (!options.function) return run_pad(std::move(op), x);
   check(!names_a_mode(options), "pad: a function takes the place of a mode and its options; give one or the other");
   return detail::pad_by_function(x, op.widths, op.crop, options.function);
 }
@@ -109,7 +140,7 @@ Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
     op.widths[2 * axis] = pad[2 * pair];
     op.widths[2 * axis + 1] = pad[2 * pair + 1];
   }
-  return detail::call(std::move(op), {x});
+  return run_pad(std::move(op), x);
 }
 
 }  // namespace brim

@@ -69,6 +69,15 @@ class PadWidths : public PerSide<Dim> {
   using PerSide::PerSide;
   /// An integer tensor that broadcasts to (rank, 2). In a graph its values may differ from call to call.
   PadWidths(const Tensor& widths);
+
+  /// One width or a pair for each axis named, and 0 for the others: `PadWidths::by_axis({{0, 1}, {-1, {2, 3}}})`.
+  static PadWidths by_axis(const std::vector<std::pair<int64_t, PerSide<Dim>>>& widths);
+
+  /// Before and after, for each of `rank` axes in turn.
+  Shape resolve(int rank) const;
+
+ private:
+  std::optional<Ints> axes_;
 };
 
 /// Edits one line along `axis` of the result. The line starts with `before` zeros and ends with `after` zeros.

@@ -158,6 +158,8 @@ TEST(LayerErrors, NameTheBadOption) {
       fails_with("Conv2d: 3 channels is not a positive multiple of groups", [] { Conv2d(3, 4, 1, {.groups = 2}); }));
   EXPECT_TRUE(fails_with("kernel_size needs one value, or one for each of 2 axes", [] { Conv2d(1, 1, {3, 3, 3}); }));
   EXPECT_TRUE(fails_with("\"same\" needs stride 1", [] { Conv1d(1, 1, 3, {.stride = 2, .padding = "same"}); }));
+  EXPECT_TRUE(fails_with("Conv1d: the mode is constant, reflect, replicate or circular, not mean",
+                         [] { Conv1d(1, 1, 3, {.padding_mode = PadMode::mean}); }));
   EXPECT_TRUE(fails_with("not \"full\"", [] { Conv1d(1, 1, 3, {.padding = "full"}); }));
   EXPECT_TRUE(fails_with("ZeroPad2d: padding must be one integer or a list of 4", [] { ZeroPad2d({1, 1}); }));
   EXPECT_TRUE(fails_with("must be NCHW or NHWC, but is NCL", [] { Pad2d(1, {.data_format = "NCL"}); }));

@@ -173,6 +173,10 @@ TEST(Pad, SpellingsOfWidths) {
   EXPECT_EQ(pad(x, tensor({1, 2}, int32)).sizes(), (Ints{5, 6}));
   EXPECT_EQ(pad(x, tensor({{0, 1}, {2, 3}})).sizes(), (Ints{3, 8}));
   EXPECT_EQ(invoke("pad", {x, tensor({0, 1, 2, 3})})[0].sizes(), (Ints{3, 8}));
+  EXPECT_EQ(pad(x, PadWidths::by_axis({{0, 1}})).sizes(), (Ints{4, 3}));
+  EXPECT_EQ(pad(x, PadWidths::by_axis({{-1, {2, 3}}, {0, {0, 1}}})).sizes(), (Ints{3, 8}));
+  EXPECT_TRUE(fails_with("axis 2 is out of range", [&] { pad(x, PadWidths::by_axis({{2, 1}})); }));
+  EXPECT_TRUE(fails_with("axis 0 has 3 widths", [] { PadWidths::by_axis({{0, {1, 2, 3}}}); }));
   EXPECT_TRUE(same(pad(tensor(7), 2), tensor(7)));
   EXPECT_TRUE(fails_with("widths has 4 values", [&] { pad(x, {1, 1, 2, 2}); }));
   EXPECT_TRUE(fails_with("widths has 3 pairs", [&] { pad(x, {{1, 1}, {1, 1}, {1, 1}}); }));
