@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "brim/framework/cuda.h"
 #include "brim/framework/file.h"
 #include "brim/framework/json.h"
 #include "brim/framework/threads.h"
@@ -31,6 +32,7 @@ Tensor example_input(const detail::Array& example) {
 double time_call(const detail::Runner& runner, const Tensors& inputs) {
   const Clock::time_point start = Clock::now();
   runner.call(inputs);
+  cuda::synchronize();
   return microseconds(Clock::now() - start);
 }
 
@@ -58,11 +60,11 @@ void write_profile(const std::string& path, const detail::Runner& runner, const 
 
 std::string bench(const BenchOptions& options) {
   check(std::isfinite(options.seconds) && options.seconds >= 0, "--seconds {} is not a duration", options.seconds);
-  const detail::Runner runner(detail::read_model(options.model).flow);
+  const detail::Runner runner(on_device(detail::read_model(options.model).flow, options.device));
   std::string report;
   Tensors inputs;
   for (const auto& [name, value] : runner.flow().inputs) {
-    inputs.push_back(example_input(runner.flow().values[value]));
+    inputs.push_back(example_input(runner.flow().values[value]).to(options.device));
     report += text("{}: {}\n", detail::escape_controls(name), detail::array_of(inputs.back()));
   }
 

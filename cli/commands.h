@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "brim/graph/dataflow.h"
+
 namespace brim::cli {
 
 struct RunOptions {
@@ -22,7 +24,11 @@ struct BenchOptions {
   std::string model;
   std::string profile;  // empty for none
   double seconds = 1;
+  std::string device = "cpu";
 };
+
+/// A model's graph, and its weights, moved to `device`.
+detail::Dataflow on_device(detail::Dataflow flow, Device device);
 
 // Each returns what goes to standard output, and throws on any failure.
 std::string run(const RunOptions& options);

@@ -50,6 +50,7 @@ int parse_and_run(int argc, char** argv) {
   CLI::App* bench_command = add_command("bench", "Time a model at its example's shapes", bench_options.model);
   bench_command->add_option("--profile", bench_options.profile, "Write one call's kernels to this Chrome trace");
   bench_command->add_option("--seconds", bench_options.seconds, "How long to measure")->capture_default_str();
+  bench_command->add_option("--device", bench_options.device, "cpu or cuda")->capture_default_str();
 
   try {
     app.parse(argc, argv);

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "brim/framework/check.h"
+#include "brim/framework/cuda.h"
 #include "brim/graph/model_file.h"
 #include "brim/graph/runner.h"
 #include "commands.h"
@@ -19,6 +20,12 @@ void check_file_count(const std::string& model, std::string_view kind, const std
 
 }  // namespace
 
+detail::Dataflow on_device(detail::Dataflow flow, Device device) {
+  detail::require_available(device);
+  for (const detail::CellValue& read : flow.reads) read.cell->store(read.cell->load().to(device));
+  return detail::placed_on(std::move(flow), device);
+}
+
 std::string run(const RunOptions& options) {
   const Device device(options.device);
   detail::ModelFile model = detail::read_model(options.model);
@@ -27,14 +34,14 @@ std::string run(const RunOptions& options) {
   check(std::set(options.outputs.begin(), options.outputs.end()).size() == options.outputs.size(),
         "each output needs a file of its own");
 
-  for (const detail::CellValue& read : model.flow.reads) read.cell->store(read.cell->load().to(device));
+  const detail::Runner runner(on_device(std::move(model.flow), device));
   Tensors inputs;
   for (const std::string& path : options.inputs) inputs.push_back(load_npy(path).to(device));
 
-  const detail::Runner runner(std::move(model.flow));
   Tensors outputs;
   try {
     outputs = runner.call(inputs);
+    cuda::synchronize();
   } catch (const Error& error) {
     fail<Error>("{} on {}: {}", options.model, comma_separated(options.inputs), error.what());
   }

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <filesystem>
+#include <vector>
 
 using namespace brim;
 
@@ -58,9 +59,14 @@ void train(const nn::Module& net, const Tensor& images, const Tensor& labels) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc < 2 || argc > 3) throw Error("usage: fashion_mnist OUTPUT_DIR [DATA_DIR]");
-  const std::filesystem::path output = argv[1];
-  const std::filesystem::path dataset = argc > 2 ? argv[2] : "/usr/share/datasets/fashion-mnist";
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  const bool names_device = arguments.size() >= 2 && arguments.end()[-2] == "--device";
+  const Device device = names_device ? arguments.back() : "cpu";
+  if (names_device) arguments.resize(arguments.size() - 2);
+  if (arguments.empty() || arguments.size() > 2)
+    throw Error("usage: fashion_mnist OUTPUT_DIR [DATA_DIR] [--device cuda]");
+  const std::filesystem::path output = arguments[0];
+  const std::filesystem::path dataset = arguments.size() > 1 ? arguments[1] : "/usr/share/datasets/fashion-mnist";
 
   const Tensor test_images = read_images(dataset / "t10k-images-idx3-ubyte.gz");
   std::filesystem::create_directories(output);
@@ -69,9 +75,10 @@ int main(int argc, char** argv) try {
 
   const nn::Sequential net{conv_block(1, 32), conv_block(32, 64), nn::Flatten(),      nn::Linear(3136, 128),
                            nn::ReLU(),        nn::Dropout(0.25),  nn::Linear(128, 10)};
-  train(net, read_images(dataset / "train-images-idx3-ubyte.gz"),
-        data::read_idx(dataset / "train-labels-idx1-ubyte.gz"));
-  net.export_to(output / "fashion.brim", slice(test_images, 0, 0, 8),
+  net.to(device);
+  train(net, read_images(dataset / "train-images-idx3-ubyte.gz").to(device),
+        data::read_idx(dataset / "train-labels-idx1-ubyte.gz").to(device));
+  net.export_to(output / "fashion.brim", slice(test_images, 0, 0, 8).to(device),
                 {.input_names = {"images"}, .output_names = {"scores"}});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "fashion_mnist: %s\n", error.what());

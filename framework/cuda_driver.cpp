@@ -2,44 +2,27 @@
 
 #include <cuda.h>
 
-#include <atomic>
+#include <array>
 #include <bit>
+#include <cstring>
+#include <mutex>
+#include <unordered_map>
 
-#include "brim/framework/device.h"
-#include "brim/framework/shared_library.h"
+#include "brim/framework/cuda_library.h"
+#include "brim/framework/disk_cache.h"
 
 namespace brim::detail::cuda {
 namespace {
 
 /// The legacy default stream, which all threads share.
-constexpr std::nullptr_t stream = nullptr;
+constexpr std::nullptr_t shared_stream = nullptr;
+/// Where this thread's kernels go: the shared stream, except during a capture.
+thread_local CUstream kernel_stream = shared_stream;
 
-std::atomic<bool> has_allocated = false;
+CUdeviceptr address_of(const std::byte* data) { return std::bit_cast<CUdeviceptr>(data); }
 
-struct Driver {
-  SharedLibrary library{"libcuda.so.1"};
-  BRIM_IMPORT(cuGetErrorString);
-  BRIM_IMPORT(cuInit);
-  BRIM_IMPORT(cuDeviceGet);
-  BRIM_IMPORT(cuDeviceGetAttribute);
-  BRIM_IMPORT(cuDevicePrimaryCtxRetain);
-  BRIM_IMPORT(cuCtxSetCurrent);
-  BRIM_IMPORT(cuDeviceGetDefaultMemPool);
-  BRIM_IMPORT(cuMemPoolSetAttribute);
-  BRIM_IMPORT(cuMemPoolTrimTo);
-  BRIM_IMPORT(cuMemAllocAsync);
-  BRIM_IMPORT(cuMemFreeAsync);
-  BRIM_IMPORT(cuMemcpyHtoD);
-  BRIM_IMPORT(cuMemcpyDtoH);
-  BRIM_IMPORT(cuStreamSynchronize);
-  BRIM_IMPORT(cuModuleLoadData);
-  BRIM_IMPORT(cuModuleGetFunction);
-  BRIM_IMPORT(cuLaunchKernel);
-
-  CUcontext context = nullptr;
-  CUmemoryPool pool = nullptr;
-  int architecture = 0;
-
+class Driver final : public Gpu {
+ public:
   Driver() {
     require(cuInit(0), "starting the driver");
     check<Error>(why_no_compiler().empty(), "{}", why_no_compiler());
@@ -49,15 +32,115 @@ struct Driver {
          {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
       int digit = 0;
       require(cuDeviceGetAttribute(&digit, part, device), "reading the compute capability");
-      architecture = architecture * 10 + digit;
+      architecture_ = architecture_ * 10 + digit;
     }
-    require(cuDevicePrimaryCtxRetain(&context, device), "opening the GPU");
-    require(cuDeviceGetDefaultMemPool(&pool, device), "finding the memory pool");
-    // By default the pool gives freed memory back at every synchronisation.
+    require(cuDevicePrimaryCtxRetain(&context_, device), "opening the GPU");
+    enter();
+
+    // A pool of its own, since the default one's settings belong to the whole process.
+    const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+    require(cuMemPoolCreate(&pool_, &properties), "making a memory pool");
+    // By default a pool gives freed memory back at every synchronisation.
     cuuint64_t threshold = UINT64_MAX;
-    require(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold), "setting up the memory pool");
+    require(cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold), "setting up the memory pool");
+
+    // With unified addressing, the GPU sees pinned memory at the host's address.
+    void* pinned = nullptr;
+    require(cuMemHostAlloc(&pinned, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP), "pinning memory");
+    fault_ = new (pinned) IndexFault;
   }
 
+  std::byte* allocate(size_t bytes) const override {
+    enter();
+    CUdeviceptr address = 0;
+    CUresult result = cuMemAllocFromPoolAsync(&address, bytes, pool_, shared_stream);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      trim_pool();
+      result = cuMemAllocFromPoolAsync(&address, bytes, pool_, shared_stream);
+    }
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    require(result, "allocating");
+    return std::bit_cast<std::byte*>(address);
+  }
+
+  void release(std::byte* data) const noexcept override {
+    // These fail only once the context is lost, as it is at exit, and then the memory has gone with it.
+    if (cuCtxSetCurrent(context_) == CUDA_SUCCESS) cuMemFreeAsync(address_of(data), shared_stream);
+  }
+
+  void trim_pool() const override {
+    wait();
+    require(cuMemPoolTrimTo(pool_, 0), "trimming the memory pool");
+  }
+
+  void wait() const override {
+    enter();
+    require(cuStreamSynchronize(shared_stream), "waiting for the GPU");
+  }
+
+  void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override {
+    enter();
+    std::array<std::byte, 16384> pageable;
+    if (bytes > pageable.size()) {
+      return require(cuMemcpyHtoD(address_of(destination), source, bytes), "copying to the GPU");
+    }
+    // This call does not wait for the GPU. It reads pageable memory before it returns, but `source` might be pinned.
+    std::memcpy(pageable.data(), source, bytes);
+    require(cuMemcpyHtoDAsync(address_of(destination), pageable.data(), bytes, shared_stream), "copying to the GPU");
+  }
+
+  void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const override {
+    enter();
+    require(cuMemcpyDtoH(destination, address_of(source), bytes), "copying from the GPU");
+  }
+
+  void launch(const std::string& prelude, const std::string& source, int64_t blocks, int64_t threads,
+              std::string_view argument) const override {
+    enter();
+    void* parameter = const_cast<char*>(argument.data());
+    require(cuLaunchKernel(function_of(prelude, source), blocks, 1, 1, threads, 1, 1, 0, kernel_stream, &parameter,
+                           nullptr),
+            "launching a kernel");
+  }
+
+  void* library_stream() const override {
+    enter();
+    return kernel_stream;
+  }
+
+  IndexFault* index_fault() const override { return fault_; }
+
+  std::function<void()> capture(const std::function<void()>& work) const override {
+    enter();
+    // Not blocking and relaxed, so that the shared stream stays open to this thread and to all others.
+    CUstream stream = nullptr;
+    require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream");
+    const std::shared_ptr<CUstream_st> stream_owner(stream, cuStreamDestroy);
+    require(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "starting a graph");
+    kernel_stream = stream;
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    kernel_stream = shared_stream;
+    CUgraph graph = nullptr;
+    const CUresult ended = cuStreamEndCapture(stream, &graph);
+    const std::unique_ptr<CUgraph_st, decltype(cuGraphDestroy)> graph_owner(graph, cuGraphDestroy);
+    if (failure) std::rethrow_exception(failure);
+    require(ended, "recording a graph");
+
+    CUgraphExec executable = nullptr;
+    require(cuGraphInstantiateWithFlags(&executable, graph, 0), "preparing a graph");
+    return [this, owner = std::shared_ptr<CUgraphExec_st>(executable, cuGraphExecDestroy)] {
+      enter();
+      require(cuGraphLaunch(owner.get(), shared_stream), "launching a graph");
+    };
+  }
+
+ private:
   void require(CUresult result, std::string_view action) const {
     if (result == CUDA_SUCCESS) return;
     const char* message = nullptr;
@@ -65,80 +148,68 @@ struct Driver {
     if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<MemoryError>("cuda: {} failed: {}", action, message);
     fail<Error>("cuda: {} failed: {}", action, message);
   }
+
+  /// On every call, because another library on this thread may have changed the context.
+  void enter() const { require(cuCtxSetCurrent(context_), "entering the context"); }
+
+  /// A kernel stays loaded for as long as the process lives.
+  CUfunction function_of(const std::string& prelude, const std::string& source) const {
+    if (const std::lock_guard lock(mutex_); true) {
+      if (const auto found = functions_.find(source); found != functions_.end()) return found->second;
+    }
+    const std::string whole = prelude + source;
+    const std::string code = cached_on_disk("kernels", text("sm_{} {}\n{}", architecture_, compiler_identity(), whole),
+                                            [&] { return compile(whole, architecture_); });
+    CUmodule module = nullptr;
+    require(cuModuleLoadData(&module, code.data()), "loading a kernel");
+    CUfunction function = nullptr;
+    require(cuModuleGetFunction(&function, module, "run"), "finding a kernel");
+    const std::lock_guard lock(mutex_);
+    return functions_.emplace(source, function).first->second;
+  }
+
+  Library library{"libcuda.so.1"};
+  BRIM_IMPORT(cuGetErrorString);
+  BRIM_IMPORT(cuInit);
+  BRIM_IMPORT(cuDeviceGet);
+  BRIM_IMPORT(cuDeviceGetAttribute);
+  BRIM_IMPORT(cuDevicePrimaryCtxRetain);
+  BRIM_IMPORT(cuCtxSetCurrent);
+  BRIM_IMPORT(cuMemPoolCreate);
+  BRIM_IMPORT(cuMemPoolSetAttribute);
+  BRIM_IMPORT(cuMemPoolTrimTo);
+  BRIM_IMPORT(cuMemAllocFromPoolAsync);
+  BRIM_IMPORT(cuMemFreeAsync);
+  BRIM_IMPORT(cuMemHostAlloc);
+  BRIM_IMPORT(cuMemcpyHtoD);
+  BRIM_IMPORT(cuMemcpyHtoDAsync);
+  BRIM_IMPORT(cuMemcpyDtoH);
+  BRIM_IMPORT(cuStreamCreate);
+  BRIM_IMPORT(cuStreamDestroy);
+  BRIM_IMPORT(cuStreamSynchronize);
+  BRIM_IMPORT(cuStreamBeginCapture);
+  BRIM_IMPORT(cuStreamEndCapture);
+  BRIM_IMPORT(cuGraphInstantiateWithFlags);
+  BRIM_IMPORT(cuGraphLaunch);
+  BRIM_IMPORT(cuGraphDestroy);
+  BRIM_IMPORT(cuGraphExecDestroy);
+  BRIM_IMPORT(cuModuleLoadData);
+  BRIM_IMPORT(cuModuleGetFunction);
+  BRIM_IMPORT(cuLaunchKernel);
+
+  CUcontext context_ = nullptr;
+  CUmemoryPool pool_ = nullptr;
+  IndexFault* fault_ = nullptr;
+  int architecture_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<std::string, CUfunction> functions_;
 };
-
-/// Makes the context current on every call, because another library on this thread may have changed it.
-const Driver& driver() {
-  require_available(Device::Kind::cuda);
-  const Driver& api = *load_once<Driver>().api;
-  api.require(api.cuCtxSetCurrent(api.context), "entering the context");
-  return api;
-}
-
-CUdeviceptr address_of(const std::byte* data) { return std::bit_cast<CUdeviceptr>(data); }
 
 }  // namespace
 
-const std::string& why_unavailable() { return load_once<Driver>().failure; }
-
-std::byte* allocate(size_t bytes) {
-  const Driver& api = driver();
-  has_allocated.store(true, std::memory_order_relaxed);
-  CUdeviceptr address = 0;
-  CUresult result = api.cuMemAllocAsync(&address, bytes, stream);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    trim_pool();
-    result = api.cuMemAllocAsync(&address, bytes, stream);
-  }
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
-  api.require(result, "allocating");
-  return std::bit_cast<std::byte*>(address);
-}
-
-void release(std::byte* data) noexcept {
-  // These fail only once the context is lost, as it is at exit, and then the memory has gone with it.
-  const Driver& api = *load_once<Driver>().api;
-  if (api.cuCtxSetCurrent(api.context) == CUDA_SUCCESS) api.cuMemFreeAsync(address_of(data), stream);
-}
-
-void wait() {
-  if (!has_allocated.load(std::memory_order_relaxed)) return;
-  const Driver& api = driver();
-  api.require(api.cuStreamSynchronize(stream), "waiting for the GPU");
-}
-
-void trim_pool() {
-  if (!has_allocated.load(std::memory_order_relaxed)) return;
-  wait();
-  const Driver& api = driver();
-  api.require(api.cuMemPoolTrimTo(api.pool, 0), "trimming the memory pool");
-}
-
-void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) {
-  const Driver& api = driver();
-  api.require(api.cuMemcpyHtoD(address_of(destination), source, bytes), "copying to the GPU");
-}
-
-void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) {
-  const Driver& api = driver();
-  api.require(api.cuMemcpyDtoH(destination, address_of(source), bytes), "copying from the GPU");
-}
-
-Function load(const std::string& source) {
-  const Driver& api = driver();
-  CUmodule module = nullptr;
-  api.require(api.cuModuleLoadData(&module, compile(source, api.architecture).data()), "loading a kernel");
-  CUfunction function = nullptr;
-  api.require(api.cuModuleGetFunction(&function, module, "run"), "finding a kernel");
-  return {function};
-}
-
-void launch(Function function, int64_t blocks, int64_t threads, const void* argument) {
-  const Driver& api = driver();
-  void* parameter = const_cast<void*>(argument);
-  api.require(api.cuLaunchKernel(static_cast<CUfunction>(function.handle), blocks, 1, 1, threads, 1, 1, 0, stream,
-                                 &parameter, nullptr),
-              "launching a kernel");
+const Gpu* open_driver(std::string& failure) {
+  failure = load_once<Driver>().failure;
+  return load_once<Driver>().api;
 }
 
 }  // namespace brim::detail::cuda

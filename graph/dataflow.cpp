@@ -5,6 +5,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/tracing.h"
 
 namespace brim::detail {
 
@@ -26,6 +27,23 @@ std::vector<ValueId> Dataflow::sinks() const {
   return ids;
 }
 
+Dataflow placed_on(Dataflow flow, Device device) {
+  if (device.is_cpu()) return flow;
+  flow.device = device;
+  const TracerScope untraced(nullptr);
+  for (Constant& constant : flow.constants) {
+    if (constant.tensor.ndim() > 0) constant.tensor = constant.tensor.to(device);
+  }
+  for (Node& node : flow.nodes) {
+    const std::shared_ptr<Op> op = node.op->clone();
+    for (const Attribute& attribute : op->attributes()) {
+      if (Device* const* member = std::get_if<Device*>(&attribute.member)) **member = device;
+    }
+    node.op = op;
+  }
+  return flow;
+}
+
 std::shared_ptr<const Op> bind_dims(const Node& node, const Tensors& values) {
   if (node.dims.empty()) return node.op;
   const std::shared_ptr<Op> op = node.op->clone();
@@ -40,7 +58,7 @@ Tensors replay_all(const Dataflow& flow, const Tensors& sources) {
   Tensors values(flow.values.size());
   // A guard is checked as soon as its value exists, before any node that relies on it.
   const auto define = [&](ValueId id, Tensor value) {
-    values[id] = std::move(value);
+    values[id] = flow.device.is_cpu() || value.ndim() == 0 ? std::move(value) : value.to(flow.device);
     for (auto [guard, end] = guards.equal_range(id); guard != end; ++guard) {
       const int64_t found = Dim(values[id]);
       check<GuardError>(found == guard->second,

@@ -59,6 +59,8 @@ struct Dataflow {
   std::vector<Guard> guards;
   std::vector<NamedValue> outputs;
   std::vector<CellValue> writes;
+  /// If this is a GPU, every value that has an axis moves there. See `placed_on`.
+  Device device;
 
   std::vector<ValueId> sources() const;
   /// Leaves out the writes that empty a cell.
@@ -71,6 +73,9 @@ Tensors replay(const Dataflow& flow, const Tensors& sources);
 
 /// The same, returning every value by its id.
 Tensors replay_all(const Dataflow& flow, const Tensors& sources);
+
+/// A graph that was recorded on the CPU, as those of files and of `Graph` are, made to run on `device`.
+Dataflow placed_on(Dataflow flow, Device device);
 
 /// The node's operator with the Dims that the graph computes filled in from `values`.
 std::shared_ptr<const Op> bind_dims(const Node& node, const Tensors& values);

@@ -68,7 +68,7 @@ Tensors Executor::run(const TensorDict& feed, const Tensors& fetch) const {
     const std::vector<bool> used = remove_dead_code(flow);
     std::erase_if(flow.inputs, [&](const NamedValue& input) { return !used[input.value]; });
     std::erase_if(flow.reads, [&](const CellValue& read) { return !used[read.value]; });
-    return std::make_shared<Runner>(std::move(flow));
+    return std::make_shared<Runner>(placed_on(std::move(flow), device_));
   });
 
   Tensors inputs;

@@ -1,17 +1,12 @@
 #include "brim/graph/plan.h"
 
+#include "brim/framework/cuda.h"
+#include "brim/graph/cuda_replay.h"
 #include "brim/graph/memory_planner.h"
 #include "brim/graph/passes/passes.h"
 #include "brim/graph/profile.h"
 
 namespace brim::detail {
-
-/// What one run writes to, apart from tensors. Frames are reused, so a warm run allocates nothing per node.
-struct Plan::Frame {
-  std::vector<Array> arrays;            // by slot
-  std::vector<const Array*> arguments;  // of every step, one after another
-  std::vector<std::byte*> starts;       // by block
-};
 
 Plan::Plan(Dataflow flow) {
   remove_dead_code(flow);
@@ -59,6 +54,8 @@ void Plan::add_node(const Node& node, std::vector<int>& slot_of) {
   Arrays::List outputs;
   for (const Array& layout : layouts) outputs.push_back(&layout);
   step.kernel = node.op->prepare(inputs, outputs);
+  step.is_on_gpu = !layouts[0].device.is_cpu();
+  uses_gpu_ = uses_gpu_ || step.is_on_gpu;
   const auto now = static_cast<int>(steps_.size());
   for (const int slot : step.slots) blocks_[slots_[slot].block].last_step = now;
   for (size_t i = 0; i < layouts.size(); ++i) {
@@ -106,11 +103,29 @@ std::unique_ptr<Plan::Frame> Plan::lease_frame() const {
   return frame;
 }
 
+void Plan::run_steps(const Frame& frame) const {
+  Profiler* profiler = Profiler::current();
+  std::span<const Array* const> arguments = frame.arguments;
+  for (const Step& step : steps_) {
+    const auto start = profiler != nullptr ? Profiler::Clock::now() : Profiler::Clock::time_point();
+    step.call(arguments);
+    if (profiler != nullptr) {
+      if (step.is_on_gpu) brim::cuda::synchronize();
+      const auto end = Profiler::Clock::now();
+      profiler->add({static_cast<int>(&step - steps_.data()), std::string(step.op->name()),
+                     to_string(*arguments[step.input_count]), start, end});
+    }
+    arguments = arguments.subspan(step.slots.size());
+  }
+}
+
 Tensors Plan::run(const Tensors& inputs) const {
+  const std::shared_ptr<const CudaReplay> replay = warm_replay(inputs);
   std::unique_ptr<Frame> frame = lease_frame();
   const Storage cpu_arena(cpu_arena_bytes_, Device());
   // An empty arena must not ask for a GPU.
-  const Storage cuda_arena(cuda_arena_bytes_, cuda_arena_bytes_ > 0 ? Device::Kind::cuda : Device::Kind::cpu);
+  const int64_t cuda_bytes = replay ? 0 : cuda_arena_bytes_;
+  const Storage cuda_arena(cuda_bytes, cuda_bytes > 0 ? Device::Kind::cuda : Device::Kind::cpu);
   std::vector<std::shared_ptr<Storage>> owners(blocks_.size());
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
@@ -127,19 +142,7 @@ Tensors Plan::run(const Tensors& inputs) const {
   }
   for (size_t i = 0; i < slots_.size(); ++i) frame->arrays[i].data = frame->starts[slots_[i].block] + slots_[i].offset;
 
-  Profiler* profiler = Profiler::current();
-  std::span<const Array* const> arguments = frame->arguments;
-  for (const Step& step : steps_) {
-    const auto outputs = arguments.subspan(step.input_count, step.slots.size() - step.input_count);
-    const auto start = profiler != nullptr ? Profiler::Clock::now() : Profiler::Clock::time_point();
-    step.kernel(arguments.first(step.input_count), outputs);
-    if (profiler != nullptr) {
-      const auto end = Profiler::Clock::now();
-      profiler->add(
-          {static_cast<int>(&step - steps_.data()), std::string(step.op->name()), to_string(*outputs[0]), start, end});
-    }
-    arguments = arguments.subspan(step.slots.size());
-  }
+  replay ? replay->run(*frame) : run_steps(*frame);
 
   Tensors results;
   results.reserve(outputs_.size());

@@ -7,7 +7,7 @@
 namespace brim::detail {
 
 /// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
-/// It never changes, and any number of threads may run it at once.
+/// What it computes never changes, and any number of threads may run it at once.
 class Plan {
  public:
   /// The layouts of the inputs, strides included, are those in `flow.values`.
@@ -20,6 +20,8 @@ class Plan {
   /// How many kernels a run calls. Views cost none.
   size_t kernel_count() const { return steps_.size(); }
   int64_t arena_bytes() const { return cpu_arena_bytes_ + cuda_arena_bytes_; }
+  /// True once a run is the launch of one CUDA graph.
+  bool is_replayed() const;
 
  private:
   /// A piece of memory, of which one or more values are views.
@@ -44,9 +46,22 @@ class Plan {
     std::vector<int> slots;  // the inputs, then the outputs
     size_t input_count;
     Kernel kernel;
+    bool is_on_gpu = false;
+
+    /// `arguments` starts with this step's.
+    void call(std::span<const Array* const> arguments) const {
+      kernel(arguments.first(input_count), arguments.subspan(input_count, slots.size() - input_count));
+    }
   };
 
-  struct Frame;
+  /// What one run writes to, apart from tensors. Frames are reused, so a warm run allocates nothing per node.
+  struct Frame {
+    std::vector<Array> arrays;            // by slot
+    std::vector<const Array*> arguments;  // of every step, one after another
+    std::vector<std::byte*> starts;       // by block
+  };
+
+  class CudaReplay;
 
   int add_slot(Array layout, Block block);
   void add_node(const Node& node, std::vector<int>& slot_of);
@@ -54,6 +69,9 @@ class Plan {
   /// Returns the size of that device's arena.
   int64_t place_arena(Device device);
   std::unique_ptr<Frame> lease_frame() const;
+  /// Null unless the plan is warm and gains by it.
+  std::shared_ptr<const CudaReplay> warm_replay(const Tensors& inputs) const;
+  void run_steps(const Frame& frame) const;
 
   Tensors constants_;
   std::vector<Block> blocks_;
@@ -62,9 +80,13 @@ class Plan {
   std::vector<int> outputs_;
   int64_t cpu_arena_bytes_ = 0;
   int64_t cuda_arena_bytes_ = 0;
+  bool uses_gpu_ = false;
 
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
+  mutable int64_t runs_on_gpu_ = 0;
+  mutable std::vector<std::byte*> steady_inputs_;  // the address that each has had in every run, or null
+  mutable std::shared_ptr<const CudaReplay> replay_;
 };
 
 }  // namespace brim::detail

@@ -65,6 +65,22 @@ struct Runner::State {
   bool exact;
   std::vector<bool> decides_sizes = sources_that_decide_sizes(flow);
   LruCache<Compiled> cache{most_plans};
+  LruCache<Runner> on_gpu{1};
+
+  /// The runner to use instead, if the graph was recorded on the CPU and its weights or inputs have moved since.
+  std::shared_ptr<const Runner> moved_runner(const Tensors& sources) {
+    const auto is_on_gpu = [](const Tensor& source) { return !source.device().is_cpu(); };
+    if (!flow.device.is_cpu() || std::ranges::none_of(sources, is_on_gpu)) return nullptr;
+    if (std::ranges::any_of(flow.sources(), [&](ValueId id) { return !flow.values[id].device.is_cpu(); }))
+      return nullptr;
+    // Sizes and the generator's state belong on the CPU. Anything else would cross unseen in every call.
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (is_on_gpu(sources[i]) || sources[i].ndim() == 0 || !is_inexact(sources[i].dtype())) continue;
+      fail("{} is on cpu, while others of the model's weights or inputs are on cuda; move it with `to`",
+           i < flow.inputs.size() ? text("input '{}'", flow.inputs[i].name) : "a weight");
+    }
+    return on_gpu.get("", [&] { return std::make_shared<Runner>(placed_on(flow, Device::Kind::cuda), exact); });
+  }
 
   Tensors gather_sources(const Tensors& inputs, const CellMap& cells) const {
     check(inputs.size() == flow.inputs.size(), "the graph takes {} inputs and was given {}", flow.inputs.size(),
@@ -243,17 +259,27 @@ Tensors Runner::apply(const Tensors& sources) const {
 Tensors Runner::call(const Tensors& inputs, const CellMap& cells) const {
   const auto symbolic = std::find_if(inputs.begin(), inputs.end(), is_symbolic);
   const TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
-  Tensors sinks = apply(state_->gather_sources(inputs, cells));
+  const Tensors sources = state_->gather_sources(inputs, cells);
+  const std::shared_ptr<const Runner> moved = state_->moved_runner(sources);
+  const Runner& runner = moved ? *moved : *this;
+  Tensors sinks = runner.apply(sources);
   size_t next = flow().outputs.size();
   for (const CellValue& write : flow().writes) {
-    resolve(write, cells).write(write.value == no_value ? Tensor() : sinks[next++]);
+    Cell& cell = resolve(write, cells);
+    Tensor value = write.value == no_value ? Tensor() : sinks[next++];
+    // A cell stays where it is, wherever its graph has been placed.
+    if (!runner.flow().device.is_cpu() && value.defined() && cell.load().defined())
+      value = value.to(cell.load().device());
+    cell.write(value);
   }
   sinks.resize(flow().outputs.size());
   return sinks;
 }
 
 std::shared_ptr<const Plan> Runner::plan_for(const Tensors& inputs) const {
-  return state_->compiled_for(state_->gather_sources(inputs, {}))->plan;
+  const Tensors sources = state_->gather_sources(inputs, {});
+  const std::shared_ptr<const Runner> moved = state_->moved_runner(sources);
+  return (moved ? moved->state_ : state_)->compiled_for(sources)->plan;
 }
 
 }  // namespace brim::detail

@@ -44,6 +44,7 @@ struct AveragePool {
   static constexpr std::string_view name = "avg_pool";
   static constexpr std::string_view gradient_name = "avg_pool_gradient";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
 
   AveragePoolOptions options;
 
@@ -85,7 +86,7 @@ struct AveragePool {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return cpu::resample_kernel(maps_of(*this, inputs[0], outputs[0]));
+    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };
@@ -94,6 +95,7 @@ struct AdaptiveAveragePool {
   static constexpr std::string_view name = "adaptive_avg_pool";
   static constexpr std::string_view gradient_name = "adaptive_avg_pool_gradient";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
 
   Shape output_sizes;
 
@@ -123,7 +125,7 @@ struct AdaptiveAveragePool {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return cpu::resample_kernel(maps_of(*this, inputs[0], outputs[0]));
+    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };

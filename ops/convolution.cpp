@@ -5,6 +5,7 @@
 #include "brim/framework/tracing.h"
 #include "brim/ops/cpu/convolution.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/cuda/products.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"
@@ -29,6 +30,8 @@ void check_bias(std::string_view op, const Array& bias, DType dtype, int64_t cha
 
 /// What the three operators share. The gradients of each are the other two.
 struct Geometry {
+  static constexpr bool runs_on_any_device = true;
+
   Ints stride{1};
   Ints padding{0};
   Ints dilation{1};
@@ -59,7 +62,9 @@ struct Geometry {
   }
   Kernel kernel_for(std::string_view op, Problem::Part unknown, Arrays inputs, const Array& output) const {
     const Array& weight = unknown == Problem::weight ? output : inputs[1];
-    return cpu::prepare_convolution(op, {unknown, window(op, spatial_part(weight.sizes)), groups}, inputs, output);
+    const Problem problem{unknown, window(op, spatial_part(weight.sizes)), groups};
+    if (output.device.is_cpu()) return cpu::prepare_convolution(op, problem, inputs, output);
+    return [problem](Arrays in, Arrays out) { cuda::convolve(problem, in, out[0]); };
   }
 
   Tensor response_of(const Tensor& image, const Tensor& weight) const;

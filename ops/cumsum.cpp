@@ -3,6 +3,7 @@
 #include "brim/ops/cpu/cumsum.h"
 
 #include "brim/framework/check.h"
+#include "brim/ops/cuda/lines.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"
@@ -17,6 +18,7 @@ using namespace detail;
 struct Cumsum {
   static constexpr std::string_view name = "cumsum";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }
@@ -25,7 +27,8 @@ struct Cumsum {
     return {dense_like(name, inputs[0], sum_dtype(inputs[0].dtype), inputs[0].sizes)};
   }
   void run(Arrays inputs, Arrays outputs) const {
-    cpu::cumsum(inputs[0], normalize_axis(name, axis, inputs[0].rank()), outputs[0]);
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::cumsum : detail::cuda::cumsum;
+    kernel(inputs[0], normalize_axis(name, axis, inputs[0].rank()), outputs[0]);
   }
   Tensors gradient(const Backward& b) const { return {flip(cumsum(flip(b.grad(), axis), axis), axis)}; }
 };

@@ -8,6 +8,7 @@
 #include "brim/framework/tracing.h"
 #include "brim/ops/cpu/last_writers.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/cuda/indexing.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise_op.h"
@@ -26,6 +27,7 @@ using namespace detail;
 struct LastWriters {
   static constexpr std::string_view name = "last_writers";
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
   Dim size = 0;
 
   Attributes attributes() { return {{"size", &size}}; }
@@ -34,7 +36,9 @@ struct LastWriters {
                      "last_writers: the positions must be int64 with one axis, not {}", inputs[0]);
     return {dense_array(name, int64, inputs[0].device, {size.hint()})};
   }
-  static void run(Arrays inputs, Arrays outputs) { cpu::last_writers(inputs[0], outputs[0]); }
+  static void run(Arrays inputs, Arrays outputs) {
+    (outputs[0].device.is_cpu() ? cpu::last_writers : detail::cuda::last_writers)(inputs[0], outputs[0]);
+  }
 };
 
 const bool registered = register_ops<LastWriters>();

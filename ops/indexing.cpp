@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/indexing.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/cuda/indexing.h"
 #include "brim/ops/define.h"
 #include "brim/ops/shape.h"
 
@@ -28,6 +29,7 @@ Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int
 struct TakeAlongAxis {
   static constexpr std::string_view name = "take_along_axis";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1), .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
 
   int64_t axis = 0;
   bool allow_negative = true;
@@ -43,7 +45,8 @@ struct TakeAlongAxis {
 
   void run(Arrays inputs, Arrays outputs) const {
     const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank()), allow_negative};
-    cpu::take_along_axis(along, inputs[0], inputs[1], outputs[0]);
+    (outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis)(along, inputs[0], inputs[1],
+                                                                                outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {
@@ -58,6 +61,7 @@ struct TakeAlongAxis {
 struct ScatterAdd {
   static constexpr std::string_view name = "scatter_add";
   static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::input(1), .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
 
   int64_t axis = 0;
 
@@ -80,7 +84,9 @@ struct ScatterAdd {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    cpu::scatter_add({name, normalize_axis(name, axis, inputs[0].rank())}, inputs[0], inputs[1], inputs[2], outputs[0]);
+    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank())};
+    (outputs[0].device.is_cpu() ? cpu::scatter_add : cuda::scatter_add)(along, inputs[0], inputs[1], inputs[2],
+                                                                        outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {

@@ -4,6 +4,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/ops/cpu/matmul.h"
+#include "brim/ops/cuda/products.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
@@ -25,6 +26,7 @@ Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 struct Matmul {
   static constexpr std::string_view name = "matmul";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::other_factor, .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& a = inputs[0];
@@ -39,7 +41,7 @@ struct Matmul {
     return {dense_array(name, a.dtype, a.device, std::move(sizes))};
   }
 
-  /// The engine takes what oneDNN does not.
+  /// The engine takes what the libraries do not.
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const DType dtype = inputs[0].dtype();
     const int rank = std::max(inputs[0].ndim(), inputs[1].ndim());
@@ -52,7 +54,10 @@ struct Matmul {
     return Tensors{squeeze(sums, -2).astype(dtype)};
   }
 
-  Kernel prepare(Arrays inputs, Arrays outputs) const { return cpu::prepare_matmul(inputs[0], inputs[1], outputs[0]); }
+  Kernel prepare(Arrays inputs, Arrays outputs) const {
+    if (outputs[0].device.is_cpu()) return cpu::prepare_matmul(inputs[0], inputs[1], outputs[0]);
+    return [](Arrays in, Arrays out) { cuda::matmul(in[0], in[1], out[0]); };
+  }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();

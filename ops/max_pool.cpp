@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/max_pool.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/cuda/windows.h"
 #include "brim/ops/define.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/reduce.h"
@@ -16,6 +17,7 @@ namespace {
 struct MaxPool : PoolOptions {
   static constexpr std::string_view name = "max_pool";
   static constexpr Traits traits{.keeps = Keeps::output(1)};
+  static constexpr bool runs_on_any_device = true;
 
   Attributes attributes() {
     return {{"kernel_size", &kernel_size},
@@ -52,7 +54,10 @@ struct MaxPool : PoolOptions {
     return {dense_array(name, x.dtype, x.device, sizes, order), dense_array(name, int32, x.device, sizes, order)};
   }
 
-  void run(Arrays inputs, Arrays outputs) const { cpu::max_pool(inputs[0], window(inputs[0]), outputs[0], outputs[1]); }
+  void run(Arrays inputs, Arrays outputs) const {
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::max_pool : cuda::max_pool;
+    kernel(inputs[0], window(inputs[0]), outputs[0], outputs[1]);
+  }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();

@@ -1,6 +1,7 @@
 #include "brim/ops/middle.h"
 
 #include "brim/ops/cpu/middle.h"
+#include "brim/ops/cuda/lines.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"
@@ -12,6 +13,7 @@ namespace {
 struct Middle {
   static constexpr std::string_view name = "middle";
   static constexpr Traits traits{.keeps = Keeps::everything};
+  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }
@@ -23,15 +25,9 @@ struct Middle {
     return {dense_like(name, inputs[0], inputs[0].dtype, sizes)};
   }
 
-  /// Only the CPU has a kernel.
-  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
-    const Tensor& x = inputs[0];
-    if (x.device().is_cpu()) return {};
-    return Tensors{middle(x.to(Device()), axis).to(x.device())};
-  }
-
   void run(Arrays inputs, Arrays outputs) const {
-    cpu::middle(inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()));
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::middle : cuda::middle;
+    kernel(inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()));
   }
 
   /// A single middle element is both the first and the last, and gets half of its gradient as each.

@@ -2,6 +2,7 @@
 
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/cpu/pad.h"
+#include "brim/ops/cuda/pad.h"
 #include "brim/ops/pad_computed.h"
 #include "brim/ops/separable.h"
 
@@ -146,7 +147,8 @@ struct PadGradient : Adjoint<Pad> {
   Kernel prepare(Arrays inputs, Arrays outputs) const {
     check_known(forward);
     const Array& result = outputs[0];
-    if (forward.reflect_type == ReflectType::odd || inputs[0].count() == 0 || result.count() == 0) {
+    if (!result.device.is_cpu() || forward.reflect_type == ReflectType::odd || inputs[0].count() == 0 ||
+        result.count() == 0) {
       return Adjoint::prepare(inputs, outputs);
     }
     return cpu::pad_gradient_kernel(inputs[0], result, padded_axes(forward, result));
@@ -214,8 +216,9 @@ Kernel Pad::prepare(Arrays inputs, Arrays outputs) const {
   const Array& x = inputs[0];
   if (outputs[0].count() == 0) return [](Arrays, Arrays) {};
   if (reflect_type == ReflectType::odd && x.count() > 0) {
-    return cpu::resample_kernel(maps_of(*this, x, outputs[0]), -0.0);
+    return resample_kernel(outputs[0].device, maps_of(*this, x, outputs[0]), -0.0);
   }
+  if (!x.device.is_cpu()) return cuda::pad_kernel(padded_axes(*this, x), constant_values);
   return cpu::pad_kernel(x, outputs[0], padded_axes(*this, x), constant_values);
 }
 

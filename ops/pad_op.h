@@ -14,6 +14,7 @@ struct Pad {
   static constexpr std::string_view name = "pad";
   static constexpr std::string_view gradient_name = "pad_gradient";
   static constexpr Traits traits{.attribute_input = "widths"};
+  static constexpr bool runs_on_any_device = true;
 
   /// Before and after, for each axis in turn.
   Shape widths;

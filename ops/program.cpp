@@ -1,6 +1,7 @@
 #include "brim/ops/program.h"
 
 #include "brim/framework/check.h"
+#include "brim/framework/cuda_driver.h"
 #include "brim/ops/cpu/engine.h"
 #include "brim/ops/cuda/engine.h"
 #include "brim/ops/define.h"
@@ -40,14 +41,27 @@ struct Evaluate {
   void program(Arrays /*inputs*/, Program& program) const { program = body; }
 };
 
-/// Only dense bytes cross between devices, so each side rearranges its own.
+/// Only dense bytes cross between devices, so each side rearranges its own. A broadcast element crosses once.
 void transfer(Array source, const Array& destination) {
   source.strides = broadcast_strides(source, destination.sizes);
   source.sizes = destination.sizes;
+  for (int axis = 0; axis < source.rank(); ++axis)
+    source.sizes[axis] = source.strides[axis] == 0 ? 1 : source.sizes[axis];
+  if (source.sizes != destination.sizes) {
+    Array moved = dense_array("copy", destination.dtype, destination.device, source.sizes);
+    const Storage storage(moved.bytes(), moved.device);
+    moved.data = storage.data();
+    transfer(source, moved);
+    return copy_array(moved, destination);
+  }
   const Ints order = memory_order(destination);
   const StagedInput from(source, destination.dtype, order);
   const StagedOutput to(destination, destination.dtype, order);
-  (destination.device.is_cpu() ? cuda::copy_to_host : cuda::copy_to_device)(to->data, from->data, to->bytes());
+  if (destination.device.is_cpu()) {
+    cuda::copy_to_host(to->data, from->data, to->bytes());
+  } else {
+    cuda::gpu().copy_to_device(to->data, from->data, to->bytes());
+  }
   to.commit();
 }
 
@@ -121,16 +135,14 @@ Program program_of(const Op& op, Arrays inputs) {
 
 void run_program(const Program& program, Arrays inputs, Arrays outputs) {
   if (outputs[0].device.is_cpu()) return cpu_loop(program, inputs, outputs).run(inputs, outputs);
-  const cuda::Loop loop(program, inputs, outputs);
-  loop.run(loop.load_kernel(), inputs, outputs);
+  cuda::run_program(program, inputs, outputs);
 }
 
 Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
   if (outputs[0].device.is_cpu()) {
     return [loop = cpu_loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
   }
-  const cuda::Loop loop(program, inputs, outputs);
-  return [loop, kernel = loop.load_kernel()](Arrays in, Arrays out) { loop.run(kernel, in, out); };
+  return cuda::prepare_program(program, inputs, outputs);
 }
 
 void copy_array(const Array& source, const Array& destination) {

@@ -48,6 +48,7 @@ struct Resize {
   static constexpr std::string_view name = "resize";
   static constexpr std::string_view gradient_name = "resize_gradient";
   static constexpr Traits traits{.attribute_input = "sizes"};
+  static constexpr bool runs_on_any_device = true;
 
   Shape sizes;
   std::vector<Scalar> scale_factors;
@@ -102,7 +103,7 @@ struct Resize {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return cpu::resample_kernel(maps_of(*this, inputs[0], outputs[0]));
+    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };

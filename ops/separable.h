@@ -2,6 +2,7 @@
 
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/resample.h"
+#include "brim/ops/cuda/resample.h"
 #include "brim/ops/define.h"
 #include "brim/ops/window.h"
 
@@ -19,11 +20,16 @@ AxisMaps maps_of(const Definition& definition, const Array& input, const Array& 
   return maps;
 }
 
+inline Kernel resample_kernel(Device device, AxisMaps maps, double zero = 0) {
+  return (device.is_cpu() ? cpu::resample_kernel : cuda::resample_kernel)(std::move(maps), zero);
+}
+
 /// The gradient of a separable operator, whose own gradient is that operator.
 template <class Forward>
 struct Adjoint {
   static constexpr std::string_view name = Forward::gradient_name;
   static constexpr Traits traits{};
+  static constexpr bool runs_on_any_device = true;
 
   Forward forward;
   Shape input_shape;
@@ -54,7 +60,7 @@ struct Adjoint {
         std::swap(run.to_step, run.from_step);
       }
     }
-    return cpu::resample_kernel(std::move(maps));
+    return resample_kernel(outputs[0].device, std::move(maps));
   }
 
   Tensors gradient(const Backward& backward) const {

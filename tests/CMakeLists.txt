@@ -20,6 +20,9 @@ foreach(suite framework ops autograd graph nn pad cli cuda)
 endforeach()
 file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
 target_sources(cuda_test PRIVATE ${samples})
+# With no GPU, it compiles the kernels for the host.
+target_compile_definitions(cuda_test PRIVATE
+  BRIM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" BRIM_HOST_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda/host_shim.inc")
 add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy)

@@ -1,22 +1,23 @@
 #include "brim/ops/cuda/engine.h"
 
-#include <bit>
-#include <cstring>
 #include <list>
+#include <numeric>
 
 #include "brim/framework/allocator.h"
 #include "brim/framework/check.h"
-#include "brim/ops/cpu/strided.h"
+#include "brim/ops/cuda/kernels.h"
+#include "brim/ops/cuda/source.h"
 
 namespace brim::detail::cuda {
 namespace {
 
-using cpu::LoopNest;
-
 constexpr int64_t warp_threads = 32;
 // A lane adds its elements one after another, so this bounds the rounding error as well as sharing out the work.
 constexpr int64_t longest_run = 64;
-constexpr size_t slot_words = 2;
+constexpr int64_t shortest_run = 8;
+// Below these, the launch takes longer than the kernel, and a kernel of its own would not repay its compilation.
+constexpr int64_t least_count_for_vectors = int64_t{1} << 12U;
+constexpr int64_t least_count_to_build_in = int64_t{1} << 20U;
 
 /// A reduction walks the memory of its largest input, and anything else that of its output.
 Ints visiting_order(bool reduces, Arrays inputs, const Array& output, const Ints& sizes) {
@@ -37,7 +38,7 @@ Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
       threads_for(reduces_innermost ? divide_up(reduced, 4) : reduced,
                   reduces_innermost ? block_threads : block_threads / threads_for(kept, warp_threads));
   const int64_t columns = block_threads / lanes;
-  const int64_t chunk = lanes * longest_run;
+  const int64_t chunk = lanes * std::clamp(kept * reduced / plenty_of_threads, shortest_run, longest_run);
   return {kept,
           reduced,
           lanes,
@@ -45,6 +46,30 @@ Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
           chunk,
           divide_up(kept, columns),
           divide_up(reduced, chunk)};
+}
+
+/// It depends on no address, or the order of a sum would too.
+int64_t width_for(const Arrays::List& arrays, int64_t count, int64_t innermost_size) {
+  if (count < least_count_for_vectors) return 1;
+  int64_t widest = 2;
+  for (const Array* array : arrays) {
+    if (array->count() == count) widest = std::max(widest, item_size(array->dtype));
+  }
+  return std::gcd(innermost_size, vector_bytes / widest);
+}
+
+int64_t pack_alignment(const Array& array, int64_t width) {
+  return std::min(vector_bytes, width * item_size(array.dtype));
+}
+
+/// `strides` count elements, and the one of the innermost axis has been multiplied by `width`.
+Access access_for(const Array& array, const Ints& strides, int64_t step, int64_t width) {
+  if (array.device.is_cpu()) return Access::by_value;
+  if (width == 1) return Access::packed;
+  if (step == 0) return Access::repeated;
+  const bool is_aligned = alignment_of(array.data) >= pack_alignment(array, width) &&
+                          std::ranges::all_of(strides, [&](int64_t stride) { return stride % width == 0; });
+  return step == 1 && is_aligned ? Access::packed : Access::strided;
 }
 
 void check_arguments(const Program& program, Arrays inputs, Arrays outputs) {
@@ -63,101 +88,148 @@ void check_arguments(const Program& program, Arrays inputs, Arrays outputs) {
   }
 }
 
-}  // namespace
-
-Loop::Loop(const Program& program, Arrays inputs, Arrays outputs) : results_(program.results()) {
-  check_arguments(program, inputs, outputs);
-  const bool reduces = program.reduces();
-  LoopNest full{.sizes = outputs[0].sizes};
-  for (const Array* input : inputs) full.sizes = broadcast_sizes("program", full.sizes, input->sizes);
-  if (std::find(full.sizes.begin(), full.sizes.end(), 0) != full.sizes.end()) return;
-  for (const Array* input : inputs) full.strides.push_back(broadcast_strides(*input, full.sizes));
-  for (const Array* output : outputs) full.strides.push_back(broadcast_strides(*output, full.sizes));
-
-  const auto* reduction = std::find_if(results_.begin(), results_.end(), [](const Result& r) { return r.reduction; });
-  Ints kept_axes;
-  Ints reduced_axes;
-  bool reduces_innermost = false;
-  for (const int64_t axis : visiting_order(reduces, inputs, outputs[0], full.sizes)) {
-    if (full.sizes[axis] == 1) continue;
-    reduces_innermost = reduces && full.strides[inputs.size() + (reduction - results_.begin())][axis] == 0;
-    (reduces_innermost ? reduced_axes : kept_axes).push_back(axis);
-  }
-  LoopNest kept = cpu::coalesce(full, kept_axes, 1);
-  const LoopNest reduced = cpu::coalesce(full, reduced_axes, reduces ? 1 : 0);
-  const Schedule schedule =
-      schedule_for(element_count("program", kept.sizes), element_count("program", reduced.sizes), reduces_innermost);
-  blocks_ = schedule.groups * schedule.splits;
-
-  Signature signature{kept.sizes.size(), reduced.sizes.size()};
-  for (const Array* input : inputs) signature.by_value.push_back(input->device.is_cpu());
-  for (int i = 0; i < outputs.size(); ++i) {
-    signature.outputs.push_back(outputs[i].dtype);
-    if (schedule.splits == 1 || !results_[i].reduction) continue;
-    Ints& strides = kept.strides[inputs.size() + i];
-    Array parts = dense_array("program", program.code()[results_[i].value].dtype, outputs[i].device, kept.sizes);
-    Array whole{outputs[i].dtype, outputs[i].device, kept.sizes, strides};
-    strides = parts.strides;
-    signature.outputs.back() = parts.dtype;
-    parts.sizes.insert_at(0, schedule.splits);
-    parts.strides.insert_at(0, schedule.kept);
-    partials_.push_back({i, std::move(parts), std::move(whole)});
-  }
-  source_ = print_kernel(program, signature);
-
-  const auto append = [&](const auto& words) { words_.insert(words_.end(), words.begin(), words.end()); };
-  append(std::bit_cast<std::array<int64_t, sizeof(Schedule) / sizeof(int64_t)>>(schedule));
-  append(kept.sizes);
-  append(reduced.sizes);
-  for (size_t i = 0; i < full.strides.size(); ++i) {
-    append(kept.strides[i]);
-    append(reduced.strides[i]);
-  }
-  first_slot_ = words_.size();
-  words_.resize(first_slot_ + slot_words * full.strides.size());
-  for (const Instruction& step : program.code()) {
-    if (step.opcode != Opcode::constant) continue;
-    alignas(16) std::array<std::byte, slot_words * sizeof(int64_t)> element{};
-    Scalar(step.constant).store(step.dtype, element.data());
-    append(std::bit_cast<std::array<int64_t, slot_words>>(element));
-  }
+Arrays::List joined(Arrays inputs, Arrays outputs) {
+  Arrays::List arrays(inputs.begin(), inputs.end());
+  arrays.append(outputs.begin(), outputs.end());
+  return arrays;
 }
 
-void Loop::fill_identities(Arrays outputs) const {
-  for (int i = 0; i < outputs.size(); ++i) {
-    const std::optional<Opcode> reduction = results_[i].reduction;
-    if (!reduction || outputs[i].count() == 0) continue;
-    check(reduction == Opcode::add || reduction == Opcode::multiply, "an empty axis has no maximum or minimum");
-    fill_array(outputs[i], reduction == Opcode::add ? 0 : 1);
-  }
-}
+/// A program set up for one layout of its arguments.
+class Loop {
+ public:
+  Loop(const Program& program, Arrays inputs, Arrays outputs, bool builds_in) : program_(program) {
+    check_arguments(program, inputs, outputs);
+    const Arrays::List arrays = joined(inputs, outputs);
+    LoopNest full{.sizes = outputs[0].sizes};
+    for (const Array* input : inputs) full.sizes = broadcast_sizes("program", full.sizes, input->sizes);
+    const int64_t count = element_count("program", full.sizes);
+    if (count == 0) return;
+    for (const Array* array : arrays) full.strides.push_back(broadcast_strides(*array, full.sizes));
 
-void Loop::run(Function kernel, Arrays inputs, Arrays outputs) const {
-  if (source_.empty()) return fill_identities(outputs);
-  std::vector<int64_t> words = words_;
-  const auto slot = [&](int array) -> int64_t& { return words[first_slot_ + slot_words * array]; };
-  for (int i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].device.is_cpu()) {
-      std::memcpy(&slot(i), inputs[i].data, item_size(inputs[i].dtype));
-    } else {
-      slot(i) = std::bit_cast<int64_t>(inputs[i].data);
+    auto [kept, reduced] = split_axes(full, inputs, outputs);
+    const int64_t innermost_size = (signature_.reduces_innermost ? reduced : kept).sizes.back();
+    const int64_t width = signature_.width = width_for(arrays, count, innermost_size);
+    const int64_t kept_count = element_count("program", kept.sizes) / (signature_.reduces_innermost ? 1 : width);
+    const Schedule schedule = schedule_for(kept_count, count / width / kept_count, signature_.reduces_innermost);
+    threads_ = schedule.groups * schedule.splits * block_threads;
+    for (const Array* output : outputs) signature_.outputs.push_back(output->dtype);
+    if (schedule.splits > 1) redirect_to_partials(kept, schedule.splits, inputs.size());
+
+    LoopNest nest = kept;
+    nest.sizes.append(reduced.sizes.begin(), reduced.sizes.end());
+    const size_t innermost = (signature_.reduces_innermost ? nest : kept).sizes.size() - 1;
+    nest.sizes[innermost] /= width;
+    Ints steps;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      Ints& strides = nest.strides[i];
+      strides.append(reduced.strides[i].begin(), reduced.strides[i].end());
+      steps.push_back(std::exchange(strides[innermost], strides[innermost] * width));
+      signature_.accesses.push_back(access_for(*arrays[i], strides, steps.back(), width));
+    }
+    layout_.add(schedule, nest, steps);
+    signature_.reach = reach_of(full);
+    Signature printed = signature_;
+    if (builds_in && count >= least_count_to_build_in) printed.built_in_layout = layout_.list();
+    source_ = print_kernel(program, printed);
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    if (source_.empty()) return fill_identities(outputs);
+    Arrays::List arrays = joined(inputs, outputs);
+    // A plan is set up before it sees any address, and its input may be a slice that starts anywhere.
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (signature_.accesses[i] != Access::packed || signature_.width == 1) continue;
+      if (alignment_of(arrays[i]->data) >= pack_alignment(*arrays[i], signature_.width)) continue;
+      return cuda::run_program(program_, inputs, outputs);
+    }
+    std::vector<Partial> partials = partials_;
+    std::list<Storage> storages;
+    for (auto& [output, parts, whole] : partials) {
+      parts.data = storages.emplace_back(parts.bytes(), parts.device).data();
+      whole.data = outputs[output].data;
+      arrays[inputs.size() + output] = &parts;
+    }
+
+    Words argument = layout_;
+    for (const Array* array : arrays) {
+      array->device.is_cpu() ? argument.add_element(array->data, item_size(array->dtype))
+                             : argument.add(array->data, 0);
+    }
+    for (const Instruction& step : program_.code()) {
+      if (step.opcode == Opcode::constant) argument.add_element(step.constant, step.dtype);
+    }
+    launch(source_, threads_, argument);
+    for (const auto& [output, parts, whole] : partials) {
+      Program combine;
+      combine.reduce(*program_.results()[output].reduction, combine.load(0, parts.dtype));
+      cuda::run_program(combine, Arrays::List{&parts}, Arrays::List{&whole});
     }
   }
-  for (int i = 0; i < outputs.size(); ++i) slot(inputs.size() + i) = std::bit_cast<int64_t>(outputs[i].data);
 
-  std::vector<Partial> partials = partials_;
-  std::list<Storage> storages;
-  for (auto& [output, parts, whole] : partials) {
-    parts.data = storages.emplace_back(parts.bytes(), parts.device).data();
-    whole.data = outputs[output].data;
-    slot(inputs.size() + output) = std::bit_cast<int64_t>(parts.data);
+ private:
+  /// A reduction that is split first gives partial results, which a second program combines into the output.
+  struct Partial {
+    int output;
+    Array parts;
+    Array whole;
+  };
+
+  /// The kept axes and the reduced ones.
+  std::pair<LoopNest, LoopNest> split_axes(const LoopNest& full, Arrays inputs, Arrays outputs) {
+    const bool reduces = program_.reduces();
+    const auto& results = program_.results();
+    const auto reduction = std::ranges::find_if(results, [](const Result& r) { return r.reduction.has_value(); });
+    Ints kept_axes;
+    Ints reduced_axes;
+    for (const int64_t axis : visiting_order(reduces, inputs, outputs[0], full.sizes)) {
+      if (full.sizes[axis] == 1) continue;
+      signature_.reduces_innermost = reduces && full.strides[inputs.size() + (reduction - results.begin())][axis] == 0;
+      (signature_.reduces_innermost ? reduced_axes : kept_axes).push_back(axis);
+    }
+    std::pair nests{cpu::coalesce(full, kept_axes, 1), cpu::coalesce(full, reduced_axes, reduces ? 1 : 0)};
+    signature_.kept_rank = nests.first.sizes.size();
+    signature_.reduced_rank = nests.second.sizes.size();
+    return nests;
   }
-  launch_blocks(kernel, blocks_, words.data());
-  for (const auto& [output, parts, whole] : partials) {
-    Program combine;
-    combine.reduce(*results_[output].reduction, combine.load(0, parts.dtype));
-    run_program(combine, Arrays::List{&parts}, Arrays::List{&whole});
+
+  void redirect_to_partials(LoopNest& kept, int64_t splits, int input_count) {
+    for (int i = 0; i < std::ssize(program_.results()); ++i) {
+      const Result& result = program_.results()[i];
+      if (!result.reduction) continue;
+      Array parts = dense_array("program", program_.code()[result.value].dtype, Device::Kind::cuda, kept.sizes);
+      Array whole{std::exchange(signature_.outputs[i], parts.dtype), parts.device, kept.sizes,
+                  std::exchange(kept.strides[input_count + i], parts.strides)};
+      parts.strides.insert_at(0, parts.count());
+      parts.sizes.insert_at(0, splits);
+      partials_.push_back({i, std::move(parts), std::move(whole)});
+    }
   }
+
+  void fill_identities(Arrays outputs) const {
+    for (int i = 0; i < outputs.size(); ++i) {
+      const std::optional<Opcode> reduction = program_.results()[i].reduction;
+      if (!reduction || outputs[i].count() == 0) continue;
+      check(reduction == Opcode::add || reduction == Opcode::multiply, "an empty axis has no maximum or minimum");
+      fill_array(outputs[i], reduction == Opcode::add ? 0 : 1);
+    }
+  }
+
+  Program program_;
+  Signature signature_;
+  std::string source_;  // empty if there is nothing to launch
+  int64_t threads_ = 0;
+  Words layout_;
+  std::vector<Partial> partials_;
+};
+
+}  // namespace
+
+void run_program(const Program& program, Arrays inputs, Arrays outputs) {
+  Loop(program, inputs, outputs, false).run(inputs, outputs);
+}
+
+Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
+  return [loop = Loop(program, inputs, outputs, true)](Arrays in, Arrays out) { loop.run(in, out); };
 }
 
 }  // namespace brim::detail::cuda

@@ -9,7 +9,7 @@ namespace {
 constexpr const char* arange_source = R"(
 struct Arguments { int64* out; int64 count, start, step; };
 
-extern "C" __global__ void run(const Arguments a) {
+KERNEL(Arguments a) {
   for (int64 i = first_thread(); i < a.count; i += thread_count()) a.out[i] = a.start + i * a.step;
 }
 )";
@@ -18,7 +18,7 @@ extern "C" __global__ void run(const Arguments a) {
 constexpr const char* uniform_source = R"(
 struct Arguments { T* out; int64 count; const uint64* state; int64 stride; };
 
-extern "C" __global__ void run(const Arguments a) {
+KERNEL(Arguments a) {
   constexpr int per_block = 16 / sizeof(T);
   const uint64 seed = a.state[0], draw = a.state[a.stride];
   for (int64 block = first_thread(); block * per_block < a.count; block += thread_count()) {
@@ -42,22 +42,15 @@ extern "C" __global__ void run(const Arguments a) {
 }  // namespace
 
 void arange(int64_t start, int64_t step, const Array& output) {
-  const struct {
-    std::byte* out;
-    int64_t count, start, step;
-  } arguments{output.data, output.count(), start, step};
-  launch_blocks(kernel_for(arange_source), divide_up(output.count(), block_threads), &arguments);
+  Words argument;
+  argument.add(output.data, output.count(), start, step);
+  launch(arange_source, output.count(), argument);
 }
 
 void fill_uniform(const Array& state, const Array& output) {
-  const struct {
-    std::byte* out;
-    int64_t count;
-    const std::byte* state;
-    int64_t stride;
-  } arguments{output.data, output.count(), state.data, state.strides[0]};
-  launch_blocks(kernel_for(text("using T = {};{}", output.dtype, uniform_source)),
-                divide_up(output.bytes(), 16 * block_threads), &arguments);
+  Words argument;
+  argument.add(output.data, output.count(), state.data, state.strides[0]);
+  launch(text("using T = {};{}", output.dtype, uniform_source), divide_up(output.bytes(), vector_bytes), argument);
 }
 
 }  // namespace brim::detail::cuda

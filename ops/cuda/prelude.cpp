@@ -2,6 +2,9 @@
 
 #include "brim/ops/cuda/prelude.h"
 
+#include "brim/framework/check.h"
+#include "brim/ops/cuda/kernels.h"
+
 namespace brim::detail::cuda {
 namespace {
 
@@ -30,27 +33,80 @@ template <class T> constexpr bool is_real = is_same<T, float> || is_same<T, doub
 template <class T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
 template <class T> constexpr bool is_integer = !is_half<T> && !is_real<T> && !is_complex<T>;
 template <class T> constexpr bool is_signed = T(-1) < T(0);
+)";
+
+/// Nest, Divisor and Slot are filled in by `Words`.
+constexpr const char* addressing = R"(
+#define KERNEL(parameter) \
+  extern "C" __global__ void __launch_bounds__(block_threads) run(const __grid_constant__ parameter)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+inline int32 first_thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
+inline int32 thread_count() { return gridDim.x * blockDim.x; }
+template <class T> T smaller(T a, T b) { return b < a ? b : a; }
 
 // An address, or one element of any type.
 struct Slot { uint64 words[2]; };
-template <class T> T* address(Slot slot) { return reinterpret_cast<T*>(slot.words[0]); }
-template <class T> T element(Slot slot) {
+template <class T> T* address(const Slot& slot) { return reinterpret_cast<T*>(slot.words[0]); }
+template <class T> T element(const Slot& slot) {
   T value;
   memcpy(&value, &slot, sizeof(T));
   return value;
 }
 
-inline int64 first_thread() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
-inline int64 thread_count() { return int64(gridDim.x) * blockDim.x; }
+struct Divisor { int64 size, multiplier, shift; };
+inline int32 operator/(int32 n, const Divisor& d) { return (__umulhi(n, uint32(d.multiplier)) + n) >> int32(d.shift); }
+inline int64 operator/(int64 n, const Divisor& d) { return n / d.size; }
+// Returns the index along an axis, and leaves in `position` that among the axes outside it.
+template <class Index> Index peel(Index& position, const Divisor& axis, bool is_outermost = false) {
+  const Index outer = is_outermost ? 0 : position / axis, index = position - outer * Index(axis.size);
+  position = outer;
+  return index;
+}
+
+template <int Rank, int Arrays> struct Nest { Divisor sizes[Rank]; int64 strides[Arrays][Rank]; };
+template <class Index, int Arrays> struct Offsets { Index of[Arrays]; };
+// Moves every array to a position among the axes from First up to Last.
+template <int First, int Last, int Rank, int Arrays, class Index>
+Offsets<Index, Arrays> advance(const Nest<Rank, Arrays>& nest, Index position, Offsets<Index, Arrays> at = {}) {
+  UNROLLED for (int axis = Last - 1; axis >= First; --axis) {
+    const Index index = peel(position, nest.sizes[axis], axis == First);
+    UNROLLED for (int i = 0; i < Arrays; ++i) at.of[i] += index * Index(nest.strides[i][axis]);
+  }
+  return at;
+}
+
+template <class T, int Width> struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack { T at[Width]; };
+template <int Width, class T> Pack<T, Width> load(const T* from) { return *(const Pack<T, Width>*)from; }
+template <class T, int Width> void store(const Pack<T, Width>& pack, T* to) { *(Pack<T, Width>*)to = pack; }
+template <int Width, class T, class Index> Pack<T, Width> load(const T* from, Index step) {
+  Pack<T, Width> pack;
+  UNROLLED for (int j = 0; j < Width; ++j) pack.at[j] = from[j * step];
+  return pack;
+}
+template <class T, int Width, class Index> void store(const Pack<T, Width>& pack, T* to, Index step) {
+  UNROLLED for (int j = 0; j < Width; ++j) to[j * step] = pack.at[j];
+}
 )";
 
 constexpr const char* conversions = R"(
 inline float widen(bfloat16 value) { return __uint_as_float(uint32(value.bits) << 16); }
+#ifdef __CUDA_ARCH__
 inline float widen(float16 value) {
   float result;
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
   return result;
 }
+inline float16 narrow(float value) {
+  uint16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return {bits};
+}
+#else
+inline float widen(float16 value) { return __builtin_bit_cast(_Float16, value); }
+inline float16 narrow(float value) { return __builtin_bit_cast(float16, _Float16(value)); }
+#endif
 
 template <class To, class From> To convert(From value) {
   if constexpr (is_same<To, From>) {
@@ -67,9 +123,7 @@ template <class To, class From> To convert(From value) {
   } else if constexpr (is_same<To, bool>) {
     return value != 0;
   } else if constexpr (is_same<To, float16>) {
-    uint16 bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(float(value)));
-    return {bits};
+    return narrow(float(value));
   } else if constexpr (is_same<To, bfloat16>) {
     const uint32 word = __float_as_uint(float(value));
     return {uint16((value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16)};
@@ -203,6 +257,10 @@ template <class T> T power(T base, T exponent) {
 
 }  // namespace
 
-std::string prelude() { return std::string(element_types) + conversions + complex_functions + instructions; }
+const std::string& prelude() {
+  static const std::string source = text("constexpr int block_threads = {};", block_threads) + element_types +
+                                    addressing + conversions + complex_functions + instructions;
+  return source;
+}
 
 }  // namespace brim::detail::cuda

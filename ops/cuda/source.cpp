@@ -60,119 +60,144 @@ std::string_view formula_of(Opcode opcode, DType dtype) {
   fail<Error>("instruction {} has no formula", static_cast<int>(opcode));
 }
 
-constexpr std::string_view declarations = R"(
-struct Arguments {
+constexpr std::string_view declarations = R"({index}constexpr int width = {width}, totals = {totals};
+constexpr int kept_rank = {kept_rank}, rank = {rank}, arrays = {arrays};
+struct Layout {{
   int64 kept, reduced, lanes, lane_step, chunk, groups, splits;
-  int64 sizes[rank];
-  int64 strides[arrays][rank];
-  Slot slots[slot_count];
-};
+  Nest<rank, arrays> nest;
+  int64 steps[arrays];
+}};
+struct Arguments {{ Layout layout; Slot slots[{slots}]; }};
 
-struct Offsets { int64 of[arrays]; };
+KERNEL(Arguments a) {{
+  {layout};
+)";
 
-// Moves every array to a position among the axes from First up to Last.
-template <int First, int Last> Offsets advance(const Arguments& a, Offsets at, int64 position) {
-#pragma unroll
-  for (int axis = Last - 1; axis >= First; --axis) {
-    const int64 outer = axis == First ? 0 : position / a.sizes[axis];
-    const int64 index = position - outer * a.sizes[axis];
-#pragma unroll
-    for (int i = 0; i < arrays; ++i) at.of[i] += index * a.strides[i][axis];
-    position = outer;
-  }
-  return at;
-}
-
-extern "C" __global__ void __launch_bounds__(block_threads) run(const Arguments a) )";
-
-constexpr std::string_view mapping_body = R"({{
-  for (int64 position = first_thread(); position < a.kept; position += thread_count()) {{
-    const Offsets at = advance<0, rank>(a, Offsets{{}}, position);
+constexpr std::string_view mapping_body =
+    R"(  for (Index position = first_thread(); position < Index(l.kept); position += thread_count()) {{
+    const auto at = advance<0, rank>(l.nest, position);
 {visit}  }}
 }}
 )";
 
 /// Each lane combines its own elements in turn, and a fixed tree combines the lanes. A lane starts from its first
 /// element and empty lanes are passed over, so no identity is needed.
-constexpr std::string_view reducing_body = R"({{
-{declare}  const int thread = threadIdx.x, lanes = a.lanes, lane_step = a.lane_step;
+constexpr std::string_view reducing_body =
+    R"({declare}  const int thread = threadIdx.x, lanes = l.lanes, lane_step = l.lane_step;
   const int lane = thread / lane_step % lanes, column = lane_step == 1 ? thread / lanes : thread % lane_step;
-  for (int64 task = blockIdx.x; task < a.groups * a.splits; task += gridDim.x) {{
-    const int64 split = task / a.groups, kept = task % a.groups * (block_threads / lanes) + column;
-    const int64 first = split * a.chunk, count = kept < a.kept ? min(a.chunk, a.reduced - first) : 0;
-    const Offsets origin = advance<0, kept_rank>(a, Offsets{{}}, kept);
-    for (int64 step = lane; step < count; step += lanes) {{
-    const Offsets at = advance<kept_rank, rank>(a, origin, first + step);
+  for (Index task = blockIdx.x; task < Index(l.groups * l.splits); task += gridDim.x) {{
+    const Index split = task / Index(l.groups), kept = task % Index(l.groups) * (block_threads / lanes) + column;
+    const Index first = split * Index(l.chunk), count = kept < l.kept ? smaller(l.chunk, l.reduced - first) : 0;
+    const auto origin = advance<0, kept_rank>(l.nest, count > 0 ? kept : 0);
+    for (Index step = lane; step < count; step += lanes) {{
+    const auto at = advance<kept_rank, rank>(l.nest, first + step, origin);
 {visit}    }}
     for (int half = lanes / 2; half > 0; half /= 2) {{
 {publish}      __syncthreads();
       if (lane < half && lane + half < count) {{
-{fold}      }}
+        UNROLLED for (int j = 0; j < totals; ++j) {{
+{fold}        }}
+      }}
       __syncthreads();
     }}
     if (lane == 0 && count > 0) {{
-{finish}    }}
+      UNROLLED for (int j = 0; j < totals; ++j) {{
+{finish}      }}
+    }}
   }}
 }}
 )";
 
-/// Defines v0, v1, ... at the offsets `at`.
-std::string print_instructions(const Program& program, const Signature& signature, size_t& next_slot) {
-  std::string lines;
-  int index = 0;
-  for (const Instruction& step : program.code()) {
+/// The pieces of a kernel that depend on its program.
+class Printer {
+ public:
+  Printer(const Program& program, const Signature& signature)
+      : signature_(signature), slots_(signature.accesses.size()) {
+    for (size_t i = 0; i < program.code().size(); ++i) add_instruction(program.code()[i], i);
+    const size_t first_output = signature.accesses.size() - signature.outputs.size();
+    for (size_t i = 0; i < signature.outputs.size(); ++i) {
+      const Result& result = program.results()[i];
+      if (result.reduction) {
+        add_reduction(result, program.code()[result.value].dtype, signature.outputs[i], first_output + i);
+      } else {
+        add_store(result, signature.outputs[i], first_output + i);
+      }
+    }
+  }
+
+  std::string kernel() const {
+    using fmt::arg;
+    const Signature& s = signature_;
+    const std::string layout = s.built_in_layout.empty()
+                                   ? "const Layout& l = a.layout"
+                                   : text("constexpr Layout l{{{}}}", comma_separated(s.built_in_layout));
+    const std::string visit =
+        text("{}    UNROLLED for (int j = 0; j < width; ++j) {{\n{}    }}\n{}", loads_, arithmetic_, stores_);
+    return text(declarations, arg("index", index_type(s.reach)), arg("width", s.width),
+                arg("totals", s.reduces_innermost ? 1 : s.width), arg("kept_rank", s.kept_rank),
+                arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()), arg("slots", slots_),
+                arg("layout", layout)) +
+           text(s.reduced_rank > 0 ? reducing_body : mapping_body, arg("declare", declare_), arg("visit", visit),
+                arg("publish", publish_), arg("fold", fold_), arg("finish", finish_));
+  }
+
+ private:
+  /// The arguments of the prelude's `load` and `store`.
+  std::string place(size_t array, DType dtype) const {
+    const std::string start = text("address<{0}>(a.slots[{1}]) + at.of[{1}]", dtype, array);
+    if (signature_.accesses[array] == Access::packed) return start;
+    return start + (signature_.accesses[array] == Access::repeated ? ", 0" : text(", Index(l.steps[{}])", array));
+  }
+
+  void add_instruction(const Instruction& step, size_t index) {
     const auto operand = [&](int i) { return text("v{}", step.operands[i]); };
     std::string value;
     if (step.opcode == Opcode::constant) {
-      value = text("element<{}>(a.slots[{}])", step.dtype, next_slot++);
+      value = text("element<{}>(a.slots[{}])", step.dtype, slots_++);
     } else if (step.opcode != Opcode::load) {
       value = text(formula_of(step.opcode, step.dtype), step.dtype, operand(0), operand(1), operand(2));
-    } else if (signature.by_value[step.input]) {
+    } else if (signature_.accesses[step.input] == Access::by_value) {
       value = text("element<{}>(a.slots[{}])", step.dtype, step.input);
     } else {
-      value = text("address<const {0}>(a.slots[{1}])[at.of[{1}]]", step.dtype, step.input);
+      loads_ += text("    const auto in{} = load<width>({});\n", index, place(step.input, step.dtype));
+      value = text("in{}.at[j]", index);
     }
-    lines += text("    const {} v{} = {};\n", step.dtype, index++, value);
+    arithmetic_ += text("      const {} v{} = {};\n", step.dtype, index, value);
   }
-  return lines;
-}
+
+  void add_store(const Result& result, DType dtype, size_t array) {
+    loads_ += text("    Pack<{}, width> out{};\n", dtype, array);
+    arithmetic_ += text("      out{}.at[j] = v{};\n", array, result.value);
+    stores_ += text("    store(out{}, {});\n", array, place(array, dtype));
+  }
+
+  void add_reduction(const Result& result, DType dtype, DType stored, size_t array) {
+    const std::string value = text("v{}", result.value);
+    const std::string total = text("total{}.at[j % totals]", array);
+    const auto with = [&](const std::string& other) {
+      return text(formula_of(*result.reduction, dtype), dtype, total, other);
+    };
+    declare_ += text("  __shared__ Pack<{0}, totals> shared{1}[block_threads];\n  Pack<{0}, totals> total{1}{{}};\n",
+                     dtype, array);
+    arithmetic_ += text("      {} = step == lane && j < totals ? {} : {};\n", total, value, with(value));
+    publish_ += text("      shared{0}[thread] = total{0};\n", array);
+    fold_ += text("          {} = {};\n", total, with(text("shared{}[thread + half * lane_step].at[j]", array)));
+    finish_ += text(
+        "        address<{0}>(a.slots[{1}])[origin.of[{1}] + split * l.kept * totals + j * l.steps[{1}]] = "
+        "convert<{0}>({2});\n",
+        stored, array, total);
+  }
+
+  const Signature& signature_;
+  size_t slots_;
+  std::string loads_, arithmetic_, stores_;
+  std::string declare_, publish_, fold_, finish_;
+};
 
 }  // namespace
 
 std::string print_kernel(const Program& program, const Signature& signature) {
-  const size_t arrays = signature.by_value.size() + signature.outputs.size();
-  size_t slot_count = arrays;
-  std::string visit = print_instructions(program, signature, slot_count);
-  std::string declare;
-  std::string publish;
-  std::string fold;
-  std::string finish;
-  for (size_t i = 0; i < signature.outputs.size(); ++i) {
-    const Result& result = program.results()[i];
-    const DType dtype = program.code()[result.value].dtype;
-    const size_t array = signature.by_value.size() + i;
-    const std::string value = text("v{}", result.value);
-    const std::string output = text("address<{}>(a.slots[{}])", signature.outputs[i], array);
-    if (!result.reduction) {
-      visit += text("    {}[at.of[{}]] = {};\n", output, array, value);
-      continue;
-    }
-    const std::string total = text("total{}", i);
-    const auto with = [&](const std::string& other) {
-      return text(formula_of(*result.reduction, dtype), dtype, total, other);
-    };
-    declare += text("  __shared__ {0} shared{1}[block_threads];\n  {0} {2}{{}};\n", dtype, i, total);
-    visit += text("    {} = step == lane ? {} : {};\n", total, value, with(value));
-    publish += text("      shared{}[thread] = {};\n", i, total);
-    fold += text("        {} = {};\n", total, with(text("shared{}[thread + half * lane_step]", i)));
-    finish += text("      {}[origin.of[{}] + split * a.kept] = convert<{}>({});\n", output, array, signature.outputs[i],
-                   total);
-  }
-  return text("constexpr int block_threads = {}, kept_rank = {}, rank = {}, arrays = {}, slot_count = {};\n{}",
-              block_threads, signature.kept_rank, signature.kept_rank + signature.reduced_rank, arrays, slot_count,
-              declarations) +
-         text(program.reduces() ? reducing_body : mapping_body, fmt::arg("declare", declare), fmt::arg("visit", visit),
-              fmt::arg("publish", publish), fmt::arg("fold", fold), fmt::arg("finish", finish));
+  return Printer(program, signature).kernel();
 }
 
 }  // namespace brim::detail::cuda

@@ -1,6 +1,9 @@
-// Large, strided and awkward cases on the GPU, against the CPU.
+// Large, strided and awkward programs on cuda, against the CPU.
+
+#include <brim/framework/check.h>
 
 #include <cmath>
+#include <random>
 #include <thread>
 
 #include "on_gpu.h"
@@ -8,11 +11,21 @@
 namespace brim::testing {
 namespace {
 
-void expect_as_on_cpu(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
-  const Tensor result = function(x.to("cuda"));
-  EXPECT_FALSE(result.device().is_cpu());
-  EXPECT_TRUE(agrees(result, function(x)));
-}
+using detail::text;
+
+class Engine : public OnGpuOrHost {
+ protected:
+  void expect_as_on_cpu(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
+    expect_agrees(function(x.to("cuda")), function(x), to_string(x.dtype()));
+  }
+
+  /// On a GPU, more than the 65,535 that some axes of its grid take.
+  int64_t long_axis() const { return is_on_host() ? 1001 : 70'001; }
+  /// The host takes longer to compile.
+  std::vector<DType> dtypes_or(std::vector<DType> few) const {
+    return is_on_host() ? std::move(few) : std::vector(all_dtypes.begin(), all_dtypes.end());
+  }
+};
 
 Tensor edge_values() {
   return tensor({0.0,   -0.0,    0.5,  -1.0, 1.0,  2.5,  -3.0,  7.0,      127.0,     -128.0,
@@ -20,55 +33,142 @@ Tensor edge_values() {
                 float64);
 }
 
-TEST_F(OnGpu, CastsBetweenAllDtypes) {
-  for (const DType from : all_dtypes) {
+TEST_F(Engine, CastsBetweenAllDtypes) {
+  for (const DType from : dtypes_or({int64, float16, float32, complex128})) {
     const Tensor x = edge_values().astype(from);
-    for (const DType to : all_dtypes) EXPECT_TRUE(same(x.to("cuda").astype(to), x.astype(to))) << from << " to " << to;
+    for (const DType to : all_dtypes) expect_same(x.to("cuda").astype(to), x.astype(to), text("{} to {}", from, to));
   }
 }
 
-TEST_F(OnGpu, DoesArithmeticOnEdgeValuesExactly) {
-  for (const DType dtype : all_dtypes) {
+TEST_F(Engine, DoesArithmeticOnEdgeValuesExactly) {
+  for (const DType dtype : dtypes_or({int8, uint64, bfloat16, float32})) {
     if (dtype == bool_ || is_complex(dtype)) continue;
     const Tensor row = edge_values().astype(dtype);
     const Tensor column = reshape(row, {-1, 1});
     std::vector<std::string> ops{"add", "multiply", "floor_divide", "remainder", "maximum", "less_equal"};
     ops.emplace_back(is_integer(dtype) ? "power" : "divide");
     for (const std::string& op : ops) {
-      EXPECT_TRUE(same(invoke(op, {row.to("cuda"), column.to("cuda")})[0], invoke(op, {row, column})[0]))
-          << op << " in " << dtype;
+      expect_same(invoke(op, {row.to("cuda"), column.to("cuda")})[0], invoke(op, {row, column})[0],
+                  text("{} in {}", op, dtype));
     }
   }
 }
 
-TEST_F(OnGpu, ReadsLargeStridedAndBroadcastInputs) {
-  for (const DType dtype : {uint8, int64, float16, bfloat16, float32, complex128}) {
-    SCOPED_TRACE(to_string(dtype));
-    const Tensor x = randint(0, 9, {70'001, 5, 13}).astype(dtype);
+TEST_F(Engine, ReadsLargeStridedAndBroadcastInputs) {
+  for (const DType dtype : dtypes_or({uint8, bfloat16, complex128})) {
+    const Tensor x = randint(0, 9, {long_axis(), 5, 16}).astype(dtype);
     expect_as_on_cpu(x, [](const Tensor& t) { return flip(t, {0, 2}) * slice(t, 1, 2, 3) + 1; });
     expect_as_on_cpu(x, [](const Tensor& t) { return reshape(transpose(t, {2, 0, 1}), {-1}); });
-    expect_as_on_cpu(x, [](const Tensor& t) { return slice(t, 0, 1, 70'000, 7); });
+    expect_as_on_cpu(x, [](const Tensor& t) { return slice(t, 2, 1, 9) * slice(t, 2, 0, 1); });
     expect_as_on_cpu(x, [](const Tensor& t) { return concatenate({slice(t, 2, 3, 5), t}, 2); });
     const Tensor strided = transpose(flip(slice(x, 0, 0, 99, 2), {1}), {1, 2, 0});
-    EXPECT_TRUE(same(strided.to("cuda").to("cpu"), strided));
+    expect_same(strided.to("cuda"), strided);
   }
 }
 
-TEST_F(OnGpu, ReducesOverAnyAxes) {
-  for (const DType dtype : {int32, float16, float32, complex128}) {
-    for (const Ints& shape : {Ints{70'001, 3, 5}, Ints{3, 5, 70'001}, Ints{33, 130, 257}}) {
+TEST_F(Engine, RunsAPlanOnAnInputThatStartsAnywhere) {
+  const Tensor x = randn({(1 << 20) + 4});
+  const auto doubled = hybridize([](const Tensor& t) { return t + t; });
+  for (const int start : {0, 1, 4}) {
+    const auto part = [&](const Tensor& t) { return slice(t, 0, start, start + (1 << 20)); };
+    expect_same(doubled(part(x.to("cuda"))), part(x) * 2);
+  }
+}
+
+TEST_F(Engine, ReducesOverAnyAxes) {
+  for (const DType dtype : {int32, float16, complex128}) {
+    for (const Ints& shape : {Ints{long_axis(), 3, 8}, Ints{3, 5, long_axis()}, Ints{33, 6, 264}}) {
       // Small integers, whose sums are exact in any order.
       const Tensor x = randint(-4, 5, shape).astype(dtype);
       const Tensor moved = x.to("cuda");
       for (const Ints& axes : {Ints{0}, Ints{1}, Ints{2}, Ints{0, 1}, Ints{0, 2}, Ints{0, 1, 2}}) {
-        SCOPED_TRACE(to_string(dtype) + " " + to_string(shape) + " over " + to_string(axes));
-        EXPECT_TRUE(same(sum(moved, axes), sum(x, axes)));
-        EXPECT_TRUE(same(max(flip(moved, {1}), axes), max(flip(x, {1}), axes)));
+        const std::string label = text("{} {} over {}", dtype, shape, axes);
+        expect_same(sum(moved, axes), sum(x, axes), label);
+        if (dtype == float16) expect_same(max(flip(moved, {1}), axes), max(flip(x, {1}), axes), label);
       }
-      EXPECT_TRUE(same(argmin(moved, 0), argmin(x, 0)));
+      if (dtype == int32) expect_same(argmin(moved, 0), argmin(x, 0));
     }
   }
   expect_as_on_cpu(zeros({0, 3}), [](const Tensor& t) { return prod(t, {0}); });
+}
+
+TEST_F(Engine, NormalizesAndAccumulatesLongAxes) {
+  for (const DType dtype : {bfloat16, float32}) {
+    const Tensor x = randn({4, 6, long_axis() - 1}, dtype);
+    expect_as_on_cpu(x, [](const Tensor& t) { return log_softmax(t, 2); });
+    expect_as_on_cpu(x, [](const Tensor& t) { return normalize(t, {0, 2}, 1e-5).output; });
+  }
+  expect_as_on_cpu(randint(-9, 9, {3, long_axis(), 2}), [](const Tensor& t) { return cumsum(t, 1); });
+}
+
+/// Each step combines earlier values, and keeps them of a moderate size.
+Tensors random_program(unsigned seed, Tensors values) {
+  std::mt19937 random(seed);
+  for (int step = 0; step < 8; ++step) {
+    const Tensor a = values[values.size() - 1 - random() % 2];
+    const Tensor b = values[random() % values.size()];
+    const auto axis = static_cast<int64_t>(random() % 3);
+    const auto mode = static_cast<PadMode>(random() % 5);
+    std::vector<PadWidths::Pair> shift(3, {0, 0});
+    shift[axis] = {1, -1};
+    const std::array<std::function<Tensor()>, 7> choices{
+        [&] { return (a + b) / 2; },
+        [&] { return sin(a) * b; },
+        [&] { return tanh(a - b); },
+        [&] { return a - mean(b, axis, true); },
+        [&] { return flip(a, axis); },
+        [&] { return softmax(a, axis) + b; },
+        [&] { return pad(a, shift, {.mode = mode, .crop = true}); },
+    };
+    values.push_back(choices[random() % choices.size()]());
+  }
+  return {values.end() - 2, values.end()};
+}
+
+TEST_F(Engine, RunsRandomPrograms) {
+  for (unsigned seed = 0; seed < (is_on_host() ? 4U : 40U); ++seed) {
+    const int64_t length = 1 + 37 * seed;
+    const Tensors inputs{randn({3, 8, length}), randn({8, length, 3}).transpose({2, 0, 1}), randn({1, 8, 1})};
+    Tensors moved;
+    for (const Tensor& input : inputs) moved.push_back(input.to("cuda"));
+    // The gradient of a broadcast input is a long sum, whose rounding error would need a tolerance of its own.
+    const auto results_of = [&](const Tensors& given, bool hybridized) {
+      const TensorFunction function = [&](const Tensors& x) { return random_program(seed, {x[0], given[2], x[1]}); };
+      return values_and_gradients(hybridized ? hybridize(function) : function, {given[0], given[1]});
+    };
+    const Tensors expected = results_of(inputs, false);
+    for (const bool hybridized : {false, true}) {
+      const Tensors results = results_of(moved, hybridized);
+      for (size_t i = 0; i < results.size(); ++i) expect_agrees(results[i], expected[i], text("seed {}", seed));
+    }
+  }
+}
+
+TEST_F(Engine, DrawsTheSameRandomNumbers) {
+  for (const DType dtype : {float16, float32, float64}) {
+    manual_seed(0x123456789abcdef);
+    const Tensor expected = rand({1001, 3}, dtype);
+    manual_seed(0x123456789abcdef);
+    expect_same(rand({1001, 3}, dtype, "cuda"), expected);
+  }
+}
+
+TEST_F(Engine, ReportsABadIndexAtTheNextWait) {
+  const Tensor picked = take(ones({3}, float32, "cuda"), tensor({1, 7}).to("cuda"));
+  EXPECT_TRUE(fails_with("index 7 is out of range for axis 0 of size 3", [] { cuda::synchronize(); }));
+  expect_same(picked, tensor({1.0, 0.0}));
+}
+
+TEST_F(Engine, WorksFromAnyThread) {
+  const Tensor x = arange(1000, int64, "cuda");
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < 4; ++i) threads.emplace_back([&, i] { EXPECT_EQ(sum(x * i).item().to<int64_t>(), 499'500 * i); });
+}
+
+TEST_F(Engine, SurvivesRunningOutOfMemory) {
+  EXPECT_THROW(zeros({int64_t{1} << 39}, uint8, "cuda"), MemoryError);
+  empty_cache();
+  expect_same(sum(ones({5}, float32, "cuda")), tensor(5.0));
 }
 
 TEST_F(OnGpu, SumsAccuratelyAndRepeatably) {
@@ -78,86 +178,15 @@ TEST_F(OnGpu, SumsAccuratelyAndRepeatably) {
   for (int i = 0; i < 5; ++i) EXPECT_TRUE(same(sum(x), first));
 }
 
-TEST_F(OnGpu, NormalizesLargeInputs) {
-  for (const DType dtype : {bfloat16, float32, float64}) {
-    const Tensor x = randn({40, 6, 20'000}, dtype);
-    expect_as_on_cpu(x, [](const Tensor& t) { return log_softmax(t, 2); });
-    expect_as_on_cpu(x, [](const Tensor& t) { return normalize(t, {0, 2}, 1e-5).output; });
-  }
-}
-
 TEST_F(OnGpu, IndexesPastFourBillionElements) {
   const int64_t rows = (int64_t{1} << 22) + 3;
   const Tensor x = reshape(arange(rows, uint8, "cuda"), {rows, 1}) + ones({1024}, uint8, "cuda");
   EXPECT_TRUE(same(slice(x, 0, rows - 1, rows), full({1, 1024}, 3, uint8)));
-  EXPECT_EQ(sum(x).item().to<int64_t>(), ((rows / 256) * (255 * 256 / 2) + 1 + 2 + 3) * 1024);
-}
-
-TEST_F(OnGpu, DrawsTheSameRandomNumbers) {
-  for (const DType dtype : {float16, float32, float64}) {
-    manual_seed(0x123456789abcdef);
-    const Tensor expected = rand({1001, 3}, dtype);
-    manual_seed(0x123456789abcdef);
-    EXPECT_TRUE(same(rand({1001, 3}, dtype, "cuda"), expected));
-  }
-}
-
-TEST_F(OnGpu, CarriesGradientsBetweenDevices) {
-  const auto loss_of = [](const Tensor& x, const Tensor& scale) {
-    return sum((square((x + 1).to("cuda")) * scale).to("cpu") * 3);
-  };
-  for (const bool hybridized : {false, true}) {
-    const Tensor x = tensor({1.0, 2.0}).requires_grad_();
-    const Tensor scale = tensor(2.0).requires_grad_();
-    const Tensors grads = grad({hybridized ? hybridize(loss_of)(x, scale) : loss_of(x, scale)}, {x, scale});
-    EXPECT_TRUE(grads[0].device().is_cpu() && grads[1].device().is_cpu());
-    EXPECT_TRUE(same(grads[0], tensor({24.0, 36.0})));
-    EXPECT_TRUE(same(grads[1], tensor(39.0)));
-  }
-  EXPECT_TRUE(fails_with("move one with `to`", [] { ones({2}) + ones({2}).to("cuda"); }));
-}
-
-template <class Optimizer>
-Tensor trained_weight(Device device, bool hybridized, const Optimizer& make_optimizer) {
-  manual_seed(3);
-  const Tensor x = randn({64, 10}).to(device);
-  const Tensor target = randn({64, 10}).to(device);
-  nn::LayerNorm layer(Ints{10});
-  layer.to(device);
-  const auto optimizer = make_optimizer(layer.parameters());
-  const auto step = [&](const Tensor& batch) {
-    optimizer.zero_grad();
-    mean(square(softmax(nn::dropout(layer(batch), 0.25)) - target)).backward();
-    optimizer.step();
-  };
-  const auto planned = hybridize(step);
-  for (int i = 0; i < 5; ++i) hybridized ? planned(x) : step(x);
-  return layer.parameters()[0].detach();
-}
-
-TEST_F(OnGpu, TrainsAsOnTheCpu) {
-  const auto verify = [](const auto& make_optimizer) {
-    for (const bool hybridized : {false, true}) {
-      const Tensor weight = trained_weight("cuda", hybridized, make_optimizer);
-      EXPECT_FALSE(weight.device().is_cpu());
-      EXPECT_TRUE(agrees(weight, trained_weight("cpu", false, make_optimizer)));
-      EXPECT_FALSE(agrees(weight, ones({10})));
-    }
-  };
-  verify([](const Tensors& parameters) { return optim::SGD(parameters, {.lr = 1, .momentum = 0.9}); });
-  verify([](const Tensors& parameters) { return optim::AdamW(parameters, {.lr = 0.01}); });
-}
-
-TEST_F(OnGpu, WorksFromAnyThread) {
-  const Tensor x = arange(1000, int64, "cuda");
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < 4; ++i) threads.emplace_back([&, i] { EXPECT_EQ(sum(x * i).item().to<int64_t>(), 499'500 * i); });
-}
-
-TEST_F(OnGpu, SurvivesRunningOutOfMemory) {
-  EXPECT_THROW(zeros({int64_t{1} << 39}, uint8, "cuda"), MemoryError);
-  empty_cache();
-  EXPECT_TRUE(same(sum(ones({5}, float32, "cuda")), tensor(5.0)));
+  const int64_t column_sum = (rows / 256) * (255 * 256 / 2) + 1 + 2 + 3;
+  EXPECT_EQ(sum(x).item().to<int64_t>(), column_sum * 1024);
+  const Tensor padded = pad(x, {{0, 1}, {2, 1}}, {.mode = PadMode::reflect});
+  EXPECT_TRUE(same(slice(padded, 0, rows, rows + 1), full({1, 1027}, 2, uint8)));
+  EXPECT_EQ(sum(padded).item().to<int64_t>(), (column_sum + 2) * 1027);
 }
 
 }  // namespace

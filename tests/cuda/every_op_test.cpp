@@ -1,42 +1,24 @@
-// Every operator's samples on the GPU, against the CPU.
+// Every operator's samples on cuda, against the CPU.
 
+#include <brim/framework/check.h>
 #include <brim/framework/op.h>
 
 #include <algorithm>
-#include <set>
 
+#include "host_gpu.h"
 #include "on_gpu.h"
-#include "ops/samples.h"
 
 namespace brim::testing {
 namespace {
 
-/// These have no CUDA kernel, so they must refuse. Only a call that comes down to a view may succeed.
-const std::set<std::string> cpu_only{"adaptive_avg_pool",
-                                     "adaptive_avg_pool_gradient",
-                                     "avg_pool",
-                                     "avg_pool_gradient",
-                                     "convolution",
-                                     "conv_transpose",
-                                     "conv_weight_gradient",
-                                     "matmul",
-                                     "max_pool",
-                                     "pad",
-                                     "pad_gradient",
-                                     "resize",
-                                     "resize_gradient",
-                                     "scatter_add",
-                                     "take_along_axis"};
-
-bool is_double(const Tensor& x) { return real_dtype(x.dtype()) == float64; }
+using detail::text;
 
 Sample converted(Sample sample, const std::string& op, DType precision, Device device) {
-  for (Tensor& input : sample.inputs) {
-    if (is_double(input) && precision != float64)
-      input = input.astype(is_complex(input.dtype()) ? complex64 : precision);
-    input = input.to(device);
-  }
+  sample.inputs = in_precision(sample.inputs, precision);
   const auto prototype = detail::make_op(op, {});
+  // An input past these holds sizes, which are needed on the CPU.
+  const size_t count = std::min<size_t>(sample.inputs.size(), prototype->traits().max_inputs);
+  for (size_t i = 0; i < count; ++i) sample.inputs[i] = sample.inputs[i].to(device);
   for (const detail::Attribute& attribute : prototype->attributes()) {
     if (!std::holds_alternative<Device*>(attribute.member)) continue;
     std::erase_if(sample.attributes, [&](const auto& entry) { return entry.first == attribute.name; });
@@ -45,68 +27,73 @@ Sample converted(Sample sample, const std::string& op, DType precision, Device d
   return sample;
 }
 
-/// The outputs, then the gradient of each inexact input. The incoming gradients are the same on every call.
-Tensors values_and_gradients(const TensorFunction& function, Tensors inputs) {
-  Tensors leaves;
-  for (Tensor& input : inputs) {
-    if (is_inexact(input.dtype())) leaves.push_back(input = input.detach().requires_grad_());
-  }
-  Tensors results = function(inputs);
-  manual_seed(1);
-  Tensors outputs;
-  Tensors incoming;
-  for (const Tensor& output : results) {
-    if (!output.requires_grad()) continue;
-    outputs.push_back(output);
-    const Tensor noise = is_complex(output.dtype()) ? complex_values(output.shape()) : values(output.shape());
-    incoming.push_back(noise.astype(output.dtype()).to(output.device()));
-  }
-  if (outputs.empty()) return results;
-  for (const Tensor& gradient : grad(outputs, leaves, incoming)) results.push_back(gradient);
-  return results;
+bool has_precision(const Sample& sample, DType precision) {
+  const bool has_complex = std::ranges::any_of(sample.inputs, [](const Tensor& x) { return is_complex(x.dtype()); });
+  return precision == float64 ||
+         (std::ranges::any_of(sample.inputs, is_double) && !(has_complex && is_half(precision)));
 }
 
-class EveryOpOnGpu : public OnGpu, public ::testing::WithParamInterface<std::string> {
+template <class Fixture>
+class EveryOp : public Fixture {
  protected:
-  static TensorFunction function_of(const Sample& sample) {
-    return [&sample](const Tensors& inputs) { return invoke(GetParam(), inputs, sample.attributes); };
+  /// Values and gradients.
+  void compare(const std::string& op, DType precision, bool hybridized) {
+    const Samples samples = samples_of(op);
+    for (size_t i = 0; i < samples.valid.size(); ++i) {
+      if (!has_precision(samples.valid[i], precision)) continue;
+      const std::string label = text("{}, sample {}, {}{}", op, i, precision, hybridized ? ", hybridized" : "");
+      EXPECT_NO_THROW(compare(op, samples.valid[i], precision, hybridized, label)) << label;
+    }
   }
 
-  static void compare(const Sample& listed, DType precision, bool hybridized) {
-    const Sample on_cpu = converted(listed, GetParam(), precision, "cpu");
-    const Sample on_gpu = converted(listed, GetParam(), precision, "cuda");
-    const Tensors expected = values_and_gradients(function_of(on_cpu), on_cpu.inputs);
-    const TensorFunction function = hybridized ? TensorFunction(hybridize(function_of(on_gpu))) : function_of(on_gpu);
-    Tensors results;
-    try {
-      results = values_and_gradients(function, on_gpu.inputs);
-    } catch (const Error& error) {
-      const bool refused = std::string_view(error.what()).ends_with("there is no kernel for device cuda");
-      EXPECT_TRUE(refused && cpu_only.contains(GetParam())) << error.what();
-      return;
+  void compare_all_as_listed() {
+    for (const std::string& op : list_ops()) {
+      for (const bool hybridized : {false, true}) compare(op, float64, hybridized);
     }
-    ASSERT_EQ(results.size(), expected.size());
+  }
+
+ private:
+  void compare(const std::string& op, const Sample& listed, DType precision, bool hybridized,
+               const std::string& label) {
+    const auto results_on = [&](Device device, bool as_graph) {
+      const Sample sample = converted(listed, op, precision, device);
+      const TensorFunction function = [&](const Tensors& inputs) { return invoke(op, inputs, sample.attributes); };
+      return values_and_gradients(as_graph ? hybridize(function) : function, sample.inputs);
+    };
+    const Tensors expected = results_on("cpu", false);
+    Tensors results = results_on("cuda", hybridized);
+    ASSERT_EQ(results.size(), expected.size()) << label;
+    // A size is known without the GPU.
+    if (detail::make_op(op, {})->traits().reads_only_sizes) results[0] = results[0].to("cuda");
     for (size_t i = 0; i < results.size(); ++i) {
-      // A size is known without the GPU.
-      EXPECT_EQ(results[i].device().is_cpu(), GetParam() == "size" && i == 0) << "result " << i;
-      EXPECT_TRUE(agrees(results[i], expected[i], rounding_tolerance(precision))) << "result " << i;
+      this->expect_agrees(results[i], expected[i], text("{}, result {}", label, i), precision);
     }
   }
 };
 
-TEST_P(EveryOpOnGpu, FollowsTheCpuOrRefuses) {
-  const Samples samples = samples_of(GetParam());
-  for (size_t i = 0; i < samples.valid.size(); ++i) {
-    const Sample& sample = samples.valid[i];
-    const bool has_complex = std::ranges::any_of(sample.inputs, [](const Tensor& x) { return is_complex(x.dtype()); });
-    for (const DType precision : {float64, float32, float16, bfloat16}) {
-      if (precision != float64 && std::ranges::none_of(sample.inputs, is_double)) continue;
-      if (has_complex && is_half(precision)) continue;
-      for (const bool hybridized : {false, true}) {
-        SCOPED_TRACE("sample " + std::to_string(i) + ", " + to_string(precision) + (hybridized ? ", hybridized" : ""));
-        EXPECT_NO_THROW(compare(sample, precision, hybridized));
-      }
-    }
+using EveryOpOnGpuOrHost = EveryOp<OnGpuOrHost>;
+
+TEST_F(EveryOpOnGpuOrHost, FollowsTheCpu) { compare_all_as_listed(); }
+
+TEST_F(EveryOpOnGpuOrHost, FollowsTheCpuInBfloat16) {
+  if (!is_on_host()) GTEST_SKIP() << "on a GPU, each operator has a test of its own for this";
+  for (const std::string& op : list_ops()) compare(op, bfloat16, false);
+}
+
+using EveryOpCompiles = EveryOp<Compiles>;
+
+TEST_F(EveryOpCompiles, ForSm80AndSm90) {
+  const auto sources = HostGpu::instance().kernels_of([&] { compare_all_as_listed(); });
+  forget_expectations();
+  RecordProperty("kernels", static_cast<int>(sources.size()));
+  expect_compiles(sources);
+}
+
+class EveryOpOnGpu : public EveryOp<OnGpu>, public ::testing::WithParamInterface<std::string> {};
+
+TEST_P(EveryOpOnGpu, FollowsTheCpuInLowerPrecision) {
+  for (const DType precision : {float32, float16, bfloat16}) {
+    for (const bool hybridized : {false, true}) compare(GetParam(), precision, hybridized);
   }
 }
 

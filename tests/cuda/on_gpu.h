@@ -1,32 +1,49 @@
 #pragma once
 
 #include <brim/framework/cuda.h>
-#include <brim/framework/cuda_driver.h>
 
+#include "ops/sample_calls.h"
 #include "testing.h"
 
 namespace brim::testing {
 
-/// Tests that are skipped where there is no GPU.
-class OnGpu : public ::testing::Test {
+/// Tests that run on the GPU, and on `HostGpu` where there is none.
+class OnGpuOrHost : public ::testing::Test {
  protected:
-  void SetUp() override {
-    if (!cuda::is_available()) GTEST_SKIP() << "no GPU: " << detail::cuda::why_unavailable();
-  }
+  void SetUp() override;
+  void TearDown() override;
+  bool is_on_host() const { return is_on_host_; }
+
+  // `actual` must be on cuda. It is read when the test ends, so that the host compiles all its kernels together.
+  void expect_same(const Tensor& actual, const Tensor& expected, std::string label = "");
+  /// The same dtype, and the same elements but for rounding in that dtype or in `precision`.
+  void expect_agrees(const Tensor& actual, const Tensor& expected, std::string label = "", DType precision = float64);
+  /// Drops the comparisons that are still to come.
+  void forget_expectations() { expectations_.clear(); }
+
+ private:
+  struct Expectation {
+    Tensor actual, expected;
+    double tolerance;
+    std::string label;
+  };
+
+  bool is_on_host_ = false;
+  std::vector<Expectation> expectations_;
 };
 
-/// As in the generic tests on the CPU: for results that may differ by the order of their sums.
-inline double rounding_tolerance(DType dtype) {
-  if (dtype == bfloat16) return 2e-2;
-  if (dtype == float16) return 3e-3;
-  if (!is_inexact(dtype)) return 0;
-  return real_dtype(dtype) == float32 ? 3e-5 : 1e-12;
-}
+/// Tests that need a real GPU: for its libraries, its speed or its memory.
+class OnGpu : public OnGpuOrHost {
+ protected:
+  void SetUp() override;
+};
 
-/// The same dtype, and the same elements but for rounding.
-inline ::testing::AssertionResult agrees(const Tensor& actual, const Tensor& expected, double least_tolerance = 0) {
-  if (actual.dtype() != expected.dtype() || !is_inexact(actual.dtype())) return same(actual, expected);
-  return close(actual, expected, std::max(least_tolerance, rounding_tolerance(actual.dtype())));
-}
+/// Tests that gather kernels on `HostGpu` and give them to NVRTC. With a GPU, the other tests do that by running.
+class Compiles : public OnGpuOrHost {
+ protected:
+  void SetUp() override;
+  /// For sm_80 and sm_90.
+  static void expect_compiles(const std::vector<std::string>& sources);
+};
 
 }  // namespace brim::testing

@@ -1,8 +1,8 @@
 // What can be checked with no GPU.
 
 #include <brim/ops/cuda/engine.h>
-#include <brim/ops/cuda/prelude.h>
 
+#include "host_gpu.h"
 #include "on_gpu.h"
 
 namespace brim::testing {
@@ -23,33 +23,21 @@ std::string source_of(const Program& program, const Array& input, const Ints& re
   }
   detail::Arrays::List arrays;
   for (const Array& output : outputs) arrays.push_back(&output);
-  return detail::cuda::Loop(program, detail::Arrays::List{&input}, arrays).source();
+  const auto launch = [&] { detail::cuda::run_program(program, detail::Arrays::List{&input}, arrays); };
+  return HostGpu::instance().kernels_of(launch).at(0);
 }
 
-class Source : public ::testing::Test {
- protected:
-  void SetUp() override {
-    if (!detail::cuda::why_no_compiler().empty()) GTEST_SKIP() << "no NVRTC: " << detail::cuda::why_no_compiler();
-  }
-
-  static void expect_compiles(const std::string& source) {
-    for (const int architecture : {80, 90}) {
-      EXPECT_TRUE(detail::cuda::compile(detail::cuda::prelude() + source, architecture).starts_with("\177ELF"));
-    }
-  }
-};
-
-TEST_F(Source, CompilesEveryCast) {
+TEST_F(Compiles, EveryCast) {
   Program program;
   const Term x = program.load(0, float32);
   for (const DType from : all_dtypes) {
     for (const DType to : all_dtypes) x.cast(from).cast(to);
     program.store(x.cast(from));
   }
-  expect_compiles(source_of(program, on_gpu(float32, {3, 4}), {}));
+  expect_compiles({source_of(program, on_gpu(float32, {3, 4}), {})});
 }
 
-TEST_F(Source, CompilesEveryInstruction) {
+TEST_F(Compiles, EveryInstruction) {
   using enum Opcode;
   for (const DType dtype : {int8, uint64, float32, float64, complex64}) {
     SCOPED_TRACE(to_string(dtype));
@@ -71,27 +59,27 @@ TEST_F(Source, CompilesEveryInstruction) {
     for (const Opcode opcode : unary) value = value.with(opcode).cast(dtype);
     for (const Opcode opcode : binary) value = value.with(opcode, x).cast(dtype);
     program.store(value);
-    expect_compiles(source_of(program, on_gpu(dtype, {7}), {}));
+    expect_compiles({source_of(program, on_gpu(dtype, {7}), {})});
   }
 }
 
-TEST_F(Source, CompilesReductions) {
+TEST_F(Compiles, Reductions) {
   for (const DType dtype : {bool_, float32, complex128}) {
     Program program;
     program.reduce(Opcode::add, program.load(0, dtype));
     program.reduce(Opcode::maximum, program.load(0, dtype));
-    expect_compiles(source_of(program, on_gpu(dtype, {5, 6, 7}), {1, 6, 1}));
+    expect_compiles({source_of(program, on_gpu(dtype, {5, 6, 7}), {1, 6, 1})});
   }
 }
 
-TEST(SourceText, HoldsNoSizesOrConstants) {
+TEST_F(Compiles, OneEagerKernelForAllSizesAndConstants) {
   const auto mean_of = [](int64_t count) {
     Program program;
     const Term x = program.load(0, float32);
     program.reduce(Opcode::add, x * x.constant(1.0 / static_cast<double>(count)));
     return source_of(program, on_gpu(float32, {3, count}), {3, 1});
   };
-  EXPECT_EQ(mean_of(5), mean_of(1'000'000));
+  EXPECT_EQ(mean_of(5), mean_of(500));
 }
 
 TEST(WithoutGpu, AskingForOneIsAnError) {

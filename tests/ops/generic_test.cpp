@@ -8,31 +8,13 @@
 #include <algorithm>
 
 #include "layouts.h"
-#include "samples.h"
+#include "sample_calls.h"
 #include "testing.h"
 
 namespace brim::testing {
 namespace {
 
 using detail::Array;
-
-bool is_double(const Tensor& x) { return real_dtype(x.dtype()) == float64; }
-
-/// The inputs with float64 turned into `dtype`, and complex128 into its match.
-Tensors in_precision(Tensors inputs, DType dtype) {
-  for (Tensor& input : inputs) {
-    if (is_double(input) && dtype != float64) input = input.astype(is_complex(input.dtype()) ? complex64 : dtype);
-  }
-  return inputs;
-}
-
-/// For results that may differ by the order of their sums.
-double rounding_tolerance(DType dtype) {
-  if (dtype == bfloat16) return 2e-2;
-  if (dtype == float16) return 3e-3;
-  if (!is_inexact(dtype)) return 0;
-  return real_dtype(dtype) == float32 ? 3e-5 : 1e-12;
-}
 
 void expect_close(const Tensors& actual, const Tensors& expected, DType precision) {
   ASSERT_EQ(actual.size(), expected.size());
@@ -48,27 +30,6 @@ void expect_same_bits(const Tensors& actual, const Tensors& expected) {
     ASSERT_TRUE(same(actual[i], expected[i])) << "result " << i;
     EXPECT_TRUE(bytes_of(actual[i]) == bytes_of(expected[i])) << "result " << i << " differs in a zero or a NaN";
   }
-}
-
-/// The outputs, then the gradient of each inexact input. The incoming gradients are the same on every call.
-Tensors values_and_gradients(const TensorFunction& function, Tensors inputs) {
-  Tensors leaves;
-  for (Tensor& input : inputs) {
-    if (is_inexact(input.dtype())) leaves.push_back(input = input.detach().requires_grad_());
-  }
-  Tensors results = function(inputs);
-  manual_seed(1);
-  Tensors outputs;
-  Tensors incoming;
-  for (const Tensor& output : results) {
-    if (!output.requires_grad()) continue;
-    outputs.push_back(output);
-    const Tensor noise = is_complex(output.dtype()) ? complex_values(output.shape()) : values(output.shape());
-    incoming.push_back(noise.astype(output.dtype()));
-  }
-  if (outputs.empty()) return results;
-  for (const Tensor& gradient : grad(outputs, leaves, incoming)) results.push_back(gradient);
-  return results;
 }
 
 class EveryOp : public ::testing::TestWithParam<std::string> {

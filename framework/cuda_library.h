@@ -6,15 +6,14 @@
 
 #include "brim/framework/check.h"
 
-namespace brim::detail {
+namespace brim::detail::cuda {
 
-/// A library that is opened at run time and never closed. Throws if it, or a function of it, is missing.
-class SharedLibrary {
+/// One of NVIDIA's libraries, opened at run time and never closed. Throws if it, or a function of it, is missing.
+class Library {
  public:
-  explicit SharedLibrary(std::string name)
-      : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ == nullptr) fail<Error>("{}", dlerror());
-  }
+  /// Looks where the dynamic loader does, then in the toolkit and among NVIDIA's pip packages. From such a folder it
+  /// first opens the files that match `companions`, which the library would ask the loader for in vain.
+  explicit Library(std::string name, const char* companions = nullptr);
 
   template <class Function>
   Function* find(const char* symbol) const {
@@ -25,7 +24,7 @@ class SharedLibrary {
 
  private:
   std::string name_;
-  void* handle_;
+  void* handle_ = nullptr;
 };
 
 /// An `Api`, or the reason why it could not be made.
@@ -50,7 +49,7 @@ const Loaded<Api>& load_once() {
   return *instance;
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cuda
 
 // Declares a member that calls a function of the member `library`. In two steps, since a name may be a macro for its
 // latest version, as cuMemcpyHtoD is for cuMemcpyHtoD_v2.

@@ -1,0 +1,117 @@
+// Whole steps and models on cuda: their replay as one CUDA graph, and their files.
+
+#include <brim/graph/plan.h>
+#include <brim/graph/runner.h>
+#include <brim/graph/trace.h>
+
+#include "on_gpu.h"
+
+namespace brim::testing {
+namespace {
+
+using Models = OnGpuOrHost;
+
+TEST_F(Models, CarryGradientsBetweenDevices) {
+  const auto loss_of = [](const Tensor& x, const Tensor& scale) {
+    return sum((square((x + 1).to("cuda")) * scale).to("cpu") * 3);
+  };
+  for (const bool hybridized : {false, true}) {
+    const Tensor x = tensor({1.0, 2.0}).requires_grad_();
+    const Tensor scale = tensor(2.0).requires_grad_();
+    const Tensors grads = grad({hybridized ? hybridize(loss_of)(x, scale) : loss_of(x, scale)}, {x, scale});
+    EXPECT_TRUE(grads[0].device().is_cpu() && grads[1].device().is_cpu());
+    EXPECT_TRUE(same(grads[0], tensor({24.0, 36.0})));
+    EXPECT_TRUE(same(grads[1], tensor(39.0)));
+  }
+  EXPECT_TRUE(fails_with("move one with `to`", [] { ones({2}) + ones({2}).to("cuda"); }));
+}
+
+TEST_F(Models, ReplayAsOneGraphAndLeaveEarlierResultsIntact) {
+  const TensorFunction function = [](const Tensors& in) {
+    Tensor y = in[0];
+    for (int i = 0; i < 4; ++i) y = cumsum(y * in[1], i % 2) + in[2];
+    return Tensors{y, transpose(y)};
+  };
+  const Tensor fixed = randint(0, 3, {3, 5});
+  const Tensor moved = fixed.to("cuda");
+  const detail::Runner runner(detail::trace(function, {moved, tensor(1), moved}));
+  for (int call = 0; call < 12; ++call) {
+    const Tensor x = randint(0, 9, {3, 5});
+    // The last input stays the same for a while, as a weight does, and then changes.
+    const int shift = call < 6 ? 0 : call;
+    const Tensors results = runner.call({x.to("cuda"), tensor(call), shift == 0 ? moved : moved + shift});
+    const Tensors expected = function({x, tensor(call), fixed + shift});
+    for (size_t i = 0; i < results.size(); ++i) expect_same(results[i], expected[i], "call " + std::to_string(call));
+  }
+  EXPECT_TRUE(runner.plan_for({moved, tensor(1), moved})->is_replayed());
+}
+
+nn::Sequential small_net() {
+  manual_seed(3);
+  return nn::Sequential{nn::ReflectionPad2d(1), nn::Conv2d(2, 4, 3), nn::BatchNorm2d(4), nn::ReLU(),
+                        nn::MaxPool2d(2),       nn::Flatten(),       nn::Dropout(0.25),  nn::Linear(36, 5)};
+}
+
+/// The loss of each step, and then the last layer's weight.
+template <class Optimizer>
+Tensors trained(Device device, bool hybridized, const Optimizer& make_optimizer) {
+  const nn::Sequential net = small_net();
+  net.to(device);
+  const auto optimizer = make_optimizer(net.parameters());
+  const optim::lr_scheduler::CosineAnnealingLR schedule(optimizer, 10);
+  const auto step = [&](const Tensor& images, const Tensor& labels) {
+    optimizer.zero_grad();
+    Tensor loss = nn::cross_entropy(net(images), labels);
+    loss.backward();
+    optimizer.step();
+    schedule.step();
+    return loss;
+  };
+  const auto planned = hybridize(step);
+  Tensors results;
+  for (int i = 0; i < 7; ++i) {
+    const Tensor images = randn({8, 2, 6, 6}).to(device);
+    const Tensor labels = randint(0, 5, {8}).to(device);
+    results.push_back(hybridized ? planned(images, labels) : step(images, labels));
+  }
+  results.push_back(net.parameters().end()[-2].value());
+  return results;
+}
+
+TEST_F(Models, TrainAsOnTheCpu) {
+  const auto verify = [&](const auto& make_optimizer) {
+    const Tensors expected = trained("cpu", false, make_optimizer);
+    EXPECT_FALSE(close(expected.back(), small_net().parameters().end()[-2], 1e-3));
+    for (const bool hybridized : {false, true}) {
+      const Tensors results = trained("cuda", hybridized, make_optimizer);
+      for (size_t i = 0; i < results.size(); ++i) expect_agrees(results[i], expected[i], "step " + std::to_string(i));
+    }
+  };
+  verify([](const Tensors& parameters) { return optim::SGD(parameters, {.lr = 0.05, .momentum = 0.9}); });
+  verify([](const Tensors& parameters) { return optim::AdamW(parameters, {.lr = 0.01, .eps = 1e-3}); });
+}
+
+TEST_F(Models, RunFromAFileOnEitherDevice) {
+  const TemporaryFolder folder;
+  const nn::Sequential net = small_net();
+  net.eval();
+  const Tensor x = randn({3, 2, 6, 6});
+  const Tensor expected = net(x);
+  net.to("cuda");
+  net.export_to(folder / "net.brim", x.to("cuda"));
+  const auto loaded = load(folder / "net.brim");
+  EXPECT_TRUE(close(loaded(x), expected, 1e-6));
+  EXPECT_TRUE(fails_with("a weight is on cpu", [&] { loaded(x.to("cuda")); }));
+  loaded.to("cuda");
+  expect_agrees(loaded(x.to("cuda")), expected);
+}
+
+TEST_F(Models, RunAGraphBuiltByHand) {
+  const Graph graph;
+  const Tensor x = graph.input("x", {any_size});
+  const Tensor y = x * tensor({2.0}) + arange(x.size(0), float32);
+  expect_same(Executor(graph, "cuda").run({{"x", tensor({1.0, 2.0})}}, {y})[0], tensor({2.0, 5.0}));
+}
+
+}  // namespace
+}  // namespace brim::testing
