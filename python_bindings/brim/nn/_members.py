@@ -21,7 +21,9 @@ class Members(detail.Watched):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which pickle skips and a subclass may forget to call.
         self = super().__new__(cls)
-        vars(self).update(_tree=detail.Native(), _kinds={})
+        # Under a trace even `vars(self)` is a watched read, which needs these two.
+        object.__setattr__(self, "_tree", detail.Native())
+        object.__setattr__(self, "_kinds", {})
         return self
 
     def _note_read(self, name: str) -> None:
