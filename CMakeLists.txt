@@ -51,6 +51,8 @@ target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)
 
 add_library(brim SHARED $<TARGET_OBJECTS:brim_objects>)
 target_link_libraries(brim PUBLIC brim_headers PRIVATE ${private_libraries})
+# Calls within the library go straight to their functions.
+target_link_options(brim PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(brim PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 add_library(brim::brim ALIAS brim)
 

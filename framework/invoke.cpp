@@ -12,6 +12,7 @@ namespace {
 
 /// A graph built by hand has no scope: its values carry their tracer with them.
 Tracer* find_tracer(const Op& op, std::span<const Tensor> inputs) {
+  if (!any_tracer_exists()) return nullptr;
   if (Tracer* tracer = current_tracer()) return tracer;
   for (const Tensor& input : inputs) {
     if (is_symbolic(input)) return input.impl().tracer.get();

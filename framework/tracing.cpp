@@ -1,5 +1,6 @@
 #include "brim/framework/tracing.h"
 
+#include <atomic>
 #include <utility>
 
 #include "brim/framework/tensor_impl.h"
@@ -7,9 +8,14 @@
 namespace brim::detail {
 namespace {
 thread_local Tracer* current = nullptr;
-}
+std::atomic<int64_t> tracer_count = 0;
+}  // namespace
+
+Tracer::Tracer() { ++tracer_count; }
+Tracer::~Tracer() { --tracer_count; }
 
 Tracer* current_tracer() { return current; }
+bool any_tracer_exists() { return tracer_count.load(std::memory_order_relaxed) > 0; }
 
 TracerScope::TracerScope(Tracer* tracer) : previous_(std::exchange(current, tracer)) {}
 

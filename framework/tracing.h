@@ -14,7 +14,10 @@ class Op;
 /// Receives operators, sizes and state in place of running them. `graph/` implements it.
 class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
-  virtual ~Tracer() = default;
+  Tracer();
+  virtual ~Tracer();
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
 
   virtual Tensors apply(const Op& op, std::span<const Tensor> inputs) = 0;
   virtual Tensor read(const std::shared_ptr<Cell>& cell) = 0;
@@ -31,6 +34,8 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
 
 /// The innermost tracer on this thread, or null.
 Tracer* current_tracer();
+/// A symbolic tensor or size keeps its tracer alive, so without one there is no need to look for them.
+bool any_tracer_exists();
 
 /// Sends this thread's operators to a tracer, or with null runs them, until it is destroyed.
 class TracerScope {

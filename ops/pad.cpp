@@ -28,11 +28,6 @@ List option_list(const PerSide<T>& given, std::string_view what, int rank) {
   return values.size() <= 2 ? List(values.begin(), values.end()) : for_every_side<List>(given, what, rank);
 }
 
-/// Like `detail::call`, which moves the attributes twice more: for a small tensor that is a tenth of the time.
-Tensor run_pad(detail::Pad&& op, const Tensor& x) {
-  return std::move(detail::invoke(detail::DefinedOp(std::move(op)), {&x, 1})[0]);
-}
-
 bool names_a_mode(const PadOptions& options) {
   return options.mode != PadMode::constant || !options.constant_values.values().empty() ||
          !options.stat_length.values().empty() || !options.end_values.values().empty();
@@ -57,6 +52,38 @@ Ints spatial_axes_of(const std::string& format, int rank) {
   check(std::ssize(format) == rank, "pad: data_format {} is for {} axes, and the input has {}", format, format.size(),
         rank);
   return format.back() == 'C' ? detail::axis_range(1, rank - 1) : detail::axis_range(2, rank);
+}
+
+detail::Pad lowered(int rank, const Shape& pad, const nn::PadOptions& options) {
+  const PadMode mode = options.mode;
+  detail::check_nn_pad_mode("pad", mode);
+  check(pad.size() % 2 == 0, "pad: the list {} must hold pairs, but has {} entries", pad, pad.size());
+  check(pad.size() / 2 <= static_cast<size_t>(rank), "pad: the list {} has {} pairs, and the input only {} axes", pad,
+        pad.size() / 2, rank);
+  const int pairs = static_cast<int>(pad.size() / 2);
+
+  detail::Pad op{.widths = Shape(2 * static_cast<size_t>(rank)),
+                 .mode = mode,
+                 .crop = true,
+                 .reflect_once = mode == PadMode::reflect,
+                 .crop_first = mode == PadMode::circular,
+                 .fill_empty = mode == PadMode::replicate || mode == PadMode::circular};
+  if (mode != PadMode::reflect && options.value != Scalar(0)) op.constant_values = {options.value};
+  op.spatial_axes = options.data_format ? spatial_axes_of(*options.data_format, rank)
+                                        : detail::axis_range(rank - std::min(3, std::max(pairs, rank - 2)), rank);
+  int64_t last = rank - 1;
+  if (options.data_format && pairs < rank) {
+    check(pairs <= rank - 2, "pad: the list {} has {} pairs; {} takes at most {}, or one for every axis", pad, pairs,
+          *options.data_format, rank - 2);
+    last = op.spatial_axes.back();
+  }
+  const bool from_left = pairs == rank && options.pad_from_left_axis.value_or(options.data_format.has_value());
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    const int64_t axis = from_left ? pair : last - pair;
+    op.widths[2 * axis] = pad[2 * pair];
+    op.widths[2 * axis + 1] = pad[2 * pair + 1];
+  }
+  return op;
 }
 
 }  // namespace
@@ -100,7 +127,7 @@ Tensor pad(const Tensor& x, const PadWidths& widths, const PadOptions& options) 
       .crop = options.crop,
       .stat_length = option_list<Ints>(options.stat_length, "stat_length", x.ndim()),
       .end_values = option_list<std::vector<Scalar>>(options.end_values, "end_values", x.ndim())};
-  if (!options.function) return run_pad(std::move(op), x);
+  if (!options.function) return detail::call(std::move(op), {x});
   check(!names_a_mode(options), "pad: a function takes the place of a mode and its options; give one or the other");
   return detail::pad_by_function(x, op.widths, op.crop, options.function);
 }
@@ -111,36 +138,8 @@ void detail::check_nn_pad_mode(std::string_view op, PadMode mode) {
 }
 
 Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
-  const int rank = x.ndim();
-  const PadMode mode = options.mode;
-  detail::check_nn_pad_mode("pad", mode);
-  check(pad.size() % 2 == 0, "pad: the list {} must hold pairs, but has {} entries", pad, pad.size());
-  check(pad.size() / 2 <= static_cast<size_t>(rank), "pad: the list {} has {} pairs, and the input only {} axes", pad,
-        pad.size() / 2, rank);
-  const int pairs = static_cast<int>(pad.size() / 2);
-
-  detail::Pad op{.widths = Shape(2 * static_cast<size_t>(rank)),
-                 .mode = mode,
-                 .crop = true,
-                 .reflect_once = mode == PadMode::reflect,
-                 .crop_first = mode == PadMode::circular,
-                 .fill_empty = mode == PadMode::replicate || mode == PadMode::circular};
-  if (mode != PadMode::reflect && options.value != Scalar(0)) op.constant_values = {options.value};
-  op.spatial_axes = options.data_format ? spatial_axes_of(*options.data_format, rank)
-                                        : detail::axis_range(rank - std::min(3, std::max(pairs, rank - 2)), rank);
-  int64_t last = rank - 1;
-  if (options.data_format && pairs < rank) {
-    check(pairs <= rank - 2, "pad: the list {} has {} pairs; {} takes at most {}, or one for every axis", pad, pairs,
-          *options.data_format, rank - 2);
-    last = op.spatial_axes.back();
-  }
-  const bool from_left = pairs == rank && options.pad_from_left_axis.value_or(options.data_format.has_value());
-  for (int64_t pair = 0; pair < pairs; ++pair) {
-    const int64_t axis = from_left ? pair : last - pair;
-    op.widths[2 * axis] = pad[2 * pair];
-    op.widths[2 * axis + 1] = pad[2 * pair + 1];
-  }
-  return run_pad(std::move(op), x);
+  // `call` would move the attributes twice more, which for a small tensor is a tenth of the time.
+  return std::move(detail::invoke(detail::DefinedOp(lowered(x.ndim(), pad, options)), {&x, 1})[0]);
 }
 
 }  // namespace brim

@@ -157,24 +157,52 @@ Tensors whole_summaries(const Pad& pad, const Tensor& x) {
   return summaries;
 }
 
-/// The gradient of `chunk`, from that of the border on `side`. `padded` holds that border.
-Tensor chunk_gradient(PadMode mode, const Tensor& grad, const Tensor& chunk, const Tensor& padded, int side) {
+/// The gradient of the summary, from that of the border on `side`.
+Tensor summary_gradient(PadMode mode, const Tensor& border, int side) {
   const int axis = side / 2;
-  if (mode == PadMode::linear_ramp) {
-    const Dim width = grad.size(axis);
-    const Tensor weights = steps_from_end(grad, side, width).astype(real_dtype(grad.dtype())) / width;
-    return broadcast_to(sum(grad * weights, axis, true), chunk.shape());
-  }
-  const Tensor total = sum(grad, axis, true);
-  if (mode == PadMode::mean) return broadcast_to(total / chunk.size(axis), chunk.shape());
+  if (mode != PadMode::linear_ramp) return sum(border, axis, true);
+  const Dim width = border.size(axis);
+  return sum(border * (steps_from_end(border, side, width).astype(real_dtype(border.dtype())) / width), axis, true);
+}
+
+/// The gradient of `chunk`, from `total`, that of its summary. A maximum or minimum is in `padded`, at `position`.
+Tensor chunk_gradient(PadMode mode, const Tensor& total, const Tensor& chunk, int axis, const Tensor& padded,
+                      const Dim& position) {
+  if (mode == PadMode::linear_ramp) return total;
+  if (mode == PadMode::mean) return total / chunk.size(axis);
   // Slices of an empty axis are empty, so that nothing has to compare a size.
   const Dim one = minimum(chunk.size(axis), 1);
-  const auto share = [&](const Tensor& part, const Tensor& chosen, int end) {
-    return share_among_ties(part, chunk, chunk_of(chosen, 2 * axis + end, one), axis);
-  };
-  if (mode != PadMode::median) return share(total, padded, side % 2);
+  if (mode != PadMode::median) {
+    return share_among_ties(total, chunk, slice(slice(padded, axis, position), axis, 0, one), axis);
+  }
   const Tensor middles = middle(chunk, axis);
-  return share(total / 2, middles, 0) + share(total / 2, middles, 1);
+  const auto half = [&](int side) { return share_among_ties(total / 2, chunk, chunk_of(middles, side, one), axis); };
+  return half(2 * axis) + half(2 * axis + 1);
+}
+
+/// Takes the borders of `axis` off `grad`, and adds what they owe to the rest. `padded` is the result that it is for.
+Tensor fold_borders(const Pad& pad, const Tensor& grad, const Tensor& padded, int axis, const Dim& size) {
+  const Dim& before = pad.widths[2 * axis];
+  const Tensor inside = slice(padded, axis, before, before + size);
+  Tensor result = slice(grad, axis, before, before + size);
+  const bool sides_share = is_statistic(pad.mode) && pad.stat_length.empty();
+  Tensor shared;
+  for (const int side : {2 * axis, 2 * axis + 1}) {
+    const Dim& width = pad.widths[side];
+    if (!width.is_symbolic() && width == 0) continue;
+    const Tensor total = summary_gradient(pad.mode, chunk_of(grad, side, width), side);
+    if (sides_share) {
+      shared = shared.defined() ? shared + total : total;
+      continue;
+    }
+    const Dim length = chunk_length(pad, side, size);
+    const Dim start = side % 2 == 0 ? Dim(0) : size - length;
+    const Tensor owed = chunk_gradient(pad.mode, total, chunk_of(inside, side, length), axis, padded, -(side % 2));
+    result = update_slice(result, chunk_of(result, side, length) + owed, axis, start, start + length);
+  }
+  if (!shared.defined()) return result;
+  // The first position, or the last if there is no border before.
+  return result + chunk_gradient(pad.mode, shared, inside, axis, padded, minimum(before, 1) - 1);
 }
 
 /// Pads by zeros, or crops.
@@ -249,22 +277,9 @@ Tensor computed_pad_gradient(const Pad& pad, const Backward& backward) {
 
   const Shape shape = backward.shape();
   for (int axis = grad.ndim() - 1; axis >= 0; --axis) {
-    const Dim start = extension.widths[2 * axis];
-    const Dim stop = start + shape[axis];
-    const Tensor inside = slice(padded, axis, start, stop);
-    Tensor inner_grad = slice(grad, axis, start, stop);
-    for (const int side : {2 * axis, 2 * axis + 1}) {
-      const Dim& width = extension.widths[side];
-      if (!width.is_symbolic() && width == 0) continue;
-      const Dim length = chunk_length(pad, side, shape[axis]);
-      Shape rest(pad.widths.size());
-      rest[4 * axis + 1 - side] = shape[axis] - length;
-      const Tensor border_grad = chunk_of(grad, side, width);
-      inner_grad = inner_grad +
-                   resized(chunk_gradient(pad.mode, border_grad, chunk_of(inside, side, length), padded, side), rest);
-    }
-    grad = inner_grad;
-    padded = inside;
+    grad = fold_borders(extension, grad, padded, axis, shape[axis]);
+    const Dim& before = extension.widths[2 * axis];
+    padded = slice(padded, axis, before, before + shape[axis]);
   }
   return grad;
 }

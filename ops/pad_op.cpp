@@ -47,7 +47,8 @@ bool adds_constants(PadMode mode) { return mode == PadMode::constant || mode == 
 
 /// An option with `count` entries. `owners` names the modes that have it.
 void check_option(const Pad& pad, std::string_view option, size_t count, bool is_own, std::string_view owners) {
-  check(count == 0 || is_own, "pad: {} is an option of {}, not of {}", option, owners, pad.mode);
+  if (count == 0) return;
+  check(is_own, "pad: {} is an option of {}, not of {}", option, owners, pad.mode);
   check(count <= 2 || count == pad.widths.size(),
         "pad: {} has {} entries; give one, a pair, or a pair for each of {} axes", option, count,
         pad.widths.size() / 2);
@@ -102,19 +103,17 @@ PadMode mode_for(const Pad& pad, const Array& x) {
   return pad.mode == PadMode::empty || std::count(x.sizes.begin(), x.sizes.end(), 0) > 0 ? PadMode::constant : pad.mode;
 }
 
-PaddedAxis padded_axis(const Pad& pad, int axis, const Array& x) {
-  PaddedAxis result{.mode = mode_for(pad, x), .size = x.sizes[axis], .before = width_of(pad, axis, 0)};
-  if (crops_first(pad) && result.mode == PadMode::wrap) {
+SmallVector<PaddedAxis, 6> padded_axes(const Pad& pad, const Array& x) {
+  SmallVector<PaddedAxis, 6> axes(x.rank(), {.mode = mode_for(pad, x)});
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    PaddedAxis& result = axes[axis];
+    result.size = x.sizes[axis];
+    result.before = width_of(pad, axis, 0);
+    if (!crops_first(pad) || result.mode != PadMode::wrap) continue;
     result.first = std::max<int64_t>(0, -result.before);
     result.size += std::min<int64_t>(0, width_of(pad, axis, 1)) - result.first;
     result.before += result.first;
   }
-  return result;
-}
-
-SmallVector<PaddedAxis, 6> padded_axes(const Pad& pad, const Array& x) {
-  SmallVector<PaddedAxis, 6> axes;
-  for (int axis = 0; axis < x.rank(); ++axis) axes.push_back(padded_axis(pad, axis, x));
   return axes;
 }
 
@@ -184,16 +183,17 @@ Attributes Pad::attributes() {
 Outputs Pad::infer(Arrays inputs) const {
   const Array& x = inputs[0];
   check_attributes(*this, x);
-  Ints sizes;
-  for (int axis = 0; axis < x.rank(); ++axis) sizes.push_back(padded_size(*this, axis, x.sizes[axis]));
-  const bool is_filled = mode_for(*this, x) == PadMode::constant && std::count(sizes.begin(), sizes.end(), 0) == 0;
-  if (mode == PadMode::constant || is_filled) {
-    for (const Scalar& value : constant_values) {
-      check(value.fits(x.dtype), "pad: constant {} does not fit in {}", value, x.dtype);
-    }
+  Ints sizes(x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) sizes[axis] = padded_size(*this, axis, x.sizes[axis]);
+  for (const Scalar& value : constant_values) {
+    const bool is_filled = mode_for(*this, x) == PadMode::constant && std::count(sizes.begin(), sizes.end(), 0) == 0;
+    if (mode != PadMode::constant && !is_filled) break;
+    check(value.fits(x.dtype), "pad: constant {} does not fit in {}", value, x.dtype);
   }
   if (is_computed(mode)) check_computed_pad(*this, x);
-  return {dense_like(name, x, x.dtype, std::move(sizes))};
+  Outputs outputs;
+  outputs.push_back(dense_array(name, x.dtype, x.device, std::move(sizes), memory_order(x)));
+  return outputs;
 }
 
 std::optional<Tensors> Pad::expand(std::span<const Tensor> inputs) const {
@@ -222,6 +222,12 @@ Kernel Pad::prepare(Arrays inputs, Arrays outputs) const {
   return cpu::pad_kernel(x, outputs[0], padded_axes(*this, x), constant_values);
 }
 
+void Pad::run(Arrays inputs, Arrays outputs) const {
+  const bool copies = inputs[0].device.is_cpu() && reflect_type == ReflectType::even && outputs[0].count() > 0;
+  if (copies && cpu::pad_if_small(inputs[0], outputs[0], padded_axes(*this, inputs[0]))) return;
+  prepare(inputs, outputs)(inputs, outputs);
+}
+
 Tensors Pad::gradient(const Backward& backward) const {
   if (is_computed(mode)) return {computed_pad_gradient(*this, backward)};
   if (!adds_constants(mode)) return {call(PadGradient{{linear_part(), backward.shape()}}, {backward.grad()})};
@@ -232,7 +238,7 @@ Tensors Pad::gradient(const Backward& backward) const {
 }
 
 AxisMap Pad::map(int axis, const Array& input, const Array& output) const {
-  const PaddedAxis source = padded_axis(*this, axis, input);
+  const PaddedAxis source = padded_axes(*this, input)[axis];
   AxisMap runs;
   for (int64_t to = 0; to < output.sizes[axis];) {
     const Stretch stretch = source.at(to);

@@ -42,6 +42,7 @@ struct Pad {
   Outputs infer(Arrays inputs) const;
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const;
   std::optional<int64_t> view(const Array& input, Array& output) const;
+  void run(Arrays inputs, Arrays outputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
   Tensors gradient(const Backward& backward) const;
 

@@ -89,8 +89,9 @@ nb::object Convert<Dim>::to(const Dim& size) { return size.is_symbolic() ? wrap_
 
 Shape Convert<Shape>::from(nb::handle object) {
   if (is_list(object)) {
+    const nb::tuple sizes(object);  // which needs no iterator, and which no `__index__` can change
     Shape shape;
-    for (const nb::handle size : object) shape.push_back(Convert<Dim>::from(size));
+    for (const nb::handle size : sizes) shape.push_back(Convert<Dim>::from(size));
     return shape;
   }
   if (tensor_in(object) != nullptr || (!is_number(object) && is_numpy(object, "ndarray"))) {

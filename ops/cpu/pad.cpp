@@ -138,4 +138,12 @@ Kernel pad_kernel(const Array& input, const Array& output, std::span<const Padde
   return with_dense_output(std::move(small), output, order);
 }
 
+bool pad_if_small(const Array& input, const Array& output, std::span<const PaddedAxis> axes) {
+  const Ints order = memory_order(output);
+  const PadNest nest(PadDirection::forward, input, output, order, axes);
+  if (!is_small(nest) || !is_dense(output, order)) return false;
+  write_small(nest, output.data, input.data);
+  return true;
+}
+
 }  // namespace brim::detail::cpu

@@ -11,6 +11,9 @@ namespace brim::detail::cpu {
 Kernel pad_kernel(const Array& input, const Array& output, std::span<const PaddedAxis> axes,
                   std::span<const Scalar> constants);
 
+/// Pads at once and returns true if setting up a kernel would take longer than that.
+bool pad_if_small(const Array& input, const Array& output, std::span<const PaddedAxis> axes);
+
 /// Each element adds up its copies in the order of their positions, and in at least float32.
 Kernel pad_gradient_kernel(const Array& grad, const Array& result, std::span<const PaddedAxis> axes);
 

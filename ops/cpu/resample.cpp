@@ -124,22 +124,29 @@ void resample(const Planes& planes, T* output, const T* input, double zero) {
   });
 }
 
+/// Integers wrap around in their own width. Bools must not, and a product of 16-bit integers could overflow an int.
+DType sum_dtype(DType dtype) {
+  if (is_inexact(dtype)) return compute_dtype(dtype);
+  return dtype == bool_ || item_size(dtype) == 2 ? int32 : dtype;
+}
+
 void run_resample(const AxisMaps& maps, const Array& input, const Array& output, double zero) {
   if (output.count() == 0) return;
   if (input.count() == 0) return fill_array(output, 0);
   if (input.rank() == 0) return copy_array(input, output);
 
-  const DType dtype = is_inexact(input.dtype) ? compute_dtype(input.dtype) : int64;
+  const DType dtype = sum_dtype(input.dtype);
   const Ints order = memory_order(output);
   const StagedInput from(input, dtype, order);
   const StagedOutput to(output, dtype, order);
   const Planes planes = planes_of(maps, input, output, order);
-  if (dtype == int64) {
-    resample(planes, to->as<uint64_t>(), from->as<uint64_t>(), zero);
-  } else if (real_dtype(dtype) == float32) {
-    resample(planes, to->as<float>(), from->as<float>(), zero);
+  const auto resample_as = [&]<class T>(T /*type*/) { resample(planes, to->as<T>(), from->as<T>(), zero); };
+  if (is_inexact(dtype)) {
+    real_dtype(dtype) == float32 ? resample_as(float{}) : resample_as(double{});
+  } else if (item_size(dtype) == 1) {
+    resample_as(uint8_t{});
   } else {
-    resample(planes, to->as<double>(), from->as<double>(), zero);
+    item_size(dtype) == 4 ? resample_as(uint32_t{}) : resample_as(uint64_t{});
   }
   to.commit();
 }
