@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 import numpy.typing
@@ -12,3 +12,4 @@ Array: TypeAlias = numpy.typing.NDArray[Any]
 TensorLike: TypeAlias = Tensor | Dim | _SharesMemory | numpy.typing.ArrayLike | Sequence[TensorLike]
 DTypeLike: TypeAlias = DType | numpy.typing.DTypeLike
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | Tensor
+PadWidths: TypeAlias = TensorLike | Mapping[int, Sizes]
