@@ -21,6 +21,7 @@ def time_in_turn(
     rounds: int,
     turn_seconds: float = 0.25,
     finish: Callable[[], object] = lambda: None,
+    pause_seconds: float = PAUSE_SECONDS,
 ) -> dict[str, list[float]]:
     """Each contender's seconds per call in each round. `finish` waits for work that was only queued."""
     calls = {}
@@ -30,7 +31,7 @@ def time_in_turn(
     times: dict[str, list[float]] = {name: [] for name in steps}
     for index in range(rounds):
         for name in list(steps)[:: -1 if index % 2 else 1]:
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(pause_seconds)
             seconds_per_call(steps[name], 1, finish)  # wakes its threads and fills the caches
             times[name].append(seconds_per_call(steps[name], calls[name], finish))
     return times
