@@ -4,12 +4,14 @@
 
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <unordered_map>
 
 #include "brim/framework/cuda_library.h"
 #include "brim/framework/disk_cache.h"
+#include "brim/framework/spare_buffers.h"
 
 namespace brim::detail::cuda {
 namespace {
@@ -52,6 +54,8 @@ class Driver final : public Gpu {
   }
 
   std::byte* allocate(size_t bytes) const override {
+    if (keeps_spares_) bytes = SpareBuffers::capacity_for(bytes);
+    if (std::byte* spare = spares_.take(bytes)) return spare;
     enter();
     CUdeviceptr address = 0;
     CUresult result = cuMemAllocFromPoolAsync(&address, bytes, pool_, shared_stream);
@@ -61,15 +65,18 @@ class Driver final : public Gpu {
     }
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
     require(result, "allocating");
+    if (keeps_spares_) spares_.add(std::bit_cast<std::byte*>(address), bytes);
     return std::bit_cast<std::byte*>(address);
   }
 
   void release(std::byte* data) const noexcept override {
+    if (spares_.keep(data)) return;
     // These fail only once the context is lost, as it is at exit, and then the memory has gone with it.
     if (cuCtxSetCurrent(context_) == CUDA_SUCCESS) cuMemFreeAsync(address_of(data), shared_stream);
   }
 
   void trim_pool() const override {
+    for (std::byte* spare : spares_.take_all()) release(spare);
     wait();
     require(cuMemPoolTrimTo(pool_, 0), "trimming the memory pool");
   }
@@ -201,6 +208,9 @@ class Driver final : public Gpu {
   CUmemoryPool pool_ = nullptr;
   IndexFault* fault_ = nullptr;
   int architecture_ = 0;
+  // Spare capacity and reuse would hide faults from compute-sanitizer.
+  bool keeps_spares_ = std::getenv("BRIM_CUDA_EXACT_BUFFERS") == nullptr;
+  mutable SpareBuffers spares_;
   mutable std::mutex mutex_;
   mutable std::unordered_map<std::string, CUfunction> functions_;
 };

@@ -13,6 +13,11 @@ namespace brim {
 namespace detail {
 namespace {
 
+/// Each element of `x` at the positions that `MaxPool` gave.
+Tensor at_positions(const Tensor& x, const Tensor& positions) {
+  return reshape(take_along_axis(flatten(x, 2), flatten(positions, 2), 2), positions.shape());
+}
+
 /// The second output is each maximum's row-major position among the spatial axes.
 struct MaxPool : PoolOptions {
   static constexpr std::string_view name = "max_pool";
@@ -59,16 +64,57 @@ struct MaxPool : PoolOptions {
     kernel(inputs[0], window(inputs[0]), outputs[0], outputs[1]);
   }
 
-  Tensors gradient(const Backward& backward) const {
-    const Tensor& grad = backward.grad();
-    const Shape shape = backward.shape();
-    const Shape flat{shape[0], shape[1], count_along(shape, axis_range(2, grad.ndim()))};
-    const Tensor zeros = broadcast_zeros(flat, grad.dtype(), grad.device());
-    return {reshape(scatter_add(zeros, flatten(backward.output(1), 2), flatten(grad, 2), 2), shape)};
-  }
+  Tensors gradient(const Backward& backward) const;
 };
 
-const bool registered = register_ops<MaxPool>();
+/// From the gradient of the maxima, and their positions. Each of those must lie in its own window.
+struct MaxPoolGradient {
+  static constexpr std::string_view name = "max_pool_gradient";
+  static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1)};
+  static constexpr bool runs_on_any_device = true;
+
+  MaxPool pool;
+  Shape input_shape;
+
+  Attributes attributes() {
+    Attributes all = pool.attributes();
+    all.push_back({"input_shape", &input_shape});
+    return all;
+  }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& grad = inputs[0];
+    check<TypeError>(is_floating(grad.dtype) && inputs[1].dtype == int32,
+                     "{}: takes a floating gradient and int32 positions, not {} and {}", name, grad, inputs[1]);
+    const Array input = dense_array(name, grad.dtype, grad.device, input_shape.hints(),
+                                    channels_last_order(static_cast<int>(input_shape.size())));
+    const Ints expected = pool.infer(Arrays::List{&input})[0].sizes;
+    check(sizes_agree(grad.sizes, expected) && sizes_agree(inputs[1].sizes, expected),
+          "{}: for input_shape {} both inputs must have shape {}, not {} and {}", name, input_shape, expected,
+          grad.sizes, inputs[1].sizes);
+    return {input};
+  }
+
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Tensor& grad = inputs[0];
+    if (!grad.device().is_cpu()) return {};
+    const Shape flat{input_shape[0], input_shape[1], count_along(input_shape, axis_range(2, grad.ndim()))};
+    const Tensor zeros = broadcast_zeros(flat, grad.dtype(), grad.device());
+    return Tensors{reshape(scatter_add(zeros, flatten(inputs[1], 2), flatten(grad, 2), 2), input_shape)};
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    cuda::max_pool_gradient(inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
+  }
+
+  static Tensors gradient(const Backward& backward) { return {at_positions(backward.grad(), backward.input(1)), {}}; }
+};
+
+Tensors MaxPool::gradient(const Backward& backward) const {
+  return {call(MaxPoolGradient{*this, backward.shape()}, {backward.grad(), backward.output(1)})};
+}
+
+const bool registered = register_ops<MaxPool, MaxPoolGradient>();
 
 }  // namespace
 }  // namespace detail

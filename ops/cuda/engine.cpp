@@ -13,8 +13,10 @@ namespace {
 
 constexpr int64_t warp_threads = 32;
 // A lane adds its elements one after another, so this bounds the rounding error as well as sharing out the work.
-constexpr int64_t longest_run = 64;
+constexpr int64_t longest_run = 128;
 constexpr int64_t shortest_run = 8;
+// Splitting a reduction takes a second launch, which lasts about as long as a run of this length.
+constexpr int64_t longest_whole_run = 32;
 // Below these, the launch takes longer than the kernel, and a kernel of its own would not repay its compilation.
 constexpr int64_t least_count_for_vectors = int64_t{1} << 12U;
 constexpr int64_t least_count_to_build_in = int64_t{1} << 20U;
@@ -34,11 +36,12 @@ int64_t threads_for(int64_t count, int64_t most) {
 
 /// Neighbouring threads take neighbouring elements of the innermost axis, be it reduced or kept.
 Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
-  const int64_t lanes =
-      threads_for(reduces_innermost ? divide_up(reduced, 4) : reduced,
-                  reduces_innermost ? block_threads : block_threads / threads_for(kept, warp_threads));
+  // A small reduction waits on latency and not on bandwidth, so it gains more by lanes than by whole cache lines.
+  const int64_t least_columns = threads_for(kept, kept * reduced <= plenty_of_threads ? 4 : warp_threads);
+  const int64_t lanes = threads_for(divide_up(reduced, 4), block_threads / (reduces_innermost ? 1 : least_columns));
   const int64_t columns = block_threads / lanes;
-  const int64_t chunk = lanes * std::clamp(kept * reduced / plenty_of_threads, shortest_run, longest_run);
+  const int64_t run = std::clamp(divide_up(kept * reduced, plenty_of_threads), shortest_run, longest_run);
+  const int64_t chunk = lanes * (reduced <= lanes * longest_whole_run ? longest_whole_run : run);
   return {kept,
           reduced,
           lanes,
@@ -159,11 +162,7 @@ class Loop {
       if (step.opcode == Opcode::constant) argument.add_element(step.constant, step.dtype);
     }
     launch(source_, threads_, argument);
-    for (const auto& [output, parts, whole] : partials) {
-      Program combine;
-      combine.reduce(*program_.results()[output].reduction, combine.load(0, parts.dtype));
-      cuda::run_program(combine, Arrays::List{&parts}, Arrays::List{&whole});
-    }
+    if (!partials.empty()) combine(partials);
   }
 
  private:
@@ -203,6 +202,18 @@ class Loop {
       parts.sizes.insert_at(0, splits);
       partials_.push_back({i, std::move(parts), std::move(whole)});
     }
+  }
+
+  void combine(const std::vector<Partial>& partials) const {
+    Program program;
+    Arrays::List inputs;
+    Arrays::List outputs;
+    for (const auto& [output, parts, whole] : partials) {
+      program.reduce(*program_.results()[output].reduction, program.load(static_cast<int>(inputs.size()), parts.dtype));
+      inputs.push_back(&parts);
+      outputs.push_back(&whole);
+    }
+    cuda::run_program(program, inputs, outputs);
   }
 
   void fill_identities(Arrays outputs) const {

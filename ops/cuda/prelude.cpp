@@ -108,6 +108,17 @@ inline float widen(float16 value) { return __builtin_bit_cast(_Float16, value); 
 inline float16 narrow(float value) { return __builtin_bit_cast(float16, _Float16(value)); }
 #endif
 
+inline bfloat16 shorten(float value) {
+#if __CUDA_ARCH__ >= 800
+  uint16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return {bits};
+#else
+  const uint32 word = __float_as_uint(value);
+  return {uint16((value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16)};
+#endif
+}
+
 template <class To, class From> To convert(From value) {
   if constexpr (is_same<To, From>) {
     return value;
@@ -125,8 +136,7 @@ template <class To, class From> To convert(From value) {
   } else if constexpr (is_same<To, float16>) {
     return narrow(float(value));
   } else if constexpr (is_same<To, bfloat16>) {
-    const uint32 word = __float_as_uint(float(value));
-    return {uint16((value != value ? word | 0x400000 : word + 0x7fff + (word >> 16 & 1)) >> 16)};
+    return shorten(float(value));
   } else if constexpr (is_integer<To> && is_real<From>) {
     if (value > From(-0x1p63) && value < From(0x1p63)) return To(int64(value));
     if (is_same<To, uint64> && value > 0 && value < From(0x1p64)) return To(uint64(value));

@@ -89,7 +89,7 @@ constexpr std::string_view reducing_body =
     const Index split = task / Index(l.groups), kept = task % Index(l.groups) * (block_threads / lanes) + column;
     const Index first = split * Index(l.chunk), count = kept < l.kept ? smaller(l.chunk, l.reduced - first) : 0;
     const auto origin = advance<0, kept_rank>(l.nest, count > 0 ? kept : 0);
-    for (Index step = lane; step < count; step += lanes) {{
+    _Pragma("unroll {unroll}") for (Index step = lane; step < count; step += lanes) {{
     const auto at = advance<kept_rank, rank>(l.nest, first + step, origin);
 {visit}    }}
     for (int half = lanes / 2; half > 0; half /= 2) {{
@@ -138,13 +138,14 @@ class Printer {
                 arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()), arg("slots", slots_),
                 arg("layout", layout)) +
            text(s.reduced_rank > 0 ? reducing_body : mapping_body, arg("declare", declare_), arg("visit", visit),
-                arg("publish", publish_), arg("fold", fold_), arg("finish", finish_));
+                arg("unroll", s.built_in_layout.empty() ? 1 : 4), arg("publish", publish_), arg("fold", fold_),
+                arg("finish", finish_));
   }
 
  private:
   /// The arguments of the prelude's `load` and `store`.
   std::string place(size_t array, DType dtype) const {
-    const std::string start = text("address<{0}>(a.slots[{1}]) + at.of[{1}]", dtype, array);
+    std::string start = text("address<{0}>(a.slots[{1}]) + at.of[{1}]", dtype, array);
     if (signature_.accesses[array] == Access::packed) return start;
     return start + (signature_.accesses[array] == Access::repeated ? ", 0" : text(", Index(l.steps[{}])", array));
   }

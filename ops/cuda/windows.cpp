@@ -1,5 +1,7 @@
 #include "brim/ops/cuda/windows.h"
 
+#include <numeric>
+
 #include "brim/framework/check.h"
 #include "brim/ops/cuda/kernels.h"
 #include "brim/ops/staging.h"
@@ -10,7 +12,6 @@ namespace {
 /// Arrays are volumes: (batch, channel, depth, height, width). The output is dense and channels-last.
 constexpr std::string_view volume_source = R"(
 struct Slide { int64 kernel, stride, dilation, before, after; };
-struct Volume { T* data; int64 sizes[5], strides[5]; };
 struct Place { Index at[5]; };
 
 inline Place place_of(Index position, const Divisor (&sizes)[5]) {
@@ -21,43 +22,91 @@ inline Place place_of(Index position, const Divisor (&sizes)[5]) {
   return place;
 }
 
-inline T read(const Volume& v, Index n, Index c, Index z, Index y, Index x) {
-  return v.data[n * Index(v.strides[0]) + c * Index(v.strides[1]) + z * Index(v.strides[2]) + y * Index(v.strides[3]) +
-                x * Index(v.strides[4])];
-}
-
 // Where a tap of a window lies along an axis of the image, or -1 in the padding.
-inline Index tap_of(const Slide& slide, Index window, Index tap, Index size) {
+inline Index tap_of(Slide slide, Index window, Index tap, Index size) {
   const Index position = window * Index(slide.stride) - Index(slide.before) + tap * Index(slide.dilation);
   return position >= 0 && position < size ? position : -1;
 }
 )";
 
-constexpr std::string_view max_pool_source = R"(
-struct Arguments { int64 count; Divisor sizes[5]; Slide slides[3]; Volume image; T* values; int32* positions; };
+/// Both arrays are dense, and a thread takes `width` channels. With the slides built in, the loops unroll.
+constexpr std::string_view pool_source = R"(
+struct Arguments { int64 count; Divisor sizes[5]; const T* from; T* to; int32* positions; int64 other[3]; };
 
+// Where this thread's channels of one pixel start in the array that it reads.
+inline Index offset_of(const Arguments& a, const Place& p, Index z, Index y, Index x) {
+  const Index pixel = ((p.at[0] * Index(a.other[0]) + z) * Index(a.other[1]) + y) * Index(a.other[2]) + x;
+  return (pixel * Index(a.sizes[1].size) + p.at[1]) * width;
+}
+)";
+
+constexpr std::string_view max_pool_source = R"(
 KERNEL(Arguments a) {
-  const Index depth = a.image.sizes[2], height = a.image.sizes[3], width = a.image.sizes[4];
+  constexpr Slides s = slides;
   for (Index i = first_thread(); i < Index(a.count); i += thread_count()) {
     const Place p = place_of(i, a.sizes);
-    Real best{};
-    int32 winner = -1;
-    ROLLED for (Index tz = 0; tz < Index(a.slides[0].kernel); ++tz) {
-      const Index z = tap_of(a.slides[0], p.at[2], tz, depth);
-      ROLLED for (Index ty = 0; z >= 0 && ty < Index(a.slides[1].kernel); ++ty) {
-        const Index y = tap_of(a.slides[1], p.at[3], ty, height);
-        ROLLED for (Index tx = 0; y >= 0 && tx < Index(a.slides[2].kernel); ++tx) {
-          const Index x = tap_of(a.slides[2], p.at[4], tx, width);
-          if (x < 0) continue;
-          const Real value = convert<Real>(read(a.image, p.at[0], p.at[1], z, y, x));
-          if (winner >= 0 && !(best < value) && value == value) continue;
-          best = value;
-          winner = (z * height + y) * width + x;
+    Real best[width] = {};
+    Pack<int32, width> winners;
+    UNROLLED for (int j = 0; j < width; ++j) winners.at[j] = -1;
+    for (Index tz = 0; tz < Index(s.z.kernel); ++tz) {
+      for (Index ty = 0; ty < Index(s.y.kernel); ++ty) {
+        for (Index tx = 0; tx < Index(s.x.kernel); ++tx) {
+          const Index z = tap_of(s.z, p.at[2], tz, a.other[0]), y = tap_of(s.y, p.at[3], ty, a.other[1]);
+          const Index x = tap_of(s.x, p.at[4], tx, a.other[2]);
+          // A tap in the padding reads some pixel all the same, so that no load waits for a branch.
+          const bool exists = z >= 0 && y >= 0 && x >= 0;
+          const auto values = load<width>(a.from + (exists ? offset_of(a, p, z, y, x) : 0));
+          UNROLLED for (int j = 0; j < width; ++j) {
+            const Real value = convert<Real>(values.at[j]);
+            const bool wins = exists & (winners.at[j] < 0 | best[j] < value | value != value);
+            best[j] = wins ? value : best[j];
+            winners.at[j] = wins ? int32((z * Index(a.other[1]) + y) * Index(a.other[2]) + x) : winners.at[j];
+          }
         }
       }
     }
-    a.values[i] = convert<T>(best);
-    a.positions[i] = winner;
+    Pack<T, width> maxima;
+    UNROLLED for (int j = 0; j < width; ++j) maxima.at[j] = convert<T>(best[j]);
+    store(maxima, a.to + i * width);
+    store(winners, a.positions + i * width);
+  }
+}
+)";
+
+constexpr std::string_view max_pool_gradient_source = R"(
+// The most windows that hold one pixel.
+constexpr Index overlap(Slide slide) { return (slide.kernel - 1) * slide.dilation / slide.stride + 1; }
+// One of those, in ascending order, or -1.
+inline Index window_of(Slide slide, Index pixel, Index i, Index count) {
+  const Index padded = pixel + Index(slide.before), window = padded / Index(slide.stride) - (overlap(slide) - 1 - i);
+  const bool reaches = padded - window * Index(slide.stride) <= Index((slide.kernel - 1) * slide.dilation);
+  return window >= 0 && window < count && reaches ? window : -1;
+}
+
+KERNEL(Arguments a) {
+  constexpr Slides s = slides;
+  for (Index i = first_thread(); i < Index(a.count); i += thread_count()) {
+    const Place p = place_of(i, a.sizes);
+    const int32 own = (p.at[2] * Index(a.sizes[3].size) + p.at[3]) * Index(a.sizes[4].size) + p.at[4];
+    Real sums[width] = {};
+    for (Index wz = 0; wz < overlap(s.z); ++wz) {
+      for (Index wy = 0; wy < overlap(s.y); ++wy) {
+        for (Index wx = 0; wx < overlap(s.x); ++wx) {
+          const Index z = window_of(s.z, p.at[2], wz, a.other[0]), y = window_of(s.y, p.at[3], wy, a.other[1]);
+          const Index x = window_of(s.x, p.at[4], wx, a.other[2]);
+          const bool exists = z >= 0 && y >= 0 && x >= 0;
+          const Index offset = exists ? offset_of(a, p, z, y, x) : 0;
+          const auto winners = load<width>(a.positions + offset);
+          const auto grads = load<width>(a.from + offset);
+          UNROLLED for (int j = 0; j < width; ++j) {
+            sums[j] += exists & winners.at[j] == own ? convert<Real>(grads.at[j]) : Real(0);
+          }
+        }
+      }
+    }
+    Pack<T, width> result;
+    UNROLLED for (int j = 0; j < width; ++j) result.at[j] = convert<T>(sums[j]);
+    store(result, a.to + i * width);
   }
 }
 )";
@@ -65,10 +114,16 @@ KERNEL(Arguments a) {
 /// The sum for an element runs over one more axis (of channels, or the batch) and over three spatial ones: the taps,
 /// or for the weight the windows.
 constexpr std::string_view convolution_source = R"(
+struct Volume { T* data; int64 sizes[5], strides[5]; };
 enum Part { image, weight, response };
 constexpr Part unknown = Part(unknown_part);
 struct Arguments { int64 count; Divisor sizes[5]; Slide slides[3]; Volume parts[3]; T* out; const T* bias; int64 groups; };
 struct Meeting { Index pixel, tap, window; };
+
+inline T read(const Volume& v, Index n, Index c, Index z, Index y, Index x) {
+  return v.data[n * Index(v.strides[0]) + c * Index(v.strides[1]) + z * Index(v.strides[2]) + y * Index(v.strides[3]) +
+                x * Index(v.strides[4])];
+}
 
 // `pixel` is -1 if that term of the sum does not exist.
 inline Meeting meet(const Arguments& a, int axis, const Place& p, Index term) {
@@ -115,43 +170,63 @@ KERNEL(Arguments a) {
 }
 )";
 
-/// The parameter of a kernel, as far as its volumes, and the source that they need.
-struct WindowCall {
-  WindowCall(const Array& output, const Window& window, std::span<const Array* const> volumes) {
-    argument.add(output.count());
-    for (const int64_t size : as_volume(output).sizes) argument.add_divisor(size);
-    int64_t reach = output.count();
-    for (const WindowAxis& axis : as_volume(window)) {
-      argument.add(axis);
-      reach = std::max({reach, axis.stride, axis.dilation, axis.before, axis.after});
-    }
-    for (const Array* array : volumes) {
-      const Array volume = as_volume(*array);
-      argument.add(volume.data, volume.sizes, volume.strides);
-      reach = std::max(reach, reach_of(volume));
-    }
-    // A window may span the image and both of its paddings.
-    source =
-        text("{}using T = {};\n{}", index_type(std::min(reach, int64_t{1} << 40U) * 2), output.dtype, volume_source);
-  }
+/// What precedes a kernel's own source.
+std::string common_source(DType dtype, const Window& window, std::span<const Array* const> arrays) {
+  int64_t reach = 0;
+  for (const WindowAxis& axis : window) reach = std::max({reach, axis.stride, axis.dilation, axis.before, axis.after});
+  for (const Array* array : arrays) reach = std::max(reach, reach_of(*array));
+  // A window may span the image and both of its paddings.
+  return text("{}using T = {};\n{}", index_type(std::min(reach, int64_t{1} << 40U) * 2), dtype, volume_source);
+}
 
+/// The start of a kernel's parameter. A position is `width` channels of the output.
+Words places_of(const Array& output, int64_t width) {
+  Ints sizes = as_volume(output).sizes;
+  sizes[1] /= width;
   Words argument;
-  std::string source;
-};
+  argument.add(output.count() / width);
+  for (const int64_t size : sizes) argument.add_divisor(size);
+  return argument;
+}
+
+/// `positions` is dense and channels-last.
+void pool(std::string_view kernel, const Window& window, const Array& input, const Array& output,
+          const Array& positions) {
+  const Ints order = channels_last_order(input.rank());
+  const StagedInput from(input, input.dtype, order);
+  const StagedOutput to(output, output.dtype, order);
+  const int64_t alignment = std::min({alignment_of(from->data), alignment_of(to->data), alignment_of(positions.data)});
+  const int64_t width = alignment < vector_bytes
+                            ? 1
+                            : std::gcd(input.sizes[1], vector_bytes / std::max<int64_t>(2, item_size(input.dtype)));
+  Words argument = places_of(output, width);
+  const Ints other = as_volume(input).sizes;
+  argument.add(from->data, to->data, positions.data, other[2], other[3], other[4]);
+  std::string slides;
+  for (const WindowAxis& axis : as_volume(window)) {
+    slides += text("{{{}, {}, {}, {}}}, ", axis.kernel, axis.stride, axis.dilation, axis.before);
+  }
+  launch(text("{}using Real = {};\nconstexpr int width = {};\nconstexpr struct Slides {{ Slide z, y, x; }} "
+              "slides{{{}}};{}{}",
+              common_source(input.dtype, window, std::array{&*from, &*to}), compute_dtype(input.dtype), width, slides,
+              pool_source, kernel),
+         output.count() / width, argument);
+  to.commit();
+}
 
 }  // namespace
 
 void max_pool(const Array& input, const Window& window, const Array& values, const Array& positions) {
   if (values.count() == 0) return;
-  const Ints order = channels_last_order(input.rank());
-  const StagedOutput greatest(values, values.dtype, order);
-  const StagedOutput where(positions, int32, order);
-  WindowCall call(values, window, std::array{&input});
-  call.argument.add(greatest->data, where->data);
-  launch(text("{}using Real = {};{}", call.source, compute_dtype(input.dtype), max_pool_source), values.count(),
-         call.argument);
-  greatest.commit();
-  where.commit();
+  const StagedOutput winners(positions, int32, channels_last_order(input.rank()));
+  pool(max_pool_source, window, input, values, *winners);
+  winners.commit();
+}
+
+void max_pool_gradient(const Array& grad, const Array& positions, const Window& window, const Array& output) {
+  if (grad.count() == 0) return fill_array(output, 0);
+  pool(max_pool_gradient_source, window, grad, output,
+       *StagedInput(positions, int32, channels_last_order(grad.rank())));
 }
 
 void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& output) {
@@ -159,11 +234,17 @@ void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const A
   const StagedOutput result(output, output.dtype, channels_last_order(output.rank()));
   std::optional<StagedInput> bias;
   if (inputs.size() == 3) bias.emplace(inputs[2], output.dtype, Ints{0});
-  WindowCall call(output, problem.window, problem.parts(inputs, output));
-  call.argument.add(result->data, bias ? (*bias)->data : nullptr, problem.groups);
-  launch(
-      text("{}constexpr int unknown_part = {};{}", call.source, static_cast<int>(problem.unknown), convolution_source),
-      output.count(), call.argument);
+  const std::array parts = problem.parts(inputs, output);
+  Words argument = places_of(output, 1);
+  for (const WindowAxis& axis : as_volume(problem.window)) argument.add(axis);
+  for (const Array* part : parts) {
+    const Array volume = as_volume(*part);
+    argument.add(volume.data, volume.sizes, volume.strides);
+  }
+  argument.add(result->data, bias ? (*bias)->data : nullptr, problem.groups);
+  launch(text("{}constexpr int unknown_part = {};{}", common_source(output.dtype, problem.window, parts),
+              static_cast<int>(problem.unknown), convolution_source),
+         output.count(), argument);
   result.commit();
 }
 

@@ -1,5 +1,5 @@
 """The GPU."""
 
-from brim._core.detail import is_available, synchronize
+from brim._core.detail import allows_tf32, is_available, set_allow_tf32, synchronize
 
-__all__ = ["is_available", "synchronize"]
+__all__ = ["allows_tf32", "is_available", "set_allow_tf32", "synchronize"]

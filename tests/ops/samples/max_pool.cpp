@@ -19,5 +19,15 @@ const OpSamples max_pool_samples("max_pool", [] {
                   {{integers({1, 1, 4})}, pairs, "an integer of at most 32 bits"}}};
 });
 
+const OpSamples max_pool_gradient_samples("max_pool_gradient", [] {
+  AttributeValues attributes{{"kernel_size", Ints{3}}, {"stride", Ints{2}}, {"padding", Ints{1}}};
+  const Tensor positions = invoke("max_pool", {values({2, 4, 5, 4})}, attributes)[1];
+  const Tensor grad = values(positions.shape());
+  attributes.emplace_back("input_shape", Ints{2, 4, 5, 4});
+  return Samples{{{{grad, positions}, attributes}},
+                 {{{grad, positions.astype(int64)}, attributes, "int32 positions"},
+                  {{grad[0], positions}, attributes, "must have shape (2, 4, 3, 2)"}}};
+});
+
 }  // namespace
 }  // namespace brim::testing
