@@ -7,8 +7,8 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/middle.h"
+#include "brim/ops/pad_reduced.h"
 #include "brim/ops/reduce.h"
-#include "brim/ops/reduce_each.h"
 #include "brim/ops/shape.h"
 
 // A "side" is an index into the widths: 2 * axis before an axis, and one more after it.
@@ -138,23 +138,41 @@ Tensor summary(PadMode mode, const Tensor& chunk, int axis) {
   return mean_in_dtype(mode == PadMode::median ? middle(chunk, axis) : chunk, axis);
 }
 
-/// The summary of each whole axis that is padded, where one pass over `x` can give them all. Otherwise undefined.
-Tensors whole_summaries(const Pad& pad, const Tensor& x) {
-  Tensors summaries(x.ndim());
-  const bool adds = pad.mode == PadMode::mean && is_inexact(x.dtype());
-  if (!pad.stat_length.empty() || (!adds && pad.mode != PadMode::maximum && pad.mode != PadMode::minimum))
-    return summaries;
-  Ints axes;
+/// The reduction that gives every border from a whole line, if there is one.
+std::optional<Opcode> whole_reduction(const Pad& pad, DType dtype) {
+  if (!pad.stat_length.empty()) return {};
+  if (pad.mode == PadMode::maximum) return Opcode::maximum;
+  if (pad.mode == PadMode::minimum) return Opcode::minimum;
+  return pad.mode == PadMode::mean && is_inexact(dtype) ? std::optional(Opcode::add) : std::nullopt;
+}
+
+/// Extends `x` by `widths`, none of which is negative.
+Tensor framed(const Pad& pad, const Tensor& x, const Ints& widths) {
+  Frame frame{Ints(widths.size(), 0)};
+  Tensors pieces{x};
   for (int axis = 0; axis < x.ndim(); ++axis) {
-    if (pad.widths[2 * axis] > 0 || pad.widths[2 * axis + 1] > 0) axes.push_back(axis);
+    // Each line along this axis lies in one of the earlier pieces, so they need not be put together yet.
+    const Frame earlier = frame;
+    const Tensors earlier_pieces = pieces;
+    Tensor value;
+    int64_t value_length = 0;
+    for (const int side : {2 * axis, 2 * axis + 1}) {
+      const int64_t width = widths[side];
+      if (width == 0) continue;
+      const int64_t length = chunk_length(pad, side, x.size(axis));
+      if (length != x.size(axis) || length != value_length) {
+        Tensors summaries;
+        for (const Tensor& piece : earlier_pieces) {
+          summaries.push_back(summary(pad.mode, chunk_of(piece, side, length), axis));
+        }
+        value = summaries.size() == 1 ? summaries[0] : call_all(earlier, summaries)[0];
+        value_length = length;
+      }
+      frame.widths[side] = width;
+      pieces.push_back(pad.mode == PadMode::linear_ramp ? ramp(value, end_value(pad, side), side, width) : value);
+    }
   }
-  if (axes.size() < 2) return summaries;
-  const Opcode extremum = pad.mode == PadMode::maximum ? Opcode::maximum : Opcode::minimum;
-  const Tensors reduced = reduce_each(x, adds ? Opcode::add : extremum, axes);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    summaries[axes[i]] = (adds ? reduced[i] / x.size(axes[i]) : reduced[i]).astype(x.dtype());
-  }
-  return summaries;
+  return call_all(frame, pieces)[0];
 }
 
 /// The gradient of the summary, from that of the border on `side`.
@@ -231,35 +249,15 @@ void check_computed_pad(const Pad& pad, const Array& x) {
 }
 
 Tensor computed_pad(const Pad& pad, const Tensor& x) {
-  Frame frame{Ints(pad.widths.size(), 0)};
+  Ints widths;
   Shape crops;
-  Tensors pieces{x};
-  const Tensors known = whole_summaries(pad, x);
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    // Each line along this axis lies in one of the earlier pieces, so they need not be put together yet.
-    const Frame earlier = frame;
-    const Tensors earlier_pieces = pieces;
-    Tensor value;
-    int64_t value_length = 0;
-    for (const int side : {2 * axis, 2 * axis + 1}) {
-      const int64_t width = pad.widths[side].hint();
-      crops.push_back(std::min<int64_t>(width, 0));
-      if (width <= 0) continue;
-      const int64_t length = chunk_length(pad, side, x.size(axis));
-      if (length != x.size(axis) || length != value_length) {
-        Tensors summaries;
-        for (const Tensor& piece : earlier_pieces) {
-          const bool is_known = summaries.empty() && known[axis].defined();
-          summaries.push_back(is_known ? known[axis] : summary(pad.mode, chunk_of(piece, side, length), axis));
-        }
-        value = summaries.size() == 1 ? summaries[0] : call_all(earlier, summaries)[0];
-        value_length = length;
-      }
-      frame.widths[side] = width;
-      pieces.push_back(pad.mode == PadMode::linear_ramp ? ramp(value, end_value(pad, side), side, width) : value);
-    }
+  for (const Dim& width : pad.widths) {
+    widths.push_back(std::max<int64_t>(width.hint(), 0));
+    crops.push_back(std::min<int64_t>(width.hint(), 0));
   }
-  return resized(pieces.size() == 1 ? x : call_all(frame, pieces)[0], crops);
+  if (std::ranges::count(widths, 0) == std::ssize(widths)) return resized(x, crops);
+  const std::optional<Opcode> reduction = whole_reduction(pad, x.dtype());
+  return resized(reduction ? pad_by_reduction(x, *reduction, widths) : framed(pad, x, widths), crops);
 }
 
 Tensor computed_pad_gradient(const Pad& pad, const Backward& backward) {

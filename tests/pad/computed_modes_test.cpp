@@ -106,6 +106,18 @@ TEST(ComputedModes, ALargeInputPadsAsOneAxisAfterAnother) {
   }
 }
 
+TEST(ComputedModes, AWholeAxisGivesWhatItsLengthAsAnOptionDoes) {
+  std::mt19937 random(1);
+  for (const Ints& shape : {Ints{1200001}, Ints{1031, 1050}, Ints{1, 3001, 400}, Ints{2, 700, 800}}) {
+    for (const DType dtype : {uint8, bfloat16, float32}) {
+      // Large values are rare, so that lines differ in their maxima.
+      const Tensor x = with_random_layout((5 * square(randn(shape))).astype(dtype), random);
+      const PadMode mode = dtype == float32 ? PadMode::mean : PadMode::maximum;
+      EXPECT_TRUE(close(pad(x, {1, 2}, {.mode = mode}), pad(x, {1, 2}, {.mode = mode, .stat_length = 1 << 30}), 1e-6));
+    }
+  }
+}
+
 TEST(ComputedModes, TiesShareTheGradient) {
   const Tensor incoming = tensor({12., 0., 0., 0., 0.});
   EXPECT_TRUE(same(pad_gradient(tensor({3., 1., 3., 3.}), {1, 0}, {.mode = PadMode::maximum}, incoming),
