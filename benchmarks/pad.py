@@ -4,7 +4,7 @@ import argparse
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ Contenders = dict[str, Callable[[], Any]]
 Times = dict[str, list[float]]
 
 NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+GPU_BATCH_FACTOR = 8
 
 
 @dataclass
@@ -27,15 +28,20 @@ class Workload:
     dtype: str
     width: int
     channels_last: bool = False
+    device: str = "cpu"
 
     def __str__(self) -> str:
         layout = ", channels-last" if self.channels_last else ""
         return f"{'x'.join(map(str, self.shape))} {self.dtype}{layout}, width {self.width}"
 
+    def on(self, device: str) -> "Workload":
+        batch = self.shape[0] * (GPU_BATCH_FACTOR if device == "cuda" else 1)
+        return replace(self, shape=(batch, *self.shape[1:]), device=device)
+
     def sample(self, width: int = 0) -> torch.Tensor:
         """Small whole numbers, so that every library's sums are exact."""
         shape = (*self.shape[:2], *(size + 2 * width for size in self.shape[2:]))
-        data = torch.randint(0, 4, shape, dtype=torch.uint8).to(getattr(torch, self.dtype))
+        data = torch.randint(0, 4, shape, dtype=torch.uint8, device=self.device).to(getattr(torch, self.dtype))
         return data.contiguous(memory_format=torch.channels_last) if self.channels_last else data
 
     def widths(self) -> list[int]:
@@ -54,7 +60,8 @@ WORKLOADS = [
 
 def take_turns(contenders: Contenders, rounds: int) -> Times:
     """The turns are short, because the calls are."""
-    return time_in_turn(contenders, rounds, turn_seconds=0.03, pause_seconds=0.005)
+    finish = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    return time_in_turn(contenders, rounds, turn_seconds=0.03, pause_seconds=0.005, finish=finish)
 
 
 def ratio(times: Times, name: str, base: str) -> float:
@@ -72,7 +79,7 @@ def plain_copies(x: torch.Tensor, y: torch.Tensor) -> Contenders:
 
     Which of a vector loop and `memcpy` is faster depends on the processor and the size.
     """
-    source = torch.ones((x.nbytes + y.nbytes) // 8, dtype=torch.float32)
+    source = torch.ones((x.nbytes + y.nbytes) // 8, dtype=torch.float32, device=x.device)
     target = torch.zeros_like(source)
     threads = torch.get_num_threads()
     parts = zip(target.chunk(threads), source.chunk(threads), strict=True)
@@ -89,18 +96,19 @@ def plain_copies(x: torch.Tensor, y: torch.Tensor) -> Contenders:
 
 def forward_contenders(workload: Workload, mode: str) -> Contenders:
     x, widths = workload.sample(), workload.widths()
-    pairs = [(0, 0)] * 2 + [(workload.width, workload.width)] * (x.ndim - 2)
-    array = as_numpy(x)
-    if workload.channels_last:  # NumPy's way to say so
-        array, pairs = array.transpose(0, 2, 3, 1), [*pairs[1:], (0, 0)]
     contenders: Contenders = {
         "Brim": partial(F.pad, brim.from_dlpack(x), widths, mode),
         "PyTorch": partial(torch.nn.functional.pad, x, widths, mode),
-        "NumPy": partial(np.pad, array, pairs, NUMPY_MODES[mode]),
     }
     y = contenders["PyTorch"]()
     assert torch.equal(torch.from_dlpack(contenders["Brim"]()), y)
-    assert np.array_equal(contenders["NumPy"](), as_numpy(y.movedim(1, -1) if workload.channels_last else y))
+    if workload.device == "cpu":
+        pairs = [(0, 0)] * 2 + [(workload.width, workload.width)] * (x.ndim - 2)
+        array = as_numpy(x)
+        if workload.channels_last:  # NumPy's way to say so
+            array, pairs = array.transpose(0, 2, 3, 1), [*pairs[1:], (0, 0)]
+        contenders["NumPy"] = partial(np.pad, array, pairs, NUMPY_MODES[mode])
+        assert np.array_equal(contenders["NumPy"](), as_numpy(y.movedim(1, -1) if workload.channels_last else y))
     return contenders | plain_copies(x, y)
 
 
@@ -133,7 +141,7 @@ def report_copying(
             # The gradient of a constant pad is a view, whose cost of about 0 would swamp a geometric mean.
             if contenders_of is forward_contenders or mode != "constant":
                 ours.append(ratio(times, "Brim", "copy"))
-        print(f"| {workload} | {1e3 * statistics.median(times['copy']):.2f} | {' | '.join(cells)} |", flush=True)
+        print(f"| {workload} | {1e3 * statistics.median(times['copy']):.3f} | {' | '.join(cells)} |", flush=True)
     print(f"\ngeometric mean {statistics.geometric_mean(ours):.2f}, worst {max(ours):.2f}", end="; ")
     print(f"at most {max(against_peers):.2f} of a peer's time")
 
@@ -168,23 +176,29 @@ def report_small(rounds: int) -> None:
 
 
 def main() -> None:
-    floating = [workload for workload in WORKLOADS if "float" in workload.dtype]
-    parts: dict[str, Callable[[int], None]] = {
-        "forward": partial(report_copying, "Forward", forward_contenders, WORKLOADS),
-        "backward": partial(report_copying, "Backward", backward_contenders, floating),
-        "statistics": report_statistics,
-        "small": report_small,
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--only", nargs="+", choices=["forward", "backward", "statistics", "small"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=brim.get_num_threads())
     arguments = parser.parse_args()
+    workloads = [workload.on(arguments.device) for workload in WORKLOADS]
+    floating = [workload for workload in workloads if "float" in workload.dtype]
+    parts: dict[str, Callable[[int], None]] = {
+        "forward": partial(report_copying, "Forward", forward_contenders, workloads),
+        "backward": partial(report_copying, "Backward", backward_contenders, floating),
+    }
     brim.set_num_threads(arguments.threads)
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    print(f"{arguments.threads} threads; the peers are PyTorch {torch.__version__} and NumPy {np.__version__}")
-    for part in arguments.only:
+    if arguments.device == "cuda":
+        print(f"{torch.cuda.get_device_name()}; the peer is PyTorch {torch.__version__}")
+    else:
+        parts |= {"statistics": report_statistics, "small": report_small}
+        print(f"{arguments.threads} threads; the peers are PyTorch {torch.__version__} and NumPy {np.__version__}")
+    if unknown := set(arguments.only or ()) - set(parts):
+        parser.error(f"{', '.join(sorted(unknown))} is measured on the CPU only")
+    for part in arguments.only or parts:
         parts[part](arguments.rounds)
 
 
