@@ -9,7 +9,9 @@
 namespace brim::detail::cuda {
 namespace {
 
-constexpr int64_t most_repeats = 8;
+/// Each item of a vector takes a load and an address of its own, so longer vectors of narrow items run out of
+/// registers.
+constexpr int64_t most_items = 4;
 
 /// `source_of` follows `PaddedAxis::at`.
 constexpr std::string_view pad_source = R"(
@@ -32,7 +34,7 @@ struct Source {
   Item constant{};
   bool is_straight = false;  // the rest of the vector follows along the innermost axis
 
-  Item at(const Item* __restrict__ from) const { return mode == constant_mode && priority >= 0 ? constant : from[offset]; }
+  Item at(const Item* from) const { return mode == constant_mode && priority >= 0 ? constant : from[offset]; }
 };
 
 inline Source locate(const Arguments& a, Index position) {
@@ -54,19 +56,9 @@ inline Source locate(const Arguments& a, Index position) {
   return source;
 }
 
-inline void copy(const Sweep& sweep, const Source (&sources)[items], int copies, Item* __restrict__ to,
-                 const Item* __restrict__ from) {
-#pragma unroll(items <= 4 ? 4 : 2)
-  for (int r = 0; r < copies; ++r, to += Index(sweep.period), from += Index(sweep.step)) {
-    Pack<Item, items> vector;
-    UNROLLED for (int j = 0; j < items; ++j) vector.at[j] = sources[j].at(from);
-    store(vector, to);
-  }
-}
-
 KERNEL(Arguments a) {
   const Sweep& sweep = a.sweep;
-  for (Index vector = first_thread(); vector < sweep.vectors(); vector += thread_count()) {
+  for (Index vector = first_thread(); vector < Index(sweep.vectors); vector += thread_count()) {
     const Index position = vector * items;
     Source sources[items];
     sources[0] = locate(a, position);
@@ -76,13 +68,16 @@ KERNEL(Arguments a) {
         sources[j].offset += sweep.stride(rank - 1);
       }
     } else {
-      UNROLLED for (int j = 1; j < items; ++j) sources[j] = locate(a, smaller(position + j, Index(sweep.count) - 1));
+      UNROLLED for (int j = 1; j < items; ++j) sources[j] = locate(a, position + j);
     }
-    const int copies = sweep.copies(position + items);
-    copy(sweep, sources, copies, sweep.to + position, sweep.from);
-    if (items == 1 || copies == sweep.repeats) continue;
-    ROLLED for (Index last = position + copies * Index(sweep.period); last < Index(sweep.count); ++last) {
-      sweep.to[last] = locate(a, last).at(sweep.from);
+    // Many loads come before the first store, or each would wait for the last.
+    constexpr int batch = repeats < 8 ? repeats : 8;
+    UNROLLED for (int first = 0; first < repeats; first += batch) {
+      Pack<Item, items> vectors[batch];
+      UNROLLED for (int r = 0; r < batch; ++r) {
+        UNROLLED for (int j = 0; j < items; ++j) vectors[r].at[j] = sources[j].at(sweep.parts[first + r].from);
+      }
+      UNROLLED for (int r = 0; r < batch; ++r) store(vectors[r], sweep.parts[first + r].to + position);
     }
   }
 }
@@ -157,8 +152,9 @@ void pad(const Array& input, const Array& output, std::span<const PaddedAxis> ax
           input.dtype);
     }
   }
+  const int64_t most_repeats = std::clamp<int64_t>(32 / sweep.item_bytes, 4, 16);
   sweep.launch(text("using Item = {};\n{}", item_type(sweep.item_bytes), mode_source(mode, is_wide)), pad_source,
-               sweep.items_per_vector(), most_repeats, rest);
+               most_items, most_repeats, rest);
   dense.commit();
 }
 

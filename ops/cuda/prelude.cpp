@@ -39,6 +39,9 @@ template <class T> constexpr bool is_signed = T(-1) < T(0);
 constexpr const char* addressing = R"(
 #define KERNEL(parameter) \
   extern "C" __global__ void __launch_bounds__(block_threads) run(const __grid_constant__ parameter)
+// Left to itself, the compiler saves registers by waiting for each load in turn. This lets it use 80.
+#define KERNEL_WITH_MANY_LOADS(parameter) \
+  extern "C" __global__ void __launch_bounds__(block_threads, 3) run(const __grid_constant__ parameter)
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 

@@ -69,7 +69,7 @@ struct Layout {{
 }};
 struct Arguments {{ Layout layout; Slot slots[{slots}]; }};
 
-KERNEL(Arguments a) {{
+{kernel}(Arguments a) {{
   {layout};
 )";
 
@@ -136,7 +136,7 @@ class Printer {
     return text(declarations, arg("index", index_type(s.reach)), arg("width", s.width),
                 arg("totals", s.reduces_innermost ? 1 : s.width), arg("kept_rank", s.kept_rank),
                 arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()), arg("slots", slots_),
-                arg("layout", layout)) +
+                arg("kernel", s.reduced_rank > 0 ? "KERNEL_WITH_MANY_LOADS" : "KERNEL"), arg("layout", layout)) +
            text(s.reduced_rank > 0 ? reducing_body : mapping_body, arg("declare", declare_), arg("visit", visit),
                 arg("unroll", s.built_in_layout.empty() ? 1 : 4), arg("publish", publish_), arg("fold", fold_),
                 arg("finish", finish_));

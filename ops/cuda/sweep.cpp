@@ -10,19 +10,26 @@ namespace {
 constexpr std::string_view sweep_source = R"(
 constexpr bool is_changed(int axis) { return (changed_axes >> axis & 1) != 0; }
 
-// Item i + r * period of the output has the sources of item i, moved by r * step.
+// Each part of the batch has `vectors` vectors, and the same sources from its own start.
 struct Sweep {
-  Item* to;
-  const Item* from;
-  int64 count, period, step, repeats;
+  struct { Item* to; const Item* from; } parts[repeats];
+  int64 vectors;
   Nest<rank, 1> nest;
 
-  Index vectors() const { return (Index(smaller(period, count)) + items - 1) / items; }
-  // How many repeats of the first `end` items lie inside the output. Only the last can be cut short.
-  int copies(Index end) const { return int(repeats) - (end > Index(count - (repeats - 1) * period)); }
   Index stride(int axis) const { return nest.strides[0][axis]; }
 };
 )";
+
+/// Repeats save arithmetic, but must leave enough threads to fill the GPU.
+constexpr int64_t fewest_threads = int64_t{1} << 15U;
+
+/// The parts have one length, so the last may overlap the one before, and write the same values again.
+int64_t repeats_for(int64_t units, int64_t vectors, int64_t most) {
+  int64_t repeats = most;
+  const auto is_wasteful = [&] { return divide_up(units, repeats) * repeats > units + units / 16; };
+  while (repeats > 1 && (vectors < repeats * fewest_threads || is_wasteful())) repeats /= 2;
+  return repeats;
+}
 
 }  // namespace
 
@@ -52,8 +59,8 @@ int64_t Sweep::widen(int64_t most_bytes, int64_t common) {
   return factor;
 }
 
-void Sweep::launch(const std::string& definitions, std::string_view kernel, int64_t items_per_thread,
-                   int64_t most_repeats, const Words& rest) const {
+void Sweep::launch(const std::string& definitions, std::string_view kernel, int64_t most_items, int64_t most_repeats,
+                   const Words& rest) const {
   LoopNest nest{.strides = {Ints()}};
   uint64_t changed_axes = 0;
   for (const Axis& axis : axes) {
@@ -62,21 +69,25 @@ void Sweep::launch(const std::string& definitions, std::string_view kernel, int6
     nest.strides[0].push_back(axis.stride);
   }
   const int64_t count = element_count("pad", nest.sizes);
+  const int64_t items = std::gcd(std::gcd(most_items, count), std::max<int64_t>(1, alignment_of(to) / item_bytes));
   const int64_t batch = axes[0].changed < 0 ? axes[0].size : 1;
   const int64_t plane = count / batch;
-  // Each repeat starts on a whole vector.
-  const int64_t unit = items_per_thread / std::gcd(items_per_thread, plane);
-  const int64_t planes = std::min(batch, divide_up(batch, most_repeats * unit) * unit);
-  const int64_t period = planes * plane;
+  // The fewest planes that make whole vectors.
+  const int64_t unit = items / std::gcd(items, plane);
+  const int64_t repeats = repeats_for(batch / unit, count / items, most_repeats);
+  const int64_t planes = divide_up(batch / unit, repeats) * unit;
 
   Words argument;
-  argument.add(to, from, count, period, planes * axes[0].stride, divide_up(batch, planes), nest);
+  for (int64_t part = 0; part < repeats; ++part) {
+    const int64_t first = std::min(part * planes, batch - planes);
+    argument.add(to + first * plane * item_bytes, from + first * axes[0].stride * item_bytes);
+  }
+  argument.add(planes * plane / items, nest);
   for (const int64_t word : rest.list()) argument.add(word);
-  cuda::launch(
-      text("{}constexpr int rank = {}, items = {}, most_repeats = {};\nconstexpr uint64 changed_axes = {};\n{}{}{}",
-           index_type(std::max(count, reach)), axes.size(), items_per_thread, most_repeats, changed_axes, definitions,
-           sweep_source, kernel),
-      divide_up(period, items_per_thread), argument);
+  cuda::launch(text("{}constexpr int rank = {}, items = {}, repeats = {};\nconstexpr uint64 changed_axes = {};\n{}{}{}",
+                    index_type(std::max(count, reach)), axes.size(), items, repeats, changed_axes, definitions,
+                    sweep_source, kernel),
+               planes * plane / items, argument);
 }
 
 }  // namespace brim::detail::cuda

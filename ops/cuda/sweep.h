@@ -23,10 +23,9 @@ struct Sweep {
   int64_t widen(int64_t most_bytes, int64_t common = 0);
 
   /// Launches `kernel` after `definitions`. Its parameter is a `Sweep` of the device, followed by `rest`.
-  void launch(const std::string& definitions, std::string_view kernel, int64_t items_per_thread, int64_t most_repeats,
+  /// The limits, on the items of a thread's vector and on the planes that it serves, are powers of two.
+  void launch(const std::string& definitions, std::string_view kernel, int64_t most_items, int64_t most_repeats,
               const Words& rest) const;
-  /// How many items fill one aligned store.
-  int64_t items_per_vector() const { return std::max<int64_t>(1, alignment_of(to) / item_bytes); }
 
   SmallVector<Axis, 6> axes;  // outermost first
   int64_t item_bytes;

@@ -103,6 +103,18 @@ TEST_F(Pad, ComputedModesFollowTheCpu) {
   }
 }
 
+TEST_F(Pad, SharesLargeBatchesAmongItsThreads) {
+  std::mt19937 random(5);
+  RandomPad call(random);
+  call.is_flipped = false;
+  call.widths = {{0, 0}, {0, 0}, {1, 1}, {2, 1}};
+  for (int trial = 0; trial < trials(30); ++trial) {
+    call.shape = {1001 + trial, 8, 9, 8};
+    call.order = trial % 2 == 0 ? detail::axis_range(0, 4) : detail::channels_last_order(4);
+    compare(call, std::array{float32, bfloat16, uint8}[trial % 3], {.mode = copying_modes[(trial + 1) % 5]}, trial);
+  }
+}
+
 TEST_F(Pad, TakesLongAxesAndHighRanks) {
   for (const PadMode mode : copying_modes) {
     std::mt19937 random(4);
