@@ -32,6 +32,8 @@
 #include "brim/graph/consistency.h"
 #include "brim/graph/graph.h"
 #include "brim/graph/hybridize.h"
+#include "brim/graph/pass_switches.h"
+#include "brim/graph/profile.h"
 
 #include "brim/nn/activation.h"
 #include "brim/nn/batch_norm.h"

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "brim/framework/check.h"
 #include "brim/framework/cuda.h"
-#include "brim/framework/file.h"
-#include "brim/framework/json.h"
 #include "brim/framework/threads.h"
 #include "brim/graph/describe.h"
 #include "brim/graph/profile.h"
@@ -15,7 +14,7 @@
 namespace brim::cli {
 namespace {
 
-using Clock = detail::Profiler::Clock;
+using Clock = Profile::Clock;
 
 constexpr size_t fewest_calls = 5;
 constexpr size_t most_calls = 1'000'000;
@@ -36,24 +35,12 @@ double time_call(const detail::Runner& runner, const Tensors& inputs) {
   return microseconds(Clock::now() - start);
 }
 
-/// Writes one call in Chrome's trace event format.
-void write_profile(const std::string& path, const detail::Runner& runner, const Tensors& inputs) {
-  detail::Profiler profiler;
-  const Clock::time_point start = Clock::now();
+/// Saves the trace of one call, and returns its table.
+std::string profile_call(const std::string& path, const detail::Runner& runner, const Tensors& inputs) {
+  const Profile profile;
   runner.call(inputs);
-  detail::Json events = detail::Json::array();
-  for (const detail::Profiler::Event& event : profiler.events()) {
-    events.push_back({{"name", event.op},
-                      {"ph", "X"},
-                      {"pid", 0},
-                      {"tid", 0},
-                      {"ts", microseconds(event.start - start)},
-                      {"dur", microseconds(event.end - event.start)},
-                      {"args", {{"step", event.step}, {"output", event.output}}}});
-  }
-  detail::AtomicFile file(path);
-  file.write(detail::dump_json({{"traceEvents", events}}, 1) + '\n');
-  file.commit();
+  profile.save_trace(path);
+  return profile.table();
 }
 
 }  // namespace
@@ -74,7 +61,7 @@ std::string bench(const BenchOptions& options) {
     total += times.emplace_back(time_call(runner, inputs));
   }
   std::ranges::sort(times);
-  if (!options.profile.empty()) write_profile(options.profile, runner, inputs);
+  if (!options.profile.empty()) report += profile_call(options.profile, runner, inputs);
   return report + text("threads: {}\nfirst call, with planning: {:.4f} ms\n", get_num_threads(), first / 1e3) +
          text("{} calls: median {:.4f} ms, fastest {:.4f} ms, 90th percentile {:.4f} ms\n", times.size(),
               times[times.size() / 2] / 1e3, times.front() / 1e3, times[times.size() * 9 / 10] / 1e3);

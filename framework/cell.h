@@ -20,6 +20,9 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// The value that is really there, with the history of this leaf if it requires a gradient.
   Tensor load() const;
   void store(const Tensor& value);
+  /// Locks the cell if `value` is its value and nothing but the two of them holds that memory, which the caller may
+  /// then overwrite unseen. Otherwise the lock is empty.
+  std::unique_lock<std::mutex> lock_if_sole(const Tensor& value) const;
   uint64_t version() const;
   bool is_local() const { return is_local_; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -111,6 +112,9 @@ class Op {
   virtual void run(Arrays inputs, Arrays outputs) const;
   /// Does once what `run` would repeat. The arrays have no data yet, and this operator outlives the kernel.
   virtual Kernel prepare(Arrays inputs, Arrays outputs) const;
+
+  /// What else a pass may rely on: a `ConvolutionProblem`, say, or a `Picking`. Empty for most operators.
+  virtual std::any role(Arrays /*inputs*/) const { return {}; }
 
   virtual bool is_differentiable() const { return false; }
   /// The gradient of each input that needs one, written in operators. Undefined stands for zero.

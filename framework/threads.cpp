@@ -29,6 +29,7 @@ int get_num_threads() { return thread_count().load(std::memory_order_relaxed); }
 
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {
+  if (omp_in_parallel() != 0) return body(context, 0, count);
   std::exception_ptr error;
   int failed_part = threads;
   // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.

@@ -33,14 +33,14 @@ bool Plan::is_replayed() const {
   return replay_ != nullptr;
 }
 
-std::shared_ptr<const Plan::CudaReplay> Plan::warm_replay(const Tensors& inputs) const {
-  if (!uses_gpu_ || Profiler::current() != nullptr) return nullptr;
+std::shared_ptr<const Plan::CudaReplay> Plan::warm_replay(const Frame& frame) const {
+  if (!uses_gpu_ || Profile::current() != nullptr) return nullptr;
   const std::lock_guard lock(mutex_);
   bool has_moved = false;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Array& input = array_of(inputs[i]);
-    if (i == steady_inputs_.size()) steady_inputs_.push_back(input.device.is_cpu() ? nullptr : input.data);
-    if (steady_inputs_[i] == nullptr || steady_inputs_[i] == input.data) continue;
+  // The first blocks are the inputs.
+  for (size_t i = 0; i < flow_.inputs.size(); ++i) {
+    if (i == steady_inputs_.size()) steady_inputs_.push_back(blocks_[i].device.is_cpu() ? nullptr : frame.starts[i]);
+    if (steady_inputs_[i] == nullptr || steady_inputs_[i] == frame.starts[i]) continue;
     steady_inputs_[i] = nullptr;
     has_moved = true;
   }
@@ -156,7 +156,7 @@ void Plan::CudaReplay::launch_steps() const {
     for (const Array& array : arrays) (inputs.size() < step.input_count ? inputs : outputs).push_back(&array);
     // The step's own kernel was set up to read from the CPU.
     const bool has_moved = std::ranges::any_of(step.slots, [&](int slot) { return is_sent(slot); });
-    has_moved ? step.op->run(inputs, outputs) : step.kernel(inputs, outputs);
+    has_moved ? step.node->op->run(inputs, outputs) : step.kernel(inputs, outputs);
   }
   cuda::copy_batch(copies + inputs_.list.size(), std::ssize(results_.list), results_.pieces);
 }

@@ -106,6 +106,48 @@ std::string dot_escaped(std::string_view label) {
   return result;
 }
 
+std::string line_of(const Step& step, const std::function<std::string(ValueId)>& type_of) {
+  std::vector<std::string> outputs;
+  for (const ValueId value : step.outputs) {
+    const std::string type = type_of(value);
+    outputs.push_back(id_text(value) + (type.empty() ? "" : ": " + type));
+  }
+  const bool has_both = !step.inputs.empty() && !step.details.empty();
+  return text("{}{}{}({}{}{})", comma_separated(outputs), outputs.empty() ? "" : " = ", step.title,
+              id_list(step.inputs), has_both ? ", " : "", escape_controls(step.details));
+}
+
+std::string text_of(const std::vector<Step>& steps, const std::vector<std::string>& types) {
+  std::string result;
+  for (const Step& step : steps) result += line_of(step, [&](ValueId id) { return types[id]; }) + '\n';
+  return result;
+}
+
+std::string dot_of(const std::vector<Step>& steps, const std::vector<std::string>& types, std::string_view label) {
+  std::vector<size_t> producers(types.size());
+  std::string result = "digraph brim {\n  node [shape=box];\n";
+  if (!label.empty()) result += text("  label=\"{}\";\n", dot_escaped(label));
+  size_t index = 0;
+  for (const Step& step : steps) {
+    result += text("  n{} [label=\"{}\\n{}\"];\n", index, dot_escaped(step.title), dot_escaped(step.details));
+    for (const ValueId value : step.inputs) {
+      result += text("  n{} -> n{} [label=\"{}\"];\n", producers[value], index, types[value]);
+    }
+    for (const ValueId value : step.sizes) {
+      result += text("  n{} -> n{} [label=\"{}\", style=dashed];\n", producers[value], index, id_text(value));
+    }
+    for (const ValueId value : step.outputs) producers[value] = index;
+    ++index;
+  }
+  return result + "}\n";
+}
+
+std::vector<std::string> planned_types(const Dataflow& flow) {
+  std::vector<std::string> types;
+  for (const Array& layout : flow.values) types.push_back(to_string(layout));
+  return types;
+}
+
 }  // namespace
 
 std::string escape_controls(std::string_view name) {
@@ -118,38 +160,21 @@ std::string escape_controls(std::string_view name) {
 }
 
 std::string describe(const Dataflow& flow, const std::vector<StateEntry>& state) {
-  const std::vector<std::string> types = value_types(flow);
-  std::string result;
-  for (const Step& step : steps_of(flow, state)) {
-    std::vector<std::string> outputs;
-    outputs.reserve(step.outputs.size());
-    for (const ValueId value : step.outputs) {
-      outputs.push_back(id_text(value) + (types[value].empty() ? "" : ": " + types[value]));
-    }
-    const bool has_both = !step.inputs.empty() && !step.details.empty();
-    result += text("{}{}{}({}{}{})\n", comma_separated(outputs), outputs.empty() ? "" : " = ", step.title,
-                   id_list(step.inputs), has_both ? ", " : "", escape_controls(step.details));
-  }
-  return result;
+  return text_of(steps_of(flow, state), value_types(flow));
 }
 
 std::string to_dot(const Dataflow& flow, const std::vector<StateEntry>& state) {
-  const std::vector<std::string> types = value_types(flow);
-  std::vector<size_t> producers(flow.values.size());
-  std::string result = "digraph brim {\n  node [shape=box];\n";
-  size_t index = 0;
-  for (const Step& step : steps_of(flow, state)) {
-    result += text("  n{} [label=\"{}\\n{}\"];\n", index, dot_escaped(step.title), dot_escaped(step.details));
-    for (const ValueId value : step.inputs) {
-      result += text("  n{} -> n{} [label=\"{}\"];\n", producers[value], index, types[value]);
-    }
-    for (const ValueId value : step.sizes) {
-      result += text("  n{} -> n{} [label=\"{}\", style=dashed];\n", producers[value], index, id_text(value));
-    }
-    for (const ValueId value : step.outputs) producers[value] = index;
-    ++index;
-  }
-  return result + "}\n";
+  return dot_of(steps_of(flow, state), value_types(flow), "");
+}
+
+std::string describe_planned(const Dataflow& flow) { return text_of(steps_of(flow, {}), planned_types(flow)); }
+
+std::string planned_to_dot(const Dataflow& flow, std::string_view label) {
+  return dot_of(steps_of(flow, {}), planned_types(flow), label);
+}
+
+std::string describe(const Dataflow& flow, const Node& node) {
+  return line_of(node_step(node), [&](ValueId id) { return to_string(flow.values[id]); });
 }
 
 }  // namespace brim::detail

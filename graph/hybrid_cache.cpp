@@ -49,7 +49,10 @@ Tensor stand_in_for(const Tensor& argument) {
 std::shared_ptr<const Trace> make_trace(const Tensors& arguments, std::string key, const FlatFunction& function,
                                         bool exact) {
   Tensors stand_ins;
-  for (const Tensor& argument : arguments) stand_ins.push_back(stand_in_for(argument));
+  std::vector<const Cell*> cells;
+  for (const Tensor& argument : arguments) {
+    if (stand_ins.emplace_back(stand_in_for(argument)).defined()) cells.push_back(stand_ins.back().impl().cell.get());
+  }
   std::any structure;
   std::vector<std::function<bool()>> assumptions;
   const auto flat = [&](Tensors inputs) {
@@ -61,7 +64,7 @@ std::shared_ptr<const Trace> make_trace(const Tensors& arguments, std::string ke
     return std::move(result.tensors);
   };
   Dataflow flow = trace(flat, arguments, &assumptions);
-  return std::make_shared<Trace>(Trace{std::move(key), std::move(assumptions), Runner(std::move(flow), exact),
+  return std::make_shared<Trace>(Trace{std::move(key), std::move(assumptions), Runner(std::move(flow), exact, cells),
                                        std::move(structure), std::move(stand_ins)});
 }
 

@@ -6,7 +6,7 @@
 #include "brim/framework/long_work.h"
 #include "brim/framework/lru_cache.h"
 #include "brim/framework/threads.h"
-#include "brim/graph/plan.h"
+#include "brim/graph/preamble.h"
 #include "brim/graph/recorder.h"
 #include "brim/graph/specialize.h"
 #include "brim/ops/shape.h"
@@ -63,9 +63,11 @@ bool needs_grad(const Tensor& source) { return source.impl().history && is_grad_
 struct Runner::State {
   Dataflow flow;
   bool exact;
+  std::vector<const Cell*> stand_ins;
   std::vector<bool> decides_sizes = sources_that_decide_sizes(flow);
   LruCache<Compiled> cache{most_plans};
   LruCache<Runner> on_gpu{1};
+  mutable PreamblePool preambles;
 
   /// The runner to use instead, if the graph was recorded on the CPU and its weights or inputs have moved since.
   std::shared_ptr<const Runner> moved_runner(const Tensors& sources) {
@@ -113,6 +115,7 @@ struct Runner::State {
   CacheKey signature(const Tensors& sources) const {
     CacheKey key;
     key.add(get_num_threads());
+    key.add(static_cast<int64_t>(disabled_passes()));
     for (size_t i = 0; i < sources.size(); ++i) {
       const Array& array = array_of(sources[i]);
       key.add(static_cast<int>(array.dtype) + 32 * static_cast<int>(array.device.kind()) +
@@ -137,6 +140,26 @@ struct Runner::State {
     return note;
   }
 
+  /// Tells the passes what the cells are to the graph.
+  Draft draft_of(Dataflow forward, const std::vector<bool>& needs_grad, bool is_on_tape) const {
+    std::unordered_map<const Cell*, size_t> written;
+    size_t sink = flow.outputs.size();
+    for (const CellValue& write : flow.writes) {
+      if (write.value != no_value) written.emplace(write.cell.get(), sink++);
+    }
+    Draft draft{.flow = std::move(forward), .exact = exact, .steady_inputs = std::vector<bool>(flow.inputs.size())};
+    for (const CellValue& read : flow.reads) {
+      const size_t source = draft.steady_inputs.size();
+      const auto write = written.find(read.cell.get());
+      if (write != written.end() && !is_on_tape) draft.updates.push_back({source, write->second});
+      const bool is_trained = needs_grad[source] && (is_on_tape || written.contains(read.cell->gradient().get()));
+      // A lone number, such as a learning rate, may well change at every call.
+      draft.steady_inputs.push_back(write == written.end() && !is_trained && flow.values[read.value].rank() > 0 &&
+                                    std::ranges::count(stand_ins, read.cell.get()) == 0);
+    }
+    return draft;
+  }
+
   std::shared_ptr<const Compiled> compile(const Tensors& sources) const {
     auto compiled = std::make_shared<Compiled>();
     for (const Tensor& source : sources) compiled->needs_grad.push_back(needs_grad(source));
@@ -151,7 +174,9 @@ struct Runner::State {
     } catch (const ValueError& error) {
       throw ValueError(error.what() + unusual_inputs(sources));
     }
-    compiled->plan = std::make_shared<Plan>(std::move(special.forward));
+    const bool is_on_tape = std::ranges::count(special.differentiable, true) > 0;
+    compiled->plan =
+        std::make_shared<Plan>(draft_of(std::move(special.forward), compiled->needs_grad, is_on_tape), &preambles);
     compiled->differentiable = special.differentiable;
     compiled->saved = special.saved;
     compiled->backward_graphs.get(to_key(compiled->differentiable),
@@ -233,17 +258,18 @@ class Runner::CallNode final : public TapeNode {
   Tensors saved_;
 };
 
-Runner::Runner(Dataflow flow, bool exact) : state_(new State{std::move(flow), exact}) {}
+Runner::Runner(Dataflow flow, bool exact, std::vector<const Cell*> stand_ins)
+    : state_(new State{std::move(flow), exact, std::move(stand_ins)}) {}
 
 Runner::~Runner() = default;
 
 const Dataflow& Runner::flow() const { return state_->flow; }
 
-Tensors Runner::apply(const Tensors& sources) const {
+Tensors Runner::apply(const Tensors& sources, std::span<const Cell* const> cells) const {
   if (current_tracer() != nullptr) return replay(flow(), sources);
   const std::shared_ptr<const Compiled> compiled = state_->compiled_for(sources);
   Tensors results;
-  run_long([&] { results = compiled->plan->run(sources); });
+  run_long([&] { results = compiled->plan->run(sources, cells); });
   const std::vector<bool>& differentiable = compiled->differentiable;
   if (std::find(differentiable.begin(), differentiable.end(), true) == differentiable.end()) return results;
 
@@ -262,7 +288,13 @@ Tensors Runner::call(const Tensors& inputs, const CellMap& cells) const {
   const Tensors sources = state_->gather_sources(inputs, cells);
   const std::shared_ptr<const Runner> moved = state_->moved_runner(sources);
   const Runner& runner = moved ? *moved : *this;
-  Tensors sinks = runner.apply(sources);
+  std::vector<const Cell*> read_from;
+  if (!flow().writes.empty()) {
+    read_from.reserve(sources.size());
+    read_from.resize(inputs.size());
+    for (const CellValue& read : flow().reads) read_from.push_back(&resolve(read, cells));
+  }
+  Tensors sinks = runner.apply(sources, read_from);
   size_t next = flow().outputs.size();
   for (const CellValue& write : flow().writes) {
     Cell& cell = resolve(write, cells);

@@ -14,7 +14,8 @@ using CellMap = std::vector<std::pair<const Cell*, Cell*>>;
 /// Runs one graph, through a bounded cache that holds a Plan for each signature. Thread-safe.
 class Runner {
  public:
-  explicit Runner(Dataflow flow, bool exact = false);
+  /// `stand_ins` are the graph's cells that each call replaces with its own.
+  explicit Runner(Dataflow flow, bool exact = false, std::vector<const Cell*> stand_ins = {});
   ~Runner();
 
   const Dataflow& flow() const;
@@ -23,8 +24,8 @@ class Runner {
   /// outputs. The call is one node on the tape. Under a trace, the nodes are replayed into that trace.
   Tensors call(const Tensors& inputs, const CellMap& cells = {}) const;
 
-  /// The same with no cells: from sources to sinks.
-  Tensors apply(const Tensors& sources) const;
+  /// From sources to sinks. A caller that will write the sinks gives the cell that each source was read from.
+  Tensors apply(const Tensors& sources, std::span<const Cell* const> cells = {}) const;
 
   /// The plan that `call` uses for these inputs.
   std::shared_ptr<const Plan> plan_for(const Tensors& inputs) const;

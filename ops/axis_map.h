@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "brim/framework/scalar.h"
+
 namespace brim::detail {
 
 /// output[to + i * to_step] += weight * input[from + i * from_step], for each i below `length`.
@@ -13,12 +15,27 @@ struct Run {
   double weight = 1;
   int64_t to_step = 1;
   int64_t from_step = 1;
+
+  /// The steps of a single term say nothing.
+  bool operator==(const Run& other) const {
+    return to == other.to && from == other.from && length == other.length && weight == other.weight &&
+           (length == 1 || (to_step == other.to_step && from_step == other.from_step));
+  }
 };
 
 /// A linear map from one axis of an input to the same axis of an output: the sum of its runs.
 using AxisMap = std::vector<Run>;
 /// One for each axis.
 using AxisMaps = std::vector<AxisMap>;
+
+/// The role of an operator that copies elements: no two runs reach one position, and each has weight 1.
+struct Picking {
+  AxisMaps maps;
+  /// For the positions that no run reaches.
+  Scalar fill = 0;
+  /// The operator is the gradient of that: it goes from the maps' output to their input, and adds.
+  bool is_adjoint = false;
+};
 
 inline AxisMap identity_map(int64_t size) { return {{.length = size}}; }
 

@@ -60,9 +60,11 @@ struct Geometry {
   Window window(std::string_view op, const Ints& kernel) const {
     return make_window(op, static_cast<int>(kernel.size()), kernel, stride, padding, dilation);
   }
+  Problem problem_of(std::string_view op, Problem::Part unknown, const Array& weight) const {
+    return {unknown, window(op, spatial_part(weight.sizes)), groups};
+  }
   Kernel kernel_for(std::string_view op, Problem::Part unknown, Arrays inputs, const Array& output) const {
-    const Array& weight = unknown == Problem::weight ? output : inputs[1];
-    const Problem problem{unknown, window(op, spatial_part(weight.sizes)), groups};
+    const Problem problem = problem_of(op, unknown, unknown == Problem::weight ? output : inputs[1]);
     if (output.device.is_cpu()) return cpu::prepare_convolution(op, problem, inputs, output);
     return [problem](Arrays in, Arrays out) { cuda::convolve(problem, in, out[0]); };
   }
@@ -93,6 +95,7 @@ struct Convolution : Geometry {
   Kernel prepare(Arrays inputs, Arrays outputs) const {
     return kernel_for(name, Problem::response, inputs, outputs[0]);
   }
+  std::any role(Arrays inputs) const { return problem_of(name, Problem::response, inputs[1]); }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
@@ -145,6 +148,7 @@ struct ConvTranspose : Geometry {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const { return kernel_for(name, Problem::image, inputs, outputs[0]); }
+  std::any role(Arrays inputs) const { return problem_of(name, Problem::image, inputs[1]); }
 
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);
@@ -183,6 +187,7 @@ struct ConvWeightGradient : Geometry {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const { return kernel_for(name, Problem::weight, inputs, outputs[0]); }
+  std::any role(Arrays inputs) const { return problem_of(name, Problem::weight, infer(inputs)[0]); }
 
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);

@@ -14,7 +14,7 @@ inline bool all_on_cpu(Arrays arrays) {
 }
 
 /// Makes an Op of a plain struct whose members are the attributes. The struct has `name`, `traits` and `infer`, and
-/// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare` and `gradient`: see `Op`.
+/// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare`, `role` and `gradient`.
 ///
 /// A `run` or `prepare` is given CPU arrays only, unless the struct sets `runs_on_any_device`. It may do that if it
 /// picks a kernel by device, or leaves all memory to `copy_array`, `fill_array` and `run_program`.
@@ -66,6 +66,10 @@ class DefinedOp final : public Op {
     } else {
       return Op::prepare(inputs, outputs);
     }
+  }
+  std::any role(Arrays inputs) const override {
+    if constexpr (requires { &Definition::role; }) return definition_.role(inputs);
+    return {};
   }
   Tensors gradient(const Backward& backward) const override {
     if constexpr (has_gradient) return definition_.gradient(backward);

@@ -59,6 +59,8 @@ struct Matmul {
     return [](Arrays in, Arrays out) { cuda::matmul(in[0], in[1], out[0]); };
   }
 
+  static std::any role(Arrays /*inputs*/) { return cpu::MatrixProduct(); }
+
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
     Tensors grads(2);

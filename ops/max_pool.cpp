@@ -2,7 +2,6 @@
 
 #include "brim/framework/check.h"
 #include "brim/ops/cpu/max_pool.h"
-#include "brim/ops/creation.h"
 #include "brim/ops/cuda/windows.h"
 #include "brim/ops/define.h"
 #include "brim/ops/indexing.h"
@@ -64,6 +63,8 @@ struct MaxPool : PoolOptions {
     kernel(inputs[0], window(inputs[0]), outputs[0], outputs[1]);
   }
 
+  static std::any role(Arrays /*inputs*/) { return cpu::MaxPooling{false}; }
+
   Tensors gradient(const Backward& backward) const;
 };
 
@@ -95,17 +96,12 @@ struct MaxPoolGradient {
     return {input};
   }
 
-  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
-    const Tensor& grad = inputs[0];
-    if (!grad.device().is_cpu()) return {};
-    const Shape flat{input_shape[0], input_shape[1], count_along(input_shape, axis_range(2, grad.ndim()))};
-    const Tensor zeros = broadcast_zeros(flat, grad.dtype(), grad.device());
-    return Tensors{reshape(scatter_add(zeros, flatten(inputs[1], 2), flatten(grad, 2), 2), input_shape)};
+  void run(Arrays inputs, Arrays outputs) const {
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::max_pool_gradient : cuda::max_pool_gradient;
+    kernel(inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
   }
 
-  void run(Arrays inputs, Arrays outputs) const {
-    cuda::max_pool_gradient(inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
-  }
+  static std::any role(Arrays /*inputs*/) { return cpu::MaxPooling{true}; }
 
   static Tensors gradient(const Backward& backward) { return {at_positions(backward.grad(), backward.input(1)), {}}; }
 };

@@ -228,6 +228,14 @@ void Pad::run(Arrays inputs, Arrays outputs) const {
   prepare(inputs, outputs)(inputs, outputs);
 }
 
+std::any Pad::role(Arrays inputs) const {
+  const Array output = infer(inputs)[0];
+  const bool only_copies = !is_computed(mode) && reflect_type == ReflectType::even && constant_values.size() <= 1;
+  if (!only_copies || inputs[0].count() == 0 || output.count() == 0) return {};
+  const bool has_constant = mode == PadMode::constant && !constant_values.empty();
+  return Picking{maps_of(*this, inputs[0], output), has_constant ? constant_values[0] : Scalar(0)};
+}
+
 Tensors Pad::gradient(const Backward& backward) const {
   if (is_computed(mode)) return {computed_pad_gradient(*this, backward)};
   if (!adds_constants(mode)) return {call(PadGradient{{linear_part(), backward.shape()}}, {backward.grad()})};

@@ -44,6 +44,7 @@ struct Pad {
   std::optional<int64_t> view(const Array& input, Array& output) const;
   void run(Arrays inputs, Arrays outputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
+  std::any role(Arrays inputs) const;
   Tensors gradient(const Backward& backward) const;
 
   AxisMap map(int axis, const Array& input, const Array& output) const;

@@ -86,6 +86,11 @@ Term Program::append(const Instruction& instruction) {
   return {this, static_cast<int16_t>(code_.size() - 1)};
 }
 
+Term Program::append(Instruction instruction, std::span<const Term> terms) {
+  for (int16_t& operand : instruction.operands) operand = operand < 0 ? operand : terms[operand].index;
+  return append(instruction);
+}
+
 Term Program::load(int input, DType dtype) {
   return append({.opcode = Opcode::load, .dtype = dtype, .input = static_cast<int16_t>(input)});
 }
@@ -134,8 +139,9 @@ Program program_of(const Op& op, Arrays inputs) {
 }
 
 void run_program(const Program& program, Arrays inputs, Arrays outputs) {
-  if (outputs[0].device.is_cpu()) return cpu_loop(program, inputs, outputs).run(inputs, outputs);
-  cuda::run_program(program, inputs, outputs);
+  if (!outputs[0].device.is_cpu()) return cuda::run_program(program, inputs, outputs);
+  if (all_on_cpu(inputs) && cpu::run_if_small(program, inputs, outputs)) return;
+  cpu_loop(program, inputs, outputs).run(inputs, outputs);
 }
 
 Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {

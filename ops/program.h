@@ -26,12 +26,16 @@ struct Instruction {
   int16_t input = -1;                           // for `load`
   std::array<int16_t, 3> operands{-1, -1, -1};  // earlier instructions
   double constant = 0;
+
+  bool operator==(const Instruction&) const = default;
 };
 
 /// What goes to one output: a value, or its reduction over the axes on which that output has size 1.
 struct Result {
   int16_t value;
   std::optional<Opcode> reduction;  // add, multiply, maximum or minimum
+
+  bool operator==(const Result&) const = default;
 };
 
 class Program;
@@ -67,6 +71,8 @@ class Program {
   /// Operands have one dtype, except for the condition of `where`.
   Term apply(Opcode opcode, std::initializer_list<Term> operands);
   Term cast(Term value, DType dtype);
+  /// An instruction of another program, whose earlier instructions stand here as `terms`.
+  Term append(Instruction instruction, std::span<const Term> terms);
 
   // Each of these two defines the next output.
   void store(Term value) { results_.push_back({value.index, {}}); }
@@ -78,6 +84,7 @@ class Program {
   bool reduces() const;
   /// Equal for equal programs.
   std::string fingerprint() const;
+  bool operator==(const Program&) const = default;
 
  private:
   Term append(const Instruction& instruction);

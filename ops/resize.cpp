@@ -105,6 +105,10 @@ struct Resize {
   Kernel prepare(Arrays inputs, Arrays outputs) const {
     return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
   }
+  std::any role(Arrays inputs) const {
+    if (options.mode != ResizeMode::nearest || inputs[0].count() == 0) return {};
+    return Picking{maps_of(*this, inputs[0], infer(inputs)[0])};
+  }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };
 

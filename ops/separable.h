@@ -63,6 +63,16 @@ struct Adjoint {
     return resample_kernel(outputs[0].device, std::move(maps));
   }
 
+  std::any role(Arrays inputs) const {
+    if constexpr (requires { &Forward::role; }) {
+      const Array input = infer(inputs)[0];
+      std::any found = forward.role(Arrays::List{&input});
+      if (auto* picking = std::any_cast<Picking>(&found)) picking->is_adjoint = true;
+      return found;
+    }
+    return {};
+  }
+
   Tensors gradient(const Backward& backward) const {
     // An operator that also adds constants is not its own derivative.
     if constexpr (requires { forward.linear_part(); }) {

@@ -8,6 +8,8 @@
 #include "brim/framework/tracing.h"
 #include "brim/graph/consistency.h"
 #include "brim/graph/graph.h"
+#include "brim/graph/pass_switches.h"
+#include "brim/graph/profile.h"
 
 namespace brim::python {
 namespace {
@@ -122,6 +124,28 @@ void bind_by_hand(nb::module_& root) {
       .def("run", &Executor::run, "feed"_a, "fetch"_a, "The fetched values, for inputs given by name.");
 }
 
+void bind_profile(Scopes& scopes) {
+  nb::class_<PlanReport>(scopes.root, "PlanReport", "A graph as it runs: after the passes, and for one set of shapes.")
+      .def_ro("text", &PlanReport::text, "One line for each node, with its dtype and shape.")
+      .def_ro("dot", &PlanReport::dot, "The same in Graphviz's language.")
+      .def_ro("kernel_count", &PlanReport::kernel_count)
+      .def_ro("arena_bytes", &PlanReport::arena_bytes);
+  nb::class_<Profile>(scopes.root, "Profile", "`with brim.Profile() as profile:` times the graphs that the block runs.")
+      .def(nb::init<>())
+      .def("__enter__", [](nb::handle self) { return nb::borrow<nb::typed<nb::object, Profile>>(self); })
+      .def("__exit__", [](Profile& self, const nb::args& /*exception*/) { self.stop(); })
+      .def("stop", &Profile::stop)
+      .def("plans", &Profile::plans, "Each plan that ran, once. A backward pass has a plan of its own.")
+      .def("table", &Profile::table, "A line for each kernel, the slowest first.")
+      .def(
+          "save_trace", [](const Profile& self, const Path& path) { self.save_trace(path); }, "path"_a,
+          "Writes every kernel call in Chrome's trace event format.");
+  scopes.detail.def("list_passes", experimental::list_passes, "In the order in which they run.");
+  scopes.detail.def(
+      "set_pass_enabled", [](const std::string& name, bool enabled) { experimental::set_pass_enabled(name, enabled); },
+      "name"_a, "enabled"_a, "For all threads, and from the next call on.");
+}
+
 }  // namespace
 
 Tensor& tensor_to_update(nb::handle self) {
@@ -156,6 +180,7 @@ void bind_graph(Scopes& scopes) {
   });
 
   bind_by_hand(scopes.root);
+  bind_profile(scopes);
   scopes.root.def("invoke", invoke_by_name, "name"_a, "inputs"_a, "attributes"_a,
                   nb::sig("def invoke(name: str, inputs: collections.abc.Iterable[brim._types.TensorLike], "
                           "**attributes: typing.Any) -> typing.Any"),

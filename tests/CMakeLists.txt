@@ -19,7 +19,7 @@ foreach(suite framework ops autograd graph nn pad cli cuda)
   endif()
 endforeach()
 file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
-target_sources(cuda_test PRIVATE ${samples})
+target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
 # With no GPU, it compiles the kernels for the host.
 target_compile_definitions(cuda_test PRIVATE
   BRIM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" BRIM_HOST_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda/host_shim.inc")
@@ -27,6 +27,7 @@ add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy)
 target_link_libraries(pad_test PRIVATE hwy::hwy)
+target_link_libraries(graph_test PRIVATE hwy::hwy)
 target_sources(pad_test PRIVATE ops/layouts.cpp)
 
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}

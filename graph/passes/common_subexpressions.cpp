@@ -28,27 +28,28 @@ std::string describe(const AttributeValue& attribute) {
       attribute.value());
 }
 
-/// Equal for two nodes that compute the same.
-std::string fingerprint(const Node& node, const Dataflow& flow) {
-  std::string key = text("{}({})", node.op->name(), comma_separated(node.inputs));
-  for (const Attribute& attribute : node.op->read_attributes()) {
-    const std::string value = describe(attribute.get());
-    key += text("{}={}", value.size(), value);
-  }
-  Arrays::List inputs;
-  for (const ValueId id : node.inputs) inputs.push_back(&flow.values[id]);
-  return key + program_of(*node.op, inputs).fingerprint();
-}
-
 }  // namespace
 
-void merge_common_subexpressions(Dataflow& flow) {
+std::string fingerprint(const Op& op, Arrays inputs) {
+  std::string key(op.name());
+  for (const Attribute& attribute : op.read_attributes()) {
+    const std::string value = describe(attribute.get());
+    key += text(" {}={}", value.size(), value);
+  }
+  return key + program_of(op, inputs).fingerprint();
+}
+
+// It would change the order in which gradients add up, but a draft is differentiated already.
+void merge_common_subexpressions(Draft& draft) {
+  Dataflow& flow = draft.flow;
   std::vector<ValueId> replacement(flow.values.size());
   std::iota(replacement.begin(), replacement.end(), 0);
   std::unordered_map<std::string, const Node*> first_of_its_kind;
   for (Node& node : flow.nodes) {
     for (ValueId& id : node.inputs) id = replacement[id];
-    const Node& first = *first_of_its_kind.emplace(fingerprint(node, flow), &node).first->second;
+    std::string key = comma_separated(node.inputs) + ":" + fingerprint(*node.op, layouts_of(flow, node.inputs));
+    for (const ValueId id : node.outputs) key += to_string(flow.values[id].strides);
+    const Node& first = *first_of_its_kind.emplace(std::move(key), &node).first->second;
     for (size_t i = 0; i < node.outputs.size(); ++i) replacement[node.outputs[i]] = first.outputs[i];
   }
   for (NamedValue& output : flow.outputs) output.value = replacement[output.value];

@@ -1,16 +1,77 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "brim/graph/dataflow.h"
 
 namespace brim::detail {
 
-// A pass keeps every value's id, and knows operators only through `Op`.
+/// Says that a value lies in the memory of another.
+struct Home {
+  ValueId host;
+  int64_t offset;  // in elements
+  Ints strides;
+};
+
+/// An output that is the next value of the cell that an input was read from. Both are positions.
+struct Update {
+  size_t input;
+  size_t output;
+};
+
+/// A specialised graph on its way to a plan. Its sources are all inputs, and its sinks all outputs.
+struct Draft {
+  Dataflow flow;
+  /// The results must have the bits of eager ones.
+  bool exact = false;
+  /// By position: the inputs that seldom change, such as weights at inference.
+  std::vector<bool> steady_inputs;
+  std::vector<Update> updates;
+  bool has_preamble = false;
+
+  /// From the inputs to values that `flow` takes as further inputs, and that are kept for as long as they hold.
+  Dataflow preamble;
+  std::unordered_map<ValueId, Home> homes;
+  /// The updates that can be made in the memory of the old value.
+  std::vector<Update> overwrites;
+};
+
+/// A pass knows operators only through `Op`: their views, programs and roles.
+struct Pass {
+  std::string_view name;
+  void (*run)(Draft& draft);
+  /// False for a pass that may change the rounding.
+  bool is_exact;
+};
+
+/// The passes in their order. A test may add one.
+std::vector<Pass>& pipeline();
+/// One bit for each pass of the pipeline that is switched off.
+uint64_t disabled_passes();
+/// Runs the pipeline, after which `flow.values` holds the layouts that the kernels will see.
+void optimize(Draft& draft);
+
+void simplify(Draft& draft);
+void merge_common_subexpressions(Draft& draft);
+void gate_before_pools(Draft& draft);
+void fold_scales(Draft& draft);
+void choose_convolutions(Draft& draft);
+void fold_pads(Draft& draft);
+void fuse_epilogues(Draft& draft);
+void hoist_steady_values(Draft& draft);
+void fuse_programs(Draft& draft);
+void chain_samples(Draft& draft);
+void write_into_pads(Draft& draft);
+void reuse_memory(Draft& draft);
 
 /// Drops the nodes and constants that no sink or guard depends on. Returns which values are still used.
 std::vector<bool> remove_dead_code(Dataflow& flow);
 
-/// Computes once what several nodes compute alike. It changes the order in which gradients would add up, so it runs
-/// only on the graph of a plan, which is differentiated already.
-void merge_common_subexpressions(Dataflow& flow);
+// For a graph whose values have their true layouts.
+Arrays::List layouts_of(const Dataflow& flow, const std::vector<ValueId>& ids);
+/// In elements from its input's start, if the node is a view.
+std::optional<int64_t> view_offset(const Dataflow& flow, const Node& node);
+/// Equal for operators that compute the same from the same inputs.
+std::string fingerprint(const Op& op, Arrays inputs);
 
 }  // namespace brim::detail

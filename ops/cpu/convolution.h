@@ -5,7 +5,8 @@
 
 namespace brim::detail::cpu {
 
-/// A convolution ties an image and a weight to a response, and any two of them give the third.
+/// A convolution ties an image and a weight to a response, and any two of them give the third. An operator with this
+/// role has an attribute "padding" that takes a (before, after) pair for each axis.
 struct ConvolutionProblem {
   enum Part : uint8_t { image, weight, response };
 

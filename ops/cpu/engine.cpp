@@ -1,12 +1,13 @@
 #include "brim/ops/cpu/engine.h"
 
 #include <cstring>
-#include <vector>
 
 #include "brim/framework/check.h"
 #include "brim/framework/dispatch.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/threads.h"
+#include "brim/ops/cpu/panel.h"
+#include "brim/ops/cpu/scratch.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -46,6 +47,11 @@ void copy_block(Block to, Block from, int64_t rows, int64_t columns, int64_t ite
     to.column_stride = 1;
     from.column_stride = is_fill ? 0 : 1;
   }
+  if (item == sizeof(float) && from.column_stride != 0 && (to.column_stride != 1 || from.column_stride != 1)) {
+    return panel_kernels().copy({reinterpret_cast<float*>(to.data), to.row_stride, to.column_stride},
+                                {reinterpret_cast<float*>(from.data), from.row_stride, from.column_stride}, rows,
+                                columns);
+  }
   with_item_size(item, [&]<class T>() { copy_rows<T>(to, from, rows, columns); });
 }
 
@@ -58,23 +64,13 @@ void fold(TileKernel combine, std::byte* data, int64_t count, int64_t length, in
   }
 }
 
-std::byte* workspace(int64_t bytes) {
-  struct alignas(64) Line {
-    std::byte bytes[64];
-  };
-  thread_local std::vector<Line> lines;
-  const auto count = static_cast<size_t>(divide_up(bytes, sizeof(Line)));
-  if (lines.size() < count) lines.resize(count);
-  return reinterpret_cast<std::byte*>(lines.data());
-}
-
 struct Argument {
   std::byte* data;
   int64_t item;
   int64_t split_stride = 0;  // in elements, between the partial results of two splits
 };
 
-using Arguments = SmallVector<Argument, 8>;
+using Arguments = SmallVector<Argument, 32>;
 
 }  // namespace
 
@@ -84,10 +80,17 @@ class Loop::Worker {
   Worker(const Loop& loop, const Arguments& arguments)
       : loop_(loop),
         arguments_(arguments),
-        buffers_(workspace(loop.buffer_count_ * loop.buffer_bytes_)),
         row_axis_(loop.nest_.sizes.size() - 2),
-        position_(loop.nest_.sizes.size(), 0),
-        registers_(loop.steps_.size()) {}
+        position_(loop.nest_.sizes.size(), 0) {
+    thread_local std::array<Scratch, 3> scratch;
+    buffers_ = scratch[0].take<std::byte>(loop.buffer_count_ * loop.buffer_bytes_);
+    registers_ = scratch[1].take<Register>(std::ssize(loop.steps_));
+    blocks_ = scratch[2].take<Block>(std::ssize(arguments));
+    for (size_t i = 0; i < loop.steps_.size(); ++i) {
+      registers_[i].changed = false;
+      if (loop.steps_[i].uniform) compute_uniform(loop.steps_[i], registers_[i]);
+    }
+  }
 
   void run_task(int64_t task) {
     const int64_t split = loop_.splits_ == 1 ? 0 : task % loop_.splits_;
@@ -106,9 +109,10 @@ class Loop::Worker {
 
  private:
   struct Register {
-    std::byte* data = nullptr;
-    const std::byte* source = nullptr;  // where a load last read
-    bool changed = true;
+    std::byte* data;
+    const std::byte* source;  // where a load last read
+    bool changed;
+    alignas(16) std::array<std::byte, 16> element;  // of a uniform step
   };
 
   std::byte* buffer(int index) const { return buffers_ + index * loop_.buffer_bytes_; }
@@ -124,11 +128,30 @@ class Loop::Worker {
     }
   }
 
-  Block block_of(size_t argument) const {
-    const Ints& strides = loop_.nest_.strides[argument];
-    int64_t offset = 0;
-    for (size_t axis = 0; axis < strides.size(); ++axis) offset += position_[axis] * strides[axis];
-    return {arguments_[argument].data + offset * arguments_[argument].item, strides[row_axis_], strides[row_axis_ + 1]};
+  void compute_uniform(const Step& step, Register& target) {
+    const Instruction& instruction = step.instruction;
+    target.data = target.element.data();
+    if (step.kernel != nullptr) {
+      const auto operand = [&](int i) { return registers_[std::max<int>(0, instruction.operands[i])].data; };
+      step.kernel(target.data, operand(0), operand(1), operand(2), 1);
+    } else if (instruction.opcode == Opcode::load) {
+      target.data = arguments_[instruction.input].data;
+    } else {
+      target.element = step.constant;
+    }
+    if (!step.spread) return;
+    const int64_t count = loop_.tile_rows_ * loop_.tile_columns_;
+    copy_block(dense_block(buffer(step.buffer), count), {target.data, 0, 0}, 1, count, item_size(instruction.dtype));
+    target.data = buffer(step.buffer);
+  }
+
+  void find_blocks() {
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const int64_t* strides = loop_.nest_.strides[i].data();
+      int64_t offset = 0;
+      for (size_t axis = 0; axis < row_axis_ + 2; ++axis) offset += position_[axis] * strides[axis];
+      blocks_[i] = {arguments_[i].data + offset * arguments_[i].item, strides[row_axis_], strides[row_axis_ + 1]};
+    }
   }
 
   void compute_tile() {
@@ -137,28 +160,19 @@ class Loop::Worker {
     const bool reshaped = rows != rows_ || columns != columns_;
     rows_ = rows;
     columns_ = columns;
-    for (size_t i = 0; i < registers_.size(); ++i) {
+    find_blocks();
+    for (const int i : loop_.varying_steps_) {
       const Step& step = loop_.steps_[i];
-      Register& target = registers_[i];
-      target.changed = reshaped || !step.steady;
-      if (step.kernel != nullptr) {
-        apply(step, target);
-      } else if (step.instruction.opcode == Opcode::load) {
-        load(step, target);
-      } else if (target.changed) {
-        target.data = buffer(step.buffer);
-        alignas(16) std::array<std::byte, 16> element{};
-        Scalar(step.instruction.constant).store(step.instruction.dtype, element.data());
-        copy_block(dense_block(target.data, columns), {element.data(), 0, 0}, rows, columns,
-                   item_size(step.instruction.dtype));
-      }
+      registers_[i].changed = reshaped || !step.steady;
+      step.kernel != nullptr ? apply(step, registers_[i]) : load(step, registers_[i]);
     }
   }
 
   void load(const Step& step, Register& target) {
-    const Block source = block_of(step.instruction.input);
+    const Block source = blocks_[step.instruction.input];
     if (!target.changed && source.data == target.source) return;
-    target = {.data = source.data, .source = source.data, .changed = true};
+    target.source = target.data = source.data;
+    target.changed = true;
     if (source.is_dense(rows_, columns_)) return;
     target.data = destination(step);
     copy_block(dense_block(target.data, columns_), source, rows_, columns_, arguments_[step.instruction.input].item);
@@ -178,7 +192,7 @@ class Loop::Worker {
 
   std::byte* destination(const Step& step) const {
     if (step.stored_to >= 0) {
-      const Block output = block_of(step.stored_to);
+      const Block output = blocks_[step.stored_to];
       if (output.is_dense(rows_, columns_)) return output.data;
     }
     return buffer(step.buffer);
@@ -191,7 +205,7 @@ class Loop::Worker {
       const int64_t item = arguments_[loop_.input_count_ + i].item;
       std::byte* value = registers_[sink.result.value].data;
       if (sink.combine == nullptr) {
-        const Block output = block_of(loop_.input_count_ + i);
+        const Block output = blocks_[loop_.input_count_ + i];
         if (output.data != value) copy_block(output, dense_block(value, columns_), rows_, columns_, item);
         continue;
       }
@@ -209,7 +223,7 @@ class Loop::Worker {
     const Sink& sink = loop_.sinks_[index];
     const Argument& argument = arguments_[loop_.input_count_ + index];
     const int64_t item = argument.item;
-    Block output = block_of(loop_.input_count_ + index);
+    Block output = blocks_[loop_.input_count_ + index];
     output.data += split * argument.split_stride * item;
     std::byte* data = buffer(sink.accumulator);
     int64_t columns = std::min(accumulated_, loop_.tile_columns_);
@@ -233,13 +247,14 @@ class Loop::Worker {
 
   const Loop& loop_;
   const Arguments& arguments_;
-  std::byte* buffers_;
   size_t row_axis_;
   Ints position_;  // of the tile's first element
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   int64_t accumulated_ = 0;  // how many elements of the accumulators hold something
-  SmallVector<Register, 12> registers_;
+  std::byte* buffers_;
+  Register* registers_;
+  Block* blocks_;  // the present tile of each argument
 };
 
 void Loop::fill_identities(Arrays outputs) const {
@@ -260,9 +275,9 @@ void Loop::run(Arrays inputs, Arrays outputs) const {
   struct Partial {
     int output;
     Array array;
-    std::unique_ptr<Storage> storage;
   };
-  SmallVector<Partial, 2> partials;
+  SmallVector<Partial, 4> partials;
+  int64_t partial_bytes = 0;
   for (int i = 0; i < outputs.size(); ++i) {
     const DType dtype = steps_[sinks_[i].result.value].instruction.dtype;
     if (sinks_[i].combine == nullptr || (splits_ == 1 && dtype == outputs[i].dtype)) {
@@ -273,13 +288,20 @@ void Loop::run(Arrays inputs, Arrays outputs) const {
     Array array = outputs[i];
     int64_t extent = 1;
     for (int axis = 0; axis < array.rank(); ++axis) extent += (array.sizes[axis] - 1) * array.strides[axis];
-    auto storage = std::make_unique<Storage>(splits_ * extent * item_size(dtype), Device());
     array.dtype = dtype;
     array.sizes.insert_at(0, splits_);
     array.strides.insert_at(0, extent);
-    array.data = storage->data();
-    arguments.push_back({array.data, item_size(dtype), extent});
-    partials.push_back({i, std::move(array), std::move(storage)});
+    partial_bytes += divide_up(splits_ * extent * item_size(dtype), 64) * 64;
+    arguments.push_back({nullptr, item_size(dtype), extent});
+    partials.push_back({i, std::move(array)});
+  }
+  // Small ones are the common case, and must cost no allocation. Large ones come from the cache of buffers.
+  alignas(64) std::byte on_stack[4096];
+  const Storage storage(partial_bytes > std::ssize(on_stack) ? partial_bytes : 0, Device());
+  std::byte* next = partial_bytes > std::ssize(on_stack) ? storage.data() : on_stack;
+  for (auto& [output, array] : partials) {
+    arguments[input_count_ + output].data = array.data = next;
+    next += divide_up(splits_ * array.strides[0] * item_size(array.dtype), 64) * 64;
   }
 
   parallel_for(kept_tiles_ * splits_, tiles_per_task_ * tile_rows_ * tile_columns_, [&](int64_t begin, int64_t end) {

@@ -28,6 +28,11 @@ class Loop {
     int stored_to = -1;  // an argument that it may write straight into
     /// It depends on broadcast inputs alone, so it has a buffer of its own and reruns only when they move.
     bool steady = false;
+    /// It is the same everywhere, and is computed once, as one element.
+    bool uniform = false;
+    /// It is uniform, and something reads it as a whole tile.
+    bool spread = false;
+    alignas(8) std::array<std::byte, 16> constant{};
   };
 
   struct Sink {
@@ -39,6 +44,9 @@ class Loop {
   void choose_tiles(bool reduces);
   void divide_work(int first_reduced);
   void compile(const Program& program, Arrays inputs);
+  /// Gives a step its kernel, or the one that takes a uniform operand as a number.
+  void choose_kernel(Step& step);
+  void assign_buffers(const Program& program);
   void fill_identities(Arrays outputs) const;
 
   int input_count_;
@@ -56,9 +64,13 @@ class Loop {
   int64_t splits_ = 1;  // tasks per kept tile
 
   SmallVector<Step, 12> steps_;
+  SmallVector<int, 12> varying_steps_;
   SmallVector<Sink, 2> sinks_;
   int buffer_count_ = 0;
   int64_t buffer_bytes_ = 0;
 };
+
+/// Runs a short program on a few elements in less time than a Loop takes to set up. False if it does not suit that.
+bool run_if_small(const Program& program, Arrays inputs, Arrays outputs);
 
 }  // namespace brim::detail::cpu

@@ -1,6 +1,7 @@
 #include <cstdlib>
 
 #include "brim/framework/check.h"
+#include "brim/framework/dispatch.h"
 #include "brim/ops/cpu/engine.h"
 
 namespace brim::detail::cpu {
@@ -26,6 +27,14 @@ Ints reduction_order(Arrays inputs, const Ints& sizes) {
     if (input->sizes == sizes && !is_broadcast(*input)) return memory_order(*input);
   }
   return axis_range(0, static_cast<int>(sizes.size()));
+}
+
+bool is_row_major(const Array& array) {
+  int64_t stride = 1;
+  for (int axis = array.rank(); axis-- > 0; stride *= array.sizes[axis]) {
+    if (array.sizes[axis] > 1 && array.strides[axis] != stride) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -81,57 +90,84 @@ void Loop::divide_work(int first_reduced) {
   splits_ = divide_up(reduced_tiles_, tiles_per_task_);
 }
 
+void Loop::choose_kernel(Step& step) {
+  const auto& [opcode, dtype, input, operands, constant] = step.instruction;
+  const int count = static_cast<int>(std::ranges::find(operands, -1) - operands.begin());
+  for (int i = 0; i < count; ++i) {
+    Step& operand = steps_[operands[i]];
+    if (!operand.uniform || step.uniform) continue;
+    step.kernel = dtype == float32 && count == 2 ? number_kernel(opcode, i) : nullptr;
+    operand.spread = operand.spread || step.kernel == nullptr;
+  }
+  if (step.kernel == nullptr) step.kernel = find_kernel(opcode, steps_[operands[count - 1]].instruction.dtype, dtype);
+}
+
 void Loop::compile(const Program& program, Arrays inputs) {
-  const auto& code = program.code();
-  const auto forever = static_cast<int>(code.size());
-  SmallVector<int, 12> last_use(code.size(), 0);
+  for (const Instruction& instruction : program.code()) {
+    Step step{.instruction = instruction, .steady = true, .uniform = true};
+    for (const int operand : instruction.operands) {
+      step.steady = step.steady && (operand < 0 || steps_[operand].steady);
+      step.uniform = step.uniform && (operand < 0 || steps_[operand].uniform);
+    }
+    if (instruction.opcode == Opcode::constant) {
+      Scalar(instruction.constant).store(instruction.dtype, step.constant.data());
+    } else if (instruction.opcode == Opcode::load) {
+      const Array& input = inputs[instruction.input];
+      check<Error>(input.dtype == instruction.dtype, "a program loads {} as {}", input.dtype, instruction.dtype);
+      bool is_broadcast = false;
+      for (size_t axis = 0; axis < nest_.sizes.size(); ++axis) {
+        const bool moves = nest_.strides[instruction.input][axis] != 0;
+        is_broadcast = is_broadcast || (tile_counts_[axis] > 1 && !moves);
+        step.uniform = step.uniform && !moves;
+      }
+      step.steady = is_broadcast || step.uniform;
+    } else {
+      choose_kernel(step);
+    }
+    if (!step.uniform) varying_steps_.push_back(static_cast<int>(steps_.size()));
+    steps_.push_back(step);
+  }
+  assign_buffers(program);
+}
+
+void Loop::assign_buffers(const Program& program) {
+  const auto forever = static_cast<int>(steps_.size());
+  SmallVector<int, 12> last_use(steps_.size(), 0);
   for (int i = 0; i < forever; ++i) {
-    for (const int operand : code[i].operands) {
+    for (const int operand : steps_[i].instruction.operands) {
       if (operand >= 0) last_use[operand] = i;
     }
   }
-  for (const Result& result : program.results()) last_use[result.value] = forever;
+  for (const Result& result : program.results()) {
+    last_use[result.value] = forever;
+    steps_[result.value].spread = steps_[result.value].uniform;
+  }
 
   SmallVector<int, 12> free_buffers;
   int64_t widest_item = 1;
   for (int i = 0; i < forever; ++i) {
-    Step step{.instruction = code[i], .steady = true};
-    widest_item = std::max(widest_item, item_size(code[i].dtype));
-    DType operand_dtype = code[i].dtype;
-    for (const int operand : code[i].operands) {
-      if (operand < 0) break;
-      operand_dtype = code[operand].dtype;
-      step.steady = step.steady && steps_[operand].steady;
-    }
-    if (code[i].opcode == Opcode::load) {
-      const Array& input = inputs[code[i].input];
-      check<Error>(input.dtype == code[i].dtype, "a program loads {} as {}", input.dtype, code[i].dtype);
-      step.steady = false;
-      for (size_t axis = 0; axis < nest_.sizes.size(); ++axis) {
-        step.steady = step.steady || (tile_counts_[axis] > 1 && nest_.strides[code[i].input][axis] == 0);
-      }
-    } else if (code[i].opcode != Opcode::constant) {
-      step.kernel = find_kernel(code[i].opcode, operand_dtype, code[i].dtype);
-    }
-
+    Step& step = steps_[i];
+    step.spread = step.spread && tile_rows_ * tile_columns_ > 1;
+    if (step.uniform && !step.spread) continue;
+    widest_item = std::max(widest_item, item_size(step.instruction.dtype));
     if (step.steady || free_buffers.empty()) {
       step.buffer = buffer_count_++;
     } else {
       step.buffer = free_buffers.back();
       free_buffers.pop_back();
     }
-    for (const int operand : code[i].operands) {
+    for (const int operand : step.instruction.operands) {
       if (operand < 0 || last_use[operand] != i || steps_[operand].steady) continue;
       free_buffers.push_back(steps_[operand].buffer);
       last_use[operand] = -1;  // it may be named twice
     }
-    steps_.push_back(step);
   }
 
   for (const Result& result : program.results()) {
     Sink sink{.result = result};
     Step& step = steps_[result.value];
     if (result.reduction) {
+      widest_item = std::max(widest_item, item_size(step.instruction.dtype));
       sink.combine = find_kernel(*result.reduction, step.instruction.dtype, step.instruction.dtype);
       sink.accumulator = buffer_count_++;
     } else if (!step.steady) {
@@ -142,6 +178,40 @@ void Loop::compile(const Program& program, Arrays inputs) {
   if (program.reduces()) ++buffer_count_;  // the last buffer is for folding accumulators
   // One line more, so that the buffers do not all fall on the same cache sets.
   buffer_bytes_ = (divide_up(tile_rows_ * tile_columns_ * widest_item, cache_line) + 1) * cache_line;
+}
+
+bool run_if_small(const Program& program, Arrays inputs, Arrays outputs) {
+  constexpr size_t most_steps = 8;
+  constexpr int64_t most_elements = 128;
+  const auto& code = program.code();
+  const Array& output = outputs[0];
+  const int64_t count = output.count();
+  if (count == 0 || count > most_elements || code.size() > most_steps || outputs.size() > 1) return false;
+  const auto is_like_output = [&](const Array* x) { return x->sizes == output.sizes && x->strides == output.strides; };
+  const Instruction& last = code.back();
+  if (program.reduces() || program.results()[0].value + 1 != std::ssize(code) || last.opcode == Opcode::load ||
+      last.dtype != output.dtype || !std::ranges::all_of(inputs, is_like_output) || !is_row_major(output)) {
+    return false;
+  }
+
+  alignas(cache_line) std::byte buffers[most_steps][most_elements * 16];
+  std::array<std::byte*, most_steps> values;
+  for (size_t i = 0; i < code.size(); ++i) {
+    const auto& [opcode, dtype, input, operands, constant] = code[i];
+    values[i] = opcode == Opcode::load ? inputs[input].data : &code[i] == &last ? output.data : buffers[i];
+    if (opcode == Opcode::constant) {
+      Scalar(constant).store(dtype, values[i]);
+      with_item_size(item_size(dtype), [&]<class T>() {
+        std::fill_n(reinterpret_cast<T*>(values[i]), count, *reinterpret_cast<T*>(values[i]));
+      });
+    } else if (opcode != Opcode::load) {
+      const int second = operands[1] >= 0 ? operands[1] : operands[0];
+      const int third = operands[2] >= 0 ? operands[2] : second;
+      find_kernel(opcode, code[third].dtype, dtype)(values[i], values[operands[0]], values[second], values[third],
+                                                    count);
+    }
+  }
+  return true;
 }
 
 }  // namespace brim::detail::cpu

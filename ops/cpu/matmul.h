@@ -4,6 +4,9 @@
 
 namespace brim::detail::cpu {
 
+/// The role of `matmul`.
+struct MatrixProduct {};
+
 /// The most axes that `prepare_matmul` takes.
 inline constexpr int most_matmul_axes = 12;
 

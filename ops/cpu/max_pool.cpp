@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "brim/framework/threads.h"
+#include "brim/ops/cpu/scratch.h"
 #include "brim/ops/staging.h"
 
 // Processors that stop at these are too rare to repay the build time.
@@ -29,9 +30,11 @@ struct PoolRow {
   int64_t dilation;
   std::span<const Columns> windows;
   std::span<const int64_t> row_starts;  // the position of each input row that the windows read
-  const std::byte* image;
+  std::byte* image;
   std::byte* values;
   int32_t* positions;
+  /// Adds the values to the image, where they would have come from.
+  bool is_gradient;
 };
 
 }  // namespace brim::detail::cpu
@@ -75,16 +78,47 @@ void pool_row_with(Tag tag, const PoolRow row) {
   }
 }
 
+/// Does as many whole vectors of channels as there are from `first` on, and returns where it stopped.
+template <class Tag>
+int64_t spread_row_with(Tag tag, const PoolRow row, int64_t first) {
+  using T = hn::TFromD<Tag>;
+  const hn::RebindToSigned<Tag> position_tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const int64_t end = first + (row.channels - first) / lanes * lanes;
+  int64_t pixel = 0;
+  for (const PoolRow::Columns columns : row.windows) {
+    for (int64_t channel = first; channel < end; channel += lanes) {
+      const auto value = hn::LoadU(tag, reinterpret_cast<const T*>(row.values) + pixel + channel);
+      auto winner = hn::Set(position_tag, row.positions[pixel + channel]);
+      if constexpr (std::is_same_v<T, float>) winner = hn::LoadU(position_tag, row.positions + pixel + channel);
+      for (const int64_t start : row.row_starts) {
+        for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
+          T* sum = reinterpret_cast<T*>(row.image) + position * row.channels + channel;
+          const auto wins = hn::RebindMask(tag, hn::Eq(winner, hn::Set(position_tag, static_cast<int32_t>(position))));
+          hn::StoreU(hn::Add(hn::LoadU(tag, sum), hn::IfThenElseZero(wins, value)), tag, sum);
+        }
+      }
+    }
+    pixel += row.channels;
+  }
+  return end;
+}
+
 void pool_row(const PoolRow& row) {
   const hn::ScalableTag<float> full;
-  if (row.dtype == float64) {
-    pool_row_with(hn::CappedTag<double, 1>(), row);
+  const hn::CappedTag<float, 1> one;
+  const hn::CappedTag<double, 1> one_double;
+  if (row.is_gradient) {
+    row.dtype == float64 ? spread_row_with(one_double, row, 0)
+                         : spread_row_with(one, row, spread_row_with(full, row, 0));
+  } else if (row.dtype == float64) {
+    pool_row_with(one_double, row);
   } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
     pool_row_with(full, row);
   } else if (row.channels >= 4) {
     pool_row_with(hn::CappedTag<float, 4>(), row);
   } else {
-    pool_row_with(hn::CappedTag<float, 1>(), row);
+    pool_row_with(one, row);
   }
 }
 
@@ -97,12 +131,13 @@ namespace {
 
 HWY_EXPORT(pool_row);
 
-void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions) {
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions, bool is_gradient) {
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
   const Ints& sizes = input.sizes;
-  std::vector<PoolRow::Columns> windows(values.sizes[4]);
+  thread_local Scratch scratch;
+  const std::span windows(scratch.take<PoolRow::Columns>(values.sizes[4]), values.sizes[4]);
   for (int64_t x = 0; x < values.sizes[4]; ++x) {
     windows[x] = {width.position(x, width.first_tap(x)), width.position(x, width.end_tap(x, sizes[4]) - 1)};
   }
@@ -110,9 +145,14 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
   const int64_t rows = values.sizes[2] * values.sizes[3];
   const int64_t row_elements = values.sizes[4] * sizes[1];
   const int64_t item = item_size(input.dtype);
-  parallel_for(sizes[0] * rows, input.strides[0] / rows + row_elements, [&](int64_t begin, int64_t end) {
-    std::vector<int64_t> starts;
-    for (int64_t row = begin; row < end; ++row) {
+  // Windows may overlap, so a sample's gradient is one thread's work.
+  const int64_t task_rows = is_gradient ? rows : 1;
+  const int64_t task_elements = (input.strides[0] / rows + row_elements) * task_rows;
+  parallel_for(sizes[0] * rows / task_rows, task_elements, [&](int64_t begin, int64_t end) {
+    thread_local std::vector<int64_t> starts;
+    for (int64_t row = begin * task_rows; row < end * task_rows; ++row) {
+      std::byte* image = input.data + row / rows * input.strides[0] * item;
+      if (is_gradient && row % rows == 0) std::fill_n(image, input.bytes() / sizes[0], std::byte());
       const int64_t z = row % rows / values.sizes[3];
       const int64_t y = row % values.sizes[3];
       starts.clear();
@@ -126,9 +166,10 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
                          .dilation = std::min(width.dilation, sizes[4]),  // a longer step could overflow
                          .windows = windows,
                          .row_starts = starts,
-                         .image = input.data + row / rows * input.strides[0] * item,
+                         .image = image,
                          .values = values.data + row * row_elements * item,
-                         .positions = positions + row * row_elements};
+                         .positions = positions + row * row_elements,
+                         .is_gradient = is_gradient};
       HWY_DYNAMIC_DISPATCH(pool_row)(task);
     }
   });
@@ -144,9 +185,20 @@ void max_pool(const Array& input, const Window& window, const Array& values, con
   const StagedInput image(input, dtype, order);
   const StagedOutput greatest(values, dtype, order);
   const StagedOutput where(positions, int32, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>());
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), false);
   greatest.commit();
   where.commit();
+}
+
+void max_pool_gradient(const Array& grad, const Array& positions, const Window& window, const Array& result) {
+  if (grad.count() == 0) return;
+  const DType dtype = compute_dtype(grad.dtype);
+  const Ints order = channels_last_order(grad.rank());
+  const StagedInput values(grad, dtype, order);
+  const StagedInput where(positions, int32, order);
+  const StagedOutput image(result, dtype, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), true);
+  image.commit();
 }
 
 }  // namespace brim::detail::cpu

@@ -9,6 +9,8 @@ using TileKernel = void (*)(void* out, const void* a, const void* b, const void*
 
 // Each returns null for a combination that it does not cover. `operand` is the dtype of the last operand.
 TileKernel vector_kernel(Opcode opcode, DType operand, DType result);
+/// For float32, where the operand at `position` is one number.
+TileKernel number_kernel(Opcode opcode, int position);
 TileKernel scalar_kernel(Opcode opcode, DType operand);
 TileKernel cast_kernel(DType from, DType to);
 

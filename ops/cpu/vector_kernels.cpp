@@ -73,19 +73,24 @@ HWY_INLINE auto compute(D d, V a, V b) {
 }
 
 /// The last elements go through the same code on one lane, so a result does not depend on its position.
-template <Opcode Code>
+/// The operand at position `Number`, if there is one, is a single element.
+template <Opcode Code, int Number = -1>
 void arithmetic(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
   auto* out = static_cast<float*>(result);
   const auto* a = static_cast<const float*>(first);
   const auto* b = Code >= Opcode::add ? static_cast<const float*>(second) : a;
+  const float number = Number == 1 ? *b : *a;
+  const auto step = [=](auto d, int64_t i) HWY_ATTR {
+    const auto x = Number == 0 ? hn::Set(d, number) : hn::LoadU(d, a + i);
+    const auto y = Number == 1 ? hn::Set(d, number) : hn::LoadU(d, b + i);
+    hn::StoreU(compute<Code>(d, x, y), d, out + i);
+  };
   const hn::ScalableTag<float> d;
-  const hn::CappedTag<float, 1> one;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   int64_t i = 0;
 #pragma GCC unroll 2
-  for (; i + lanes <= count; i += lanes)
-    hn::StoreU(compute<Code>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, out + i);
-  for (; i < count; ++i) hn::StoreU(compute<Code>(one, hn::LoadU(one, a + i), hn::LoadU(one, b + i)), one, out + i);
+  for (; i + lanes <= count; i += lanes) step(d, i);
+  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
 }
 
 // The compiler vectorises the loops below for this instruction set, and packs the mixed widths well.
@@ -160,10 +165,10 @@ TileKernel find_cast(DType from, DType to) {
   return from == uint8 || from == bool_ ? cast<uint8_t, float> : nullptr;
 }
 
-template <Opcode... Codes>
+template <int Number, Opcode... Codes>
 TileKernel find_arithmetic(Opcode opcode) {
   TileKernel found = nullptr;
-  ((found = opcode == Codes ? arithmetic<Codes> : found), ...);
+  ((found = opcode == Codes ? arithmetic<Codes, Number> : found), ...);
   return found;
 }
 
@@ -178,8 +183,14 @@ TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
   if (opcode == not_equal) return compare<not_equal>;
   if (opcode == less) return compare<less>;
   if (opcode == less_equal) return compare<less_equal>;
-  return find_arithmetic<negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh, add,
-                         subtract, multiply, divide, maximum, minimum>(opcode);
+  return find_arithmetic<-1, negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh,
+                         add, subtract, multiply, divide, maximum, minimum>(opcode);
+}
+
+TileKernel find_number_kernel(Opcode opcode, int position) {
+  using enum Opcode;
+  return position == 0 ? find_arithmetic<0, add, subtract, multiply, divide>(opcode)
+                       : find_arithmetic<1, add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE
@@ -189,6 +200,11 @@ HWY_AFTER_NAMESPACE();
 namespace brim::detail::cpu {
 
 HWY_EXPORT(find_kernel);
+HWY_EXPORT(find_number_kernel);
+
+TileKernel number_kernel(Opcode opcode, int position) {
+  return HWY_DYNAMIC_DISPATCH(find_number_kernel)(opcode, position);
+}
 
 TileKernel vector_kernel(Opcode opcode, DType operand, DType result) {
   return HWY_DYNAMIC_DISPATCH(find_kernel)(opcode, operand, result);

@@ -127,8 +127,8 @@ TEST_F(Cli, Inspects) {
 TEST_F(Cli, TimesAndProfiles) {
   ASSERT_TRUE(prints("bench model.brim --seconds 0 --profile trace.json", "5 calls: median"));
   const detail::Json events = detail::parse_json(read_file(folder / "trace.json"))["traceEvents"];
-  EXPECT_TRUE(std::ranges::any_of(events, [](const detail::Json& event) { return event["name"] == "matmul"; }))
-      << events;
+  ASSERT_FALSE(events.empty());
+  EXPECT_NE(output.find(events[0]["args"]["node"].get<std::string>()), std::string::npos) << output;
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ TEST(Plan, DropsDeadCodeRepeatsSizesAndViews) {
     const Tensor unused = tanh(x);
     return (exp(x) + exp(x)).reshape({x.size(0) * x.size(1)});
   };
-  EXPECT_EQ(plan_of(function, ones({2, 3}))->kernel_count(), 2);
+  EXPECT_EQ(plan_of(function, ones({2, 3}))->kernel_count(), 1);
 }
 
 TEST(Plan, KeepsApartWhatOnlyLooksAlike) {

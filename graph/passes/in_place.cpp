@@ -1,0 +1,109 @@
+// Lets a kernel on the CPU write over an input that nothing reads afterwards, which is then in the cache already.
+
+#include <numeric>
+
+#include "brim/graph/passes/passes.h"
+#include "brim/ops/tiled_convolution.h"
+
+namespace brim::detail {
+namespace {
+
+/// True if the output's element is computed after the last look at the input's.
+bool reads_before_it_writes(const Program& program, int input, int output) {
+  const Result& stored = program.results()[output];
+  const auto& code = program.code();
+  const auto is_input = [&](int i) { return i >= 0 && code[i].opcode == Opcode::load && code[i].input == input; };
+  for (int i = stored.value + 1; i < std::ssize(code); ++i) {
+    if (is_input(i) || std::ranges::any_of(code[i].operands, is_input)) return false;
+  }
+  return !stored.reduction && code[stored.value].opcode != Opcode::load &&
+         std::ranges::none_of(program.results(), [&](const Result& result) { return is_input(result.value); });
+}
+
+class Reuse {
+ public:
+  explicit Reuse(Draft& draft)
+      : draft_(draft), flow_(draft.flow), owners_(flow_.values.size()), last_reader_(flow_.values.size(), -1) {
+    std::iota(owners_.begin(), owners_.end(), 0);
+    for (const auto& [guest, home] : draft.homes) owners_[guest] = home.host;
+    for (int i = 0; i < std::ssize(flow_.nodes); ++i) {
+      const Node& node = flow_.nodes[i];
+      const bool is_view = view_offset(flow_, node).has_value();
+      if (is_view) owners_[node.outputs[0]] = owners_[node.inputs[0]];
+      for (const ValueId id : node.inputs) last_reader_[owners_[id]] = i;
+      programs_.push_back(program_of(*node.op, layouts_of(flow_, node.inputs)));
+      if (!is_view && programs_.back().results().empty()) last_fallible_ = i;
+      // A plan that uses the GPU may run as one recorded graph.
+      if (!flow_.values[node.outputs[0]].device.is_cpu()) uses_gpu_ = true;
+    }
+    for (const NamedValue& output : flow_.outputs) last_reader_[owners_[output.value]] = forever;
+  }
+
+  void run() {
+    if (uses_gpu_) return;
+    std::vector<bool> is_intermediate(flow_.values.size());
+    std::unordered_map<ValueId, Update> updates;
+    for (const Update& update : draft_.updates) updates.emplace(flow_.outputs[update.output].value, update);
+    for (int i = 0; i < std::ssize(flow_.nodes); ++i) {
+      const Node& node = flow_.nodes[i];
+      for (int k = 0; k < std::ssize(node.outputs); ++k) {
+        const ValueId id = node.outputs[k];
+        if (owners_[id] != id) continue;
+        is_intermediate[id] = true;
+        const auto update = updates.find(id);
+        // A cell changes in place only once nothing can fail any more, so that a failed call changes no state.
+        if (update != updates.end() && i > last_fallible_ && claim(i, flow_.inputs[update->second.input].value, k)) {
+          draft_.overwrites.push_back(update->second);
+        }
+        if (last_reader_[id] == forever) continue;
+        const auto host =
+            std::ranges::find_if(node.inputs, [&](ValueId x) { return is_intermediate[x] && claim(i, x, k); });
+        if (host != node.inputs.end()) draft_.homes.emplace(id, Home{*host, 0, flow_.values[id].strides});
+      }
+    }
+  }
+
+ private:
+  static constexpr int forever = std::numeric_limits<int>::max();
+
+  /// If node `index` can write its output `k` over `host`: reserves that, and returns true.
+  bool claim(int index, ValueId host, int k) {
+    const Node& node = flow_.nodes[index];
+    const Array& from = flow_.values[host];
+    const Array& to = flow_.values[node.outputs[k]];
+    const auto shares = [&](ValueId id) { return owners_[id] == host; };
+    if (last_reader_[host] != index || from.dtype != to.dtype || from.sizes != to.sizes || from.strides != to.strides ||
+        std::ranges::count_if(node.inputs, shares) != 1) {
+      return false;
+    }
+    const auto input = static_cast<int>(std::ranges::find(node.inputs, host) - node.inputs.begin());
+    if (input == std::ssize(node.inputs) || !(is_addend(node, input) || is_loaded_first(index, input, k))) return false;
+    last_reader_[host] = -1;
+    return true;
+  }
+
+  bool is_loaded_first(int index, int input, int k) const {
+    return !programs_[index].results().empty() && reads_before_it_writes(programs_[index], input, k);
+  }
+
+  bool is_addend(const Node& node, int input) const {
+    if (input < 2 || input + 1 != std::ssize(node.inputs)) return false;
+    const std::any role = node.op->role(layouts_of(flow_, node.inputs));
+    const auto* convolution = std::any_cast<TiledConvolution>(&role);
+    return convolution != nullptr && convolution->has_addend;
+  }
+
+  Draft& draft_;
+  const Dataflow& flow_;
+  std::vector<ValueId> owners_;   // of each value's memory
+  std::vector<int> last_reader_;  // of each owner's memory
+  std::vector<Program> programs_;
+  int last_fallible_ = -1;
+  bool uses_gpu_ = false;
+};
+
+}  // namespace
+
+void reuse_memory(Draft& draft) { Reuse(draft).run(); }
+
+}  // namespace brim::detail

@@ -1,0 +1,294 @@
+// 3x3 convolutions as one matrix product for each of Winograd's 36 points, in blocks of tiles that stay in the cache.
+
+#include "brim/framework/threads.h"
+#include "brim/ops/cpu/scratch.h"
+#include "brim/ops/cpu/tiled_convolution.h"
+#include "brim/ops/cpu/winograd_transforms.h"
+#include "brim/ops/staging.h"
+
+namespace brim::detail::cpu {
+namespace {
+
+constexpr int taps = 9;
+/// How many input channels of a panel are transformed at a time.
+constexpr int64_t weight_piece = 32;
+
+/// One line more for each point, so that they do not all fall on the same cache sets.
+Points take_points(Scratch& scratch, int64_t elements) {
+  return {scratch.take<float>(point_count * (elements + 16)), elements + 16};
+}
+
+std::vector<int64_t> multiples(int64_t count, int64_t step) {
+  std::vector<int64_t> result(count);
+  for (int64_t i = 0; i < count; ++i) result[i] = i * step;
+  return result;
+}
+
+/// The tiles of a response, counted on through the batch.
+class Tiles {
+ public:
+  Tiles(const TiledAxes& axes, const Array& image, const Array& response)
+      : axes_(axes),
+        down_(divide_up(response.sizes[2], tile_side)),
+        across_(divide_up(response.sizes[3], tile_side)),
+        count_(response.sizes[0] * down_ * across_),
+        zeros_(std::max(image.sizes[1], response.sizes[1])) {}
+
+  int64_t count() const { return count_; }
+  float* zeros() const { return const_cast<float*>(zeros_.data()); }
+
+  Pixels<point_side> in_image(const Array& image, int64_t tile, int64_t channel) const {
+    return find<point_side>(image, tile, channel, zeros(),
+                            [&](int axis, int64_t at) { return axes_[axis].source(at); });
+  }
+  Pixels<tile_side> in_response(const Array& response, int64_t tile, int64_t channel, float* outside) const {
+    return find<tile_side>(response, tile, channel, outside,
+                           [&](int axis, int64_t at) { return at < response.sizes[2 + axis] ? at : -1; });
+  }
+
+ private:
+  template <int Side, class Source>
+  Pixels<Side> find(const Array& array, int64_t tile, int64_t channel, float* outside, const Source& source) const {
+    std::array<int64_t, Side> columns;
+    for (int i = 0; i < Side; ++i) columns[i] = source(1, tile % across_ * tile_side + i);
+    const int64_t sample = tile / across_ / down_;
+    const int64_t first_row = tile / across_ % down_ * tile_side;
+    const int64_t step = array.strides[3];
+    Pixels<Side> pixels;
+    for (int i = 0; i < Side; ++i) {
+      const int64_t row = source(0, first_row + i);
+      const int64_t start = pixel_offset(array, sample, row, 0) + channel;
+      for (int j = 0; j < Side; ++j) {
+        pixels[i * Side + j] = row < 0 || columns[j] < 0 ? outside : array.as<float>() + start + columns[j] * step;
+      }
+    }
+    return pixels;
+  }
+
+  const TiledAxes& axes_;
+  int64_t down_;
+  int64_t across_;
+  int64_t count_;
+  std::vector<float> zeros_;
+};
+
+/// An input whose channels are adjacent: a copy, if they were not.
+class ChannelsLast {
+ public:
+  explicit ChannelsLast(const Array& input) : input_(input) {
+    if (input.strides[1] != 1) copy_.emplace(input, float32, channels_last_order(4));
+  }
+
+  const Array& operator*() const { return copy_ ? **copy_ : input_; }
+
+ private:
+  const Array& input_;
+  std::optional<StagedInput> copy_;
+};
+
+struct Kernels {
+  const PanelKernels& panel = panel_kernels();
+  const WinogradTransforms& transform = winograd_transforms();
+
+  /// Gives each point a panel with a row for each of the channels.
+  void transform_weights(const Array& weight, const PanelColumns& columns, int64_t first_channel, int64_t channels,
+                         Points to) const {
+    thread_local Scratch scratch;
+    auto* gathered = scratch.take<float>(channels * taps * columns.size);
+    gather_weights(panel, weight, columns, first_channel, channels, gathered, taps * columns.size, columns.size);
+    for (int64_t i = 0; i < channels; ++i) {
+      transform.weight(to + i * columns.size, gathered + i * taps * columns.size, columns.size);
+    }
+  }
+};
+
+class Convolution {
+ public:
+  Convolution(const TiledConvolution& op, const Array& image, const Array& response)
+      : op_(op),
+        tiles_(op.axes, image, response),
+        depth_(image.sizes[1]),
+        panels_(divide_up(op.channels, kernels_.panel.width)) {
+    // Each block reads all the weights, so it must be large enough for their products to hide that.
+    const int64_t fitting = cache_elements() / (point_count * (depth_ + kernels_.panel.width)) / 6 * 6;
+    const int64_t threads = get_num_threads();
+    const int64_t least = op.is_packed ? 24 : 64;
+    blocks_ = divide_up(tiles_.count(), std::max(least, fitting));
+    if (blocks_ * panels_ % threads != 0) blocks_ = std::min(tiles_.count(), divide_up(blocks_, threads) * threads);
+    image_offsets_ = multiples(divide_up(tiles_.count(), blocks_), depth_);
+    sum_offsets_ = multiples(std::ssize(image_offsets_), kernels_.panel.width);
+  }
+
+  void operator()(Arrays inputs, Arrays outputs) const {
+    const ChannelsLast input(inputs[0]);
+    const int64_t most_tiles = std::ssize(image_offsets_);
+    parallel_for(blocks_ * panels_, most_tiles * depth_ * point_count, [&](int64_t begin, int64_t end) {
+      thread_local Scratch image_scratch;
+      thread_local Scratch sum_scratch;
+      const Points image = take_points(image_scratch, most_tiles * depth_);
+      const Points sums = take_points(sum_scratch, most_tiles * kernels_.panel.width);
+      for (int64_t task = begin; task < end; ++task) {
+        const Part block(tiles_.count(), blocks_, task / panels_);
+        const PanelColumns columns(kernels_.panel, op_.channels, task % panels_);
+        for (int64_t i = 0; i < block.size && (task == begin || columns.first == 0); ++i) {
+          kernels_.transform.image(image + i * depth_, tiles_.in_image(*input, block.first + i, 0), depth_);
+        }
+        if (op_.is_packed) {
+          const Points panels{inputs[1].as<float>() + columns.first * depth_ * point_count, depth_ * columns.size};
+          multiply(image, block.size, 0, depth_, panels, columns.size, sums);
+        } else {
+          multiply_by_pieces(image, block.size, inputs[1], columns, sums);
+        }
+        finish(inputs, outputs[0], block, columns, sums);
+      }
+    });
+  }
+
+ private:
+  void multiply(Points image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels, int64_t columns,
+                Points sums) const {
+    for (int point = 0; point < point_count; ++point) {
+      const Rows out{sums[point], sum_offsets_.data()};
+      kernels_.panel.multiply({.left = {image[point] + first_channel, image_offsets_.data()},
+                               .rows = tiles,
+                               .segments = one_segment,
+                               .depth = channels,
+                               .panel = panels[point],
+                               .columns = columns,
+                               .out = out,
+                               .epilogue = {.addend = first_channel == 0 ? Rows() : out},
+                               .next = op_.is_packed ? panels[point + 1] : nullptr,
+                               .next_size = panels.stride});
+    }
+  }
+
+  void multiply_by_pieces(Points image, int64_t tiles, const Array& weight, PanelColumns columns, Points sums) const {
+    thread_local Scratch scratch;
+    const Points panels = take_points(scratch, weight_piece * columns.size);
+    for (int64_t first = 0; first < depth_; first += weight_piece) {
+      const int64_t channels = std::min(weight_piece, depth_ - first);
+      kernels_.transform_weights(weight, columns, first, channels, panels);
+      multiply(image, tiles, first, channels, panels, columns.size, sums);
+    }
+  }
+
+  void finish(Arrays inputs, const Array& response, Part block, PanelColumns columns, Points sums) const {
+    const float* bias = op_.has_bias ? inputs[2].as<float>() + columns.first : nullptr;
+    Pixels<tile_side> addend;
+    for (int64_t i = 0; i < block.size; ++i) {
+      const int64_t tile = block.first + i;
+      if (op_.has_addend) addend = tiles_.in_response(inputs[inputs.size() - 1], tile, columns.first, nullptr);
+      kernels_.transform.response(tiles_.in_response(response, tile, columns.first, nullptr), sums + sum_offsets_[i],
+                                  columns.size, bias, op_.has_addend ? &addend : nullptr, op_.rectifies);
+    }
+  }
+
+  Kernels kernels_;
+  const TiledConvolution& op_;
+  Tiles tiles_;
+  int64_t depth_;
+  int64_t panels_;
+  int64_t blocks_;
+  std::vector<int64_t> image_offsets_;
+  std::vector<int64_t> sum_offsets_;
+};
+
+/// A task sums, over its tiles, the products of a group of input channels with a panel of output channels.
+class WeightGradient {
+ public:
+  WeightGradient(const TiledAxes& axes, const Array& image, const Array& response)
+      : tiles_(axes, image, response),
+        panels_(divide_up(response.sizes[1], kernels_.panel.width)),
+        groups_(divide_up(image.sizes[1], group_channels)),
+        splits_(count_splits(panels_ * groups_, tiles_.count(), 4 * block_tiles)) {}
+
+  void operator()(Arrays inputs, Arrays outputs) const {
+    const ChannelsLast image(inputs[0]);
+    const ChannelsLast response(inputs[1]);
+    const auto add_part = [&](int64_t task, int64_t split, float* result) {
+      run_part(*image, *response, task % groups_ * group_channels, {kernels_.panel, inputs[1].sizes[1], task / groups_},
+               {tiles_.count(), splits_, split}, result);
+    };
+    sum_over_splits(outputs[0], panels_ * groups_, splits_, elements_per_thread, std::cref(add_part));
+  }
+
+ private:
+  static constexpr int64_t group_channels = 64;
+  static constexpr int64_t block_tiles = 32;
+
+  void run_part(const Array& image, const Array& response, int64_t first_channel, PanelColumns columns, Part tiles,
+                float* result) const {
+    thread_local std::array<Scratch, 4> scratch;
+    const int64_t channels = std::min(group_channels, image.sizes[1] - first_channel);
+    const Points left = take_points(scratch[0], block_tiles * channels);
+    const Points panels = take_points(scratch[1], block_tiles * columns.size);
+    const Points sums = take_points(scratch[2], channels * kernels_.panel.width);
+    const int64_t blocks = divide_up(tiles.size, block_tiles);
+    for (int64_t index = 0; index < blocks; ++index) {
+      const Part block(tiles.size, blocks, index);
+      for (int64_t i = 0, tile = tiles.first + block.first; i < block.size; ++i, ++tile) {
+        kernels_.transform.image(left + i * channels, tiles_.in_image(image, tile, first_channel), channels);
+        kernels_.transform.response_adjoint(
+            panels + i * columns.size, tiles_.in_response(response, tile, columns.first, tiles_.zeros()), columns.size);
+      }
+      for (int point = 0; point < point_count; ++point) {
+        const Rows out{sums[point], sum_offsets_.data()};
+        kernels_.panel.multiply({.left = {left[point], channel_offsets_.data()},
+                                 .rows = channels,
+                                 .segments = one_segment,
+                                 .depth = block.size,
+                                 .step = channels,
+                                 .panel = panels[point],
+                                 .columns = columns.size,
+                                 .out = out,
+                                 .epilogue = {.addend = index == 0 ? Rows() : out}});
+      }
+    }
+
+    auto* gathered = scratch[3].take<float>(channels * taps * columns.size);
+    for (int64_t i = 0; i < channels; ++i) {
+      kernels_.transform.weight_adjoint(gathered + i * taps * columns.size, sums + sum_offsets_[i], columns.size);
+    }
+    const int64_t filter = image.sizes[1] * taps;
+    kernels_.panel.copy({result + columns.first * filter + first_channel * taps, filter}, {gathered, 1, columns.size},
+                        columns.size, channels * taps);
+  }
+
+  Kernels kernels_;
+  Tiles tiles_;
+  int64_t panels_;
+  int64_t groups_;
+  int64_t splits_;
+  std::vector<int64_t> channel_offsets_ = multiples(group_channels, 1);
+  std::vector<int64_t> sum_offsets_ = multiples(group_channels, kernels_.panel.width);
+};
+
+}  // namespace
+
+Kernel winograd_packing() {
+  return [kernels = Kernels()](Arrays inputs, Arrays outputs) {
+    const Array& weight = inputs[0];
+    const int64_t depth = weight.sizes[1];
+    const int64_t pieces = divide_up(depth, weight_piece);
+    const int64_t tasks = divide_up(weight.sizes[0], kernels.panel.width) * pieces;
+    parallel_for(tasks, outputs[0].count() / tasks, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const PanelColumns columns(kernels.panel, weight.sizes[0], task / pieces);
+        const int64_t first = task % pieces * weight_piece;
+        const Points panels{outputs[0].as<float>() + columns.first * depth * point_count, depth * columns.size};
+        kernels.transform_weights(weight, columns, first, std::min(weight_piece, depth - first),
+                                  panels + first * columns.size);
+      }
+    });
+  };
+}
+
+Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response) {
+  return Convolution(op, image, response);
+}
+
+Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response) {
+  return WeightGradient(axes, image, response);
+}
+
+}  // namespace brim::detail::cpu

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "brim/ops/define.h"
+#include "brim/ops/window.h"
+
+// Brim's own 2-D float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
+namespace brim::detail {
+
+enum class Algorithm : uint8_t {
+  direct,
+  /// For a few output channels, which would leave most of a vector idle. Each column of the kernel counts as more
+  /// channels, which are then shifted and added up.
+  narrow,
+  winograd,
+};
+
+/// How a kernel slides over the rows or the columns of an image.
+struct TiledAxis {
+  WindowAxis window;  // with no padding
+  /// For each position that the windows see: the position in the input, or -1 for a zero.
+  std::vector<int64_t> sources;
+
+  int64_t size() const { return window.count("convolution", std::ssize(sources)); }
+  int64_t span() const { return (window.kernel - 1) * window.dilation + 1; }
+  /// Whole tiles may reach past the end.
+  int64_t source(int64_t position) const { return position < std::ssize(sources) ? sources[position] : -1; }
+};
+
+using TiledAxes = std::array<TiledAxis, 2>;
+
+/// Lays a weight out as the panels that the kernels read.
+struct PackWeight {
+  static constexpr std::string_view name = "pack_weight";
+  static constexpr Traits traits{};
+
+  bool for_winograd = false;
+
+  Attributes attributes() { return {{"for_winograd", &for_winograd}}; }
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+};
+
+/// From an image, a weight, and then the bias and the addend if it has them.
+struct TiledConvolution {
+  static constexpr std::string_view name = "tiled_convolution";
+  static constexpr Traits traits{.min_inputs = 2, .max_inputs = 4};
+
+  Algorithm algorithm;
+  TiledAxes axes;
+  int64_t channels;
+  /// Winograd also takes a plain weight, and then transforms it piece by piece in the cache.
+  bool is_packed = true;
+  bool has_bias = false;
+  bool has_addend = false;
+  bool rectifies = false;
+
+  /// For people to read. They leave out the axes.
+  Attributes attributes();
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+  std::any role(Arrays /*inputs*/) const { return *this; }
+};
+
+/// From an image and the gradient of the response.
+struct TiledWeightGradient {
+  static constexpr std::string_view name = "tiled_weight_gradient";
+  static constexpr Traits traits{.min_inputs = 2};
+
+  Algorithm algorithm;
+  TiledAxes axes;
+
+  Attributes attributes();
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+  std::any role(Arrays /*inputs*/) const { return *this; }
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,35 @@
+#include "graph/random_program.h"
+
+#include "on_gpu.h"
+
+namespace brim::testing {
+namespace {
+
+TEST_F(OnGpu, RandomProgramsAgreeWithTheCpu) {
+  for (uint32_t seed = 0; seed < 24; ++seed) {
+    const bool gradients = seed / 2 % 3 != 0;
+    const RandomProgram on_cpu(seed);
+    const RandomProgram on_gpu(seed, Device::Kind::cuda);
+    const auto function = [&](const Tensors& images) { return on_gpu(images); };
+    const Tensors expected = on_cpu.results(on_cpu, gradients);
+    const Tensors eager = on_gpu.results(function, gradients);
+    const Tensors planned = on_gpu.results(hybridize(function), gradients);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_LE(relative_error(eager[i], expected[i]), on_cpu.tolerance()) << "seed " << seed << ", result " << i;
+      EXPECT_LE(relative_error(planned[i], expected[i]), on_cpu.tolerance()) << "seed " << seed << ", result " << i;
+    }
+  }
+}
+
+TEST_F(OnGpu, ALargePadCostsItsBorderAndAgreesWithTheCpu) {
+  for (const PadMode mode : {PadMode::constant, PadMode::reflect, PadMode::wrap}) {
+    const auto slope = [mode](const Tensor& x) { return grad({sum(sin(pad(exp(x), {1, 2}, {mode})))}, {x})[0]; };
+    const Tensor x = rand({3000, 3000});
+    const Profile profile;
+    EXPECT_LE(relative_error(hybridize(slope)(Parameter(x.to("cuda"))), slope(Parameter(x))), 1e-4);
+    EXPECT_NE(profile.plans().at(0).text.find("border("), std::string::npos);
+  }
+}
+
+}  // namespace
+}  // namespace brim::testing

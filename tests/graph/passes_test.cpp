@@ -1,0 +1,312 @@
+// When each pass fires, and when it must not. Every case is compared with eager code too.
+
+#include <brim/graph/passes/rewriter.h>
+#include <brim/ops/cpu/panel.h>
+
+#include <thread>
+
+#include "random_program.h"
+#include "testing.h"
+
+namespace brim::testing {
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+struct Planned : PlanReport {
+  /// How many lines of the plan hold `part`.
+  int operator[](const std::string& part) const {
+    int count = 0;
+    for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, text.find('\n', at))) ++count;
+    return count;
+  }
+};
+
+Planned plan(const Function& function, const Tensor& x, bool exact = false) {
+  const auto graph = hybridize(function, exact);
+  graph(x);
+  const Profile profile;
+  const Tensor result = graph(x);
+  EXPECT_LE(relative_error(result, function(x)), exact ? 0 : 1e-4);
+  return {profile.plans().empty() ? PlanReport{} : profile.plans().back()};
+}
+
+Tensor framed(const Tensor& x, const PadOptions& options = {}) {
+  return pad(x, {{0, 0}, {0, 0}, {1, 2}, {2, 1}}, options);
+}
+
+class Passes : public ::testing::Test {
+ protected:
+  void SetUp() override { manual_seed(0); }
+
+  const Tensor image = randn({2, 16, 20, 20});
+  const Buffer weight{randn({16, 16, 3, 3}) / 12};
+  const Buffer per_channel{randn({16, 1, 1})};
+};
+
+/// For what needs Brim's own convolutions.
+class TiledPasses : public Passes {
+ protected:
+  void SetUp() override {
+    if (!detail::cpu::panel_kernels().is_fast) GTEST_SKIP() << "this processor has no fused multiply-add";
+  }
+  Tensor convolved(const Tensor& x) const { return convolution(x, weight, {}, {.padding = {1}}); }
+};
+
+TEST_F(Passes, CanBeSwitchedOff) {
+  const Function chain = [](const Tensor& x) { return sin(exp(x)); };
+  experimental::set_pass_enabled("fusion", false);
+  EXPECT_EQ(plan(chain, image).kernel_count, 2);
+  experimental::set_pass_enabled("fusion", true);
+  EXPECT_EQ(plan(chain, image).kernel_count, 1);
+  EXPECT_TRUE(fails_with("'fuse' is not one of simplify", [] { experimental::set_pass_enabled("fuse", false); }));
+}
+
+TEST_F(Passes, SimplifyOnlyWhatChangesNoBit) {
+  EXPECT_EQ(plan([](const Tensor& x) { return sin(transpose(transpose(1 * x))) / 1; }, image)["= sin(%0)"], 1);
+  EXPECT_EQ(plan([](const Tensor& x) { return 1 / x; }, image).kernel_count, 1);
+  EXPECT_EQ(plan([](const Tensor& x) { return x * 1.0; }, ones({2}, int32)).kernel_count, 1);
+  EXPECT_EQ(hybridize([](const Tensor& x) { return 1 / (x + 0); })(tensor(-0.0)).item<float>(), INFINITY);
+  const Tensor square = randn({3, 3});
+  EXPECT_TRUE(same(hybridize([](const Tensor& x) { return transpose(x); })(square), transpose(square)));
+}
+
+TEST_F(Passes, FusionJoinsSlicesChainsAndReductions) {
+  const Function slices = [](const Tensor& x) { return sum(tanh(slice(x, 3, 1) - slice(x, 3, 0, -1)) * 2, {0, 2}); };
+  EXPECT_EQ(plan(slices, image).kernel_count, 1);
+  // An exact sum keeps its own order.
+  EXPECT_EQ(plan(slices, image, true).kernel_count, 2);
+  const Function block = [&](const Tensor& x) { return relu(normalize(x, {2, 3}, 1e-5, per_channel).output + x); };
+  EXPECT_EQ(plan(block, image)["(2, 16, 20, 20) = "], 2);  // the input and the result
+}
+
+TEST_F(Passes, FusionStopsAtReductionsViewsAndOtherShapes) {
+  EXPECT_EQ(plan([](const Tensor& x) { return exp(x) / sum(exp(x), 1, true); }, image).kernel_count, 2);
+  EXPECT_EQ(plan([](const Tensor& x) { return exp(x) + flip(exp(x), 3); }, image).kernel_count, 2);
+  EXPECT_EQ(plan([](const Tensor& x) { return exp(x[0]) + x; }, image).kernel_count, 2);
+  EXPECT_EQ(plan([](const Tensor& x) { return sum(exp(x), 2, true) + sum(exp(x), 3, true); }, image).kernel_count, 3);
+}
+
+TEST_F(Passes, FusionKeepsTheRoundingOfHalfTypes) {
+  EXPECT_EQ(plan([](const Tensor& x) { return (x + 100) - 100; }, image.astype(bfloat16), true).kernel_count, 1);
+}
+
+TEST_F(Passes, ScalesFoldIntoAConvolutionThatNothingElseReads) {
+  const auto scaled = [&](const Tensor& y) { return 2 - (y - per_channel) * per_channel / 3; };
+  EXPECT_EQ(plan([&](const Tensor& x) { return scaled(convolution(x, weight)); }, image).kernel_count, 1);
+  const Buffer per_column(randn({18}));
+  const std::vector<Function> others{[&](const Tensor& y) { return scaled(y) * y; },
+                                     [&](const Tensor& y) { return per_channel / (y + 50); },
+                                     [&](const Tensor& y) { return y * per_column; },
+                                     [&](const Tensor& y) { return y * mean(image * y.sum(), {0, 2, 3}, true); }};
+  for (const Function& after : others) {
+    EXPECT_GT(plan([&](const Tensor& x) { return after(convolution(x, weight)); }, image).kernel_count, 1);
+  }
+}
+
+TEST_F(TiledPasses, ChooseAnAlgorithm) {
+  const auto with = [&](const Ints& sizes, const ConvOptions& options = {}, bool exact = false) {
+    const Buffer filters(randn(sizes) / 12);
+    return plan([&](const Tensor& x) { return convolution(x, filters, {}, options); }, image, exact);
+  };
+  EXPECT_EQ(with({32, 16, 3, 3}, {.padding = {1}})["algorithm=winograd"], 1);
+  EXPECT_EQ(with({32, 16, 3, 3}, {.stride = {2}})["algorithm=direct"], 1);
+  EXPECT_EQ(with({32, 16, 3, 3}, {.dilation = {2}})["algorithm=direct"], 1);
+  EXPECT_EQ(with({2, 16, 5, 5})["algorithm=narrow"], 1);
+  EXPECT_EQ(with({32, 8, 3, 3}, {.groups = 2})["tiled"], 0);
+  EXPECT_EQ(with({32, 16, 3, 3}, {}, true)["tiled"], 0);
+}
+
+TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
+  for (const PadMode mode : {PadMode::constant, PadMode::edge, PadMode::reflect, PadMode::symmetric, PadMode::wrap}) {
+    EXPECT_EQ(plan([&](const Tensor& x) { return convolved(framed(rescale(x, {2}), {mode})); }, image).kernel_count, 1);
+  }
+  const std::vector<Function> others{
+      [](const Tensor& x) { return framed(x, {.constant_values = 1}); },
+      [](const Tensor& x) { return framed(x, {.mode = PadMode::reflect, .reflect_type = ReflectType::odd}); },
+      [](const Tensor& x) { return pad(slice(x, 1, 1), {{0, 0}, {1, 0}, {1, 1}, {1, 1}}); },
+      [](const Tensor& x) { return rescale(x, {2}, {.mode = ResizeMode::linear}); }};
+  for (const Function& before : others) {
+    EXPECT_EQ(plan([&](const Tensor& x) { return convolved(before(x)); }, image).kernel_count, 2);
+  }
+}
+
+TEST_F(Passes, OnlyAZeroPadFoldsIntoALibrarysConvolution) {
+  const Buffer filters(randn({16, 1, 3, 3}));
+  const auto after = [&](const Function& before) {
+    return plan([&](const Tensor& x) { return convolution(before(x), filters, {}, {.groups = 16}); }, image)
+        .kernel_count;
+  };
+  EXPECT_EQ(after([](const Tensor& x) { return framed(x); }), 1);
+  EXPECT_EQ(after([](const Tensor& x) { return framed(x, {PadMode::edge}); }), 2);
+  EXPECT_EQ(after([](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {-1, 2}, {1, 1}}, {.crop = true}); }), 2);
+}
+
+TEST_F(Passes, APadFoldsNeitherIntoAMaxPoolNorIntoAnother) {
+  const auto pooled = hybridize(
+      [](const Tensor& x) { return max_pool(pad(x, {{0, 0}, {0, 0}, {1, 1}}), {.kernel_size = {2}, .stride = {1}}); });
+  EXPECT_TRUE(close(flatten(pooled(tensor({-1.0, -2.0}).reshape({1, 1, 2}))), tensor({0, -1, 0}), 0));
+  const auto twice =
+      hybridize([](const Tensor& x) { return pad(pad(x, 1, {PadMode::reflect}), 1, {PadMode::reflect}); });
+  EXPECT_TRUE(same(twice(tensor({1, 2, 3})), tensor({1, 2, 1, 2, 3, 2, 3})));
+}
+
+TEST_F(TiledPasses, AnEpilogueAddsAndThenRectifies) {
+  const Function residual = [&](const Tensor& x) { return relu(convolved(relu(convolved(x))) + convolved(x * 2)); };
+  EXPECT_EQ(plan(residual, image).kernel_count, 4);
+  EXPECT_EQ(plan([&](const Tensor& x) { return relu(convolved(x)) + per_channel; }, image).kernel_count, 2);
+  EXPECT_EQ(plan([&](const Tensor& x) { return relu(convolved(x)) * convolved(x); }, image)["rectifies=true"], 0);
+  const Buffer matrix(randn({24, 20}));
+  const Buffer bias(randn({24}));
+  EXPECT_EQ(plan([&](const Tensor& x) { return relu(nn::linear(x, matrix, bias)); }, image).kernel_count, 1);
+  EXPECT_TRUE(all(isnan(hybridize([&](const Tensor& x) { return relu(convolved(x)); })(image * NAN))).item<bool>());
+}
+
+TEST_F(Passes, SteadyValuesAreKeptUntilAWeightChanges) {
+  const Function function = [&](const Tensor& x) { return convolution(x, tanh(weight)); };
+  const auto graph = hybridize(function);
+  const auto plans_run = [&](const Tensor& x) {
+    const Profile profile;
+    EXPECT_LE(relative_error(graph(x), function(x)), 1e-4);
+    return profile.plans().size();
+  };
+  EXPECT_EQ(plans_run(image), 2);
+  EXPECT_EQ(plans_run(image), 1);
+  EXPECT_EQ(plans_run(randn({1, 16, 34, 30})), 1);
+  weight.assign(weight * 2);
+  EXPECT_EQ(plans_run(image), 2);
+}
+
+TEST_F(Passes, WhatTheGraphWritesOrTrainsIsNotSteady) {
+  const Parameter trained(ones({4}));
+  EXPECT_EQ(plan([&](const Tensor& x) { return x + exp(trained); }, ones({2, 4}))["steady"], 0);
+  const Buffer count(zeros({4}));
+  const auto counter = hybridize([&] {
+    count.assign(count + 1);
+    return count * 10;
+  });
+  counter();
+  EXPECT_TRUE(same(counter(), full({4}, 20.0)));
+}
+
+TEST_F(Passes, APadBetweenKernelsCostsItsBorder) {
+  for (const PadMode mode : {PadMode::constant, PadMode::edge, PadMode::reflect, PadMode::symmetric, PadMode::wrap}) {
+    const Function loss = [&](const Tensor& x) { return sum(sin(framed(exp(x / 4), {mode}))); };
+    const Function slope = [&](const Tensor& x) { return grad({loss(x)}, {x})[0]; };
+    const Planned found = plan(slope, Parameter(image));
+    EXPECT_EQ(found["border("], mode == PadMode::constant ? 1 : 2) << found.text;
+    EXPECT_EQ(found["pad_gradient("], 0);
+  }
+}
+
+TEST_F(Passes, APadOfAnInputOrThatCropsIsAPass) {
+  EXPECT_EQ(plan([](const Tensor& x) { return sin(framed(x)); }, image)["border("], 0);
+  EXPECT_EQ(plan([](const Tensor& x) { return pad(sin(x), {1, -1}, {.crop = true}); }, image)["border("], 0);
+  const Function both = [](const Tensor& x) { return framed(sin(x), {PadMode::edge}) + framed(sin(x)); };
+  EXPECT_EQ(plan(both, image)["border("], 1);
+}
+
+TEST_F(Passes, AReluIsGatedOnThePoolsResult) {
+  const auto slope = [](const Function& between) -> Function {
+    return [=](const Tensor& x) { return grad({sum(sin(max_pool(between(relu(x)), {{3}, {2}, {1}})))}, {x})[0]; };
+  };
+  const Planned moved = plan(slope([](const Tensor& y) { return y; }), Parameter(image));
+  EXPECT_EQ(moved["(2, 16, 20, 20) = "], 4) << moved.text;  // the argument, its cell, its ReLU, and the pool's gradient
+  EXPECT_EQ(plan(slope([](const Tensor& y) { return -y; }), Parameter(image))["relu_gradient"], 1);
+}
+
+TEST_F(TiledPasses, ALargeBatchGoesThroughAChainInChunks) {
+  const Parameter filters(randn({32, 1, 3, 3}));
+  const Parameter shift(randn({32, 1, 1}));
+  const Function slope = [&](const Tensor& x) {
+    const Tensor y = normalize(convolution(x, filters), {0, 2, 3}, 1e-5, {}, shift).output;
+    const Tensors grads = grad({mean(square(max_pool(relu(y), {{2}})))}, {filters, shift});
+    return concatenate({flatten(grads[0]), flatten(grads[1])});
+  };
+  const int threads = get_num_threads();
+  set_num_threads(2);
+  const Planned large = plan(slope, randn({96, 1, 26, 26}));
+  set_num_threads(threads);
+  EXPECT_EQ(large["chain("], 3) << large.text;
+  EXPECT_EQ(large["(96, 32, 24, 24) = "], 1);  // the convolution's result, which the statistics need whole
+  EXPECT_EQ(plan(slope, randn({4, 1, 26, 26}))["chain("], 0);
+}
+
+TEST_F(Passes, MemoryIsReusedOnlyAfterItsLastReader) {
+  const auto centered = [](const Tensor& x) { return x - mean(x, 1, true); };
+  const int64_t bytes = 4 * image.numel();
+  EXPECT_LT(plan([&](const Tensor& x) { return centered(centered(centered(sin(x)))); }, image).arena_bytes,
+            1.5 * bytes);
+  plan([&](const Tensor& x) { return centered(sin(x) + flip(sin(x), 2)); }, image);
+  plan([&](const Tensor& x) { return flip(centered(sin(x)), 2) * flip(centered(sin(x)) * sin(x), 3); }, image);
+}
+
+TEST_F(Passes, ACellIsUpdatedInPlaceUnlessItsValueIsHeld) {
+  const Buffer total(zeros({2000}));
+  const auto add = hybridize([&](const Tensor& x) { total.assign(total + x); });
+  add(ones({1}));
+  const void* address = total.value().data();
+  add(ones({1}));
+  EXPECT_EQ(total.value().data(), address);
+  for (const bool whole : {true, false}) {
+    const Tensor held = whole ? total.value() : slice(total, 0, 5);
+    const auto before = max(held).item<float>();
+    add(ones({1}));
+    EXPECT_EQ(max(held).item<float>(), before);
+    EXPECT_EQ(min(total).item<float>(), before + 1);
+  }
+}
+
+TEST_F(Passes, ACallThatFailsChangesNoCell) {
+  const Buffer total(zeros({2000}));
+  const auto step = hybridize([&](const Tensor& index) {
+    total.assign(total + 1);
+    return take(total, index, 0);
+  });
+  step(tensor({1}));
+  EXPECT_TRUE(fails_with("out of range", [&] { step(tensor({2000})); }));
+  EXPECT_TRUE(same(total, ones({2000})));
+}
+
+TEST_F(Passes, AReaderNeverSeesAnUpdateHalfDone) {
+  const Buffer total(zeros({100'000}));
+  const auto add = hybridize([&] { total.assign(total + 1); });
+  const std::jthread writer([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) add();
+  });
+  for (int i = 0; i < 300; ++i) {
+    const Tensor seen = total.value();
+    ASSERT_EQ(min(seen).item<float>(), max(seen).item<float>());
+  }
+}
+
+TEST_F(Passes, CheckConsistencyNamesTheNodeThatAWrongPassChanged) {
+  const auto swap_cosines = [](detail::Draft& draft) {
+    detail::Rewriter::run(draft, [](detail::Rewriter& graph, const detail::Node& node) {
+      return node.op->name() == "cos" ? sin(graph.tensor(node.inputs[0])) : Tensor();
+    });
+  };
+  detail::pipeline().insert(detail::pipeline().begin(), {"wrong", swap_cosines, true});
+  const auto model = [](const Tensor& x) { return tanh(cos(exp(x)) + x); };
+  EXPECT_TRUE(fails_with("node 1 (cos), in a value", [&] { check_consistency(model, image); }));
+  detail::pipeline().erase(detail::pipeline().begin());
+}
+
+TEST_F(Passes, AProfileGivesATableADrawingAndATrace) {
+  const auto graph = hybridize([](const Tensor& x) { return sum(exp(x) + 1, 1) * 2; });
+  Profile profile;
+  for (int i = 0; i < 3; ++i) graph(image);
+  profile.stop();
+  graph(image);
+  EXPECT_NE(profile.table().find("     3     0  %"), std::string::npos) << profile.table();
+  EXPECT_NE(profile.table().find("float32 (2, 1, 20, 20) = program(%0, of=exp, add, sum)"), std::string::npos);
+  ASSERT_EQ(profile.plans().size(), 1);
+  EXPECT_EQ(profile.plans()[0].arena_bytes, 2 * 20 * 20 * 4);
+  EXPECT_NE(profile.plans()[0].dot.find("2 kernels, and an arena of 3200 bytes"), std::string::npos);
+  const TemporaryFolder folder;
+  profile.save_trace(folder / "trace.json");
+  EXPECT_NE(read_file(folder / "trace.json").find("\"name\": \"program\""), std::string::npos);
+}
+
+}  // namespace
+}  // namespace brim::testing
