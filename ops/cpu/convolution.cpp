@@ -61,6 +61,40 @@ onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints wei
   return {forward, arguments};
 }
 
+/// True if each window is one pixel of the image, and some pixels are skipped.
+bool subsamples(const Window& window, const Array& image, const Array& response) {
+  for (size_t i = 0; i < window.size(); ++i) {
+    const bool is_inside = window[i].before == 0 && (response.sizes[2 + i] - 1) * window[i].stride < image.sizes[2 + i];
+    if (window[i].kernel > 1 || !is_inside) return false;
+  }
+  return std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.stride > 1; });
+}
+
+/// oneDNN 2.6 overruns its scratchpad in such a convolution if the channels do not fill its vectors. So it is given the
+/// pixels that count, with a stride of 1.
+Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
+  const bool gives_image = problem.unknown == Problem::image;
+  const auto [image, weight, response] = problem.parts(inputs, output);
+  Array pixels = *image;
+  for (int axis = 2; axis < pixels.rank(); ++axis) {
+    pixels.sizes[axis] = response->sizes[axis];
+    pixels.strides[axis] *= problem.window[axis - 2].stride;
+  }
+  const auto with_pixels = [gives_image](Arrays given, const Array& part) {
+    Arrays::List list(given.begin(), given.end());
+    if (!gives_image) list[0] = &part;
+    return list;
+  };
+  Kernel kernel = prepare_convolution(op, {problem.unknown, Window(problem.window.size()), problem.groups},
+                                      with_pixels(inputs, pixels), gives_image ? pixels : output);
+  return [=, kernel = std::move(kernel)](Arrays in, Arrays out) {
+    Array part = pixels;
+    part.data = (gives_image ? out : in)[0].data;
+    if (gives_image) fill_array(out[0], 0);
+    kernel(with_pixels(in, part), Arrays::List{gives_image ? &part : &out[0]});
+  };
+}
+
 }  // namespace
 
 Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
@@ -69,6 +103,7 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
       !suits_library(problem.window, std::max(image->sizes[1], response->sizes[1]))) {
     return [problem](Arrays inputs, Arrays outputs) { convolve_directly(problem, inputs, outputs[0]); };
   }
+  if (subsamples(problem.window, *image, *response)) return prepare_on_subsample(op, problem, inputs, output);
 
   const bool has_bias = inputs.size() == 3;
   CacheKey key;
