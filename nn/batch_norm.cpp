@@ -34,7 +34,7 @@ struct ChannelNorm {
     const Normalized result = normalize(x, axes, eps, aligned(weight), aligned(bias));
     if (running_mean.defined()) {
       // The statistics of an empty batch are NaN, which would stay in the running ones for good.
-      const Tensor has_values = (x.numel().to_tensor() > 0).to(x.device());
+      const Tensor has_values = x.numel().to_tensor() > 0;
       const auto no_tape = no_grad();
       track(running_mean, result.mean, has_values);
       track(running_var, result.variance * count / maximum(count - 1, 1), has_values);

@@ -18,10 +18,8 @@ void require_not_negative(std::string_view optimizer, std::string_view option, d
   check(value >= 0, "{}: {} must be at least 0, but is {}", optimizer, option, value);
 }
 
-/// A 0-d float64 factor in the precision of the tensor that it will scale.
-Tensor factor_for(const Tensor& value, const Tensor& factor) {
-  return factor.astype(real_dtype(value.dtype())).to(value.device());
-}
+/// A 0-d float64 factor in the precision of the tensor that it will scale. On the CPU it goes along with any device.
+Tensor factor_for(const Tensor& value, const Tensor& factor) { return factor.astype(real_dtype(value.dtype())); }
 
 /// Adam treats a complex number as two real ones.
 template <class Function, class... Values>

@@ -21,6 +21,7 @@ std::vector<Pass>& pipeline() {
       {"convolutions", choose_convolutions, false},
       {"fold_pads", fold_pads, false},
       {"epilogues", fuse_epilogues, false},
+      {"cuda_convolutions", split_cuda_convolutions, false},
       {"steady_values", hoist_steady_values, true},
       {"fusion", fuse_programs, true},
       {"depth_first", chain_samples, false},

@@ -5,8 +5,10 @@
 namespace brim::testing {
 namespace {
 
-TEST_F(OnGpu, RandomProgramsAgreeWithTheCpu) {
-  for (uint32_t seed = 0; seed < 24; ++seed) {
+TEST_F(OnGpuOrHost, RandomProgramsAgreeWithTheCpu) {
+  const char* asked = std::getenv("BRIM_RANDOM_PROGRAMS");
+  const uint32_t count = asked != nullptr ? std::stoi(asked) : is_on_host() ? 4 : 24;
+  for (uint32_t seed = 0; seed < count; ++seed) {
     const bool gradients = seed / 2 % 3 != 0;
     const RandomProgram on_cpu(seed);
     const RandomProgram on_gpu(seed, Device::Kind::cuda);

@@ -106,6 +106,22 @@ TEST_F(Models, RunFromAFileOnEitherDevice) {
   expect_agrees(loaded(x.to("cuda")), expected);
 }
 
+TEST_F(Models, TakeTwoKernelsForAConvolutionWithItsNormAndActivation) {
+  const nn::Sequential net{nn::Conv2d(4, 4, 3), nn::BatchNorm2d(4), nn::ReLU()};
+  net.eval();
+  const auto untaped = no_grad();
+  const Tensor x = transpose(randn({2, 5, 5, 4}), {0, 3, 1, 2});
+  const Tensor expected = net(x);
+  net.to("cuda");
+  net.hybridize();
+  net(x.to("cuda"));
+  const Profile profile;
+  expect_agrees(net(x.to("cuda")), expected);
+  ASSERT_EQ(profile.plans().size(), 1);
+  EXPECT_EQ(profile.plans()[0].kernel_count, 2) << profile.plans()[0].text;
+  EXPECT_NE(profile.plans()[0].text.find("add, relu"), std::string::npos) << profile.plans()[0].text;
+}
+
 TEST_F(Models, RunAGraphBuiltByHand) {
   const Graph graph;
   const Tensor x = graph.input("x", {any_size});
