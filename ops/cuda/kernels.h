@@ -33,12 +33,14 @@ class Words {
   const auto& list() const { return words_; }
 
  private:
+  static constexpr size_t word_bytes = 8;
+
   template <class Value>
   void add_one(const Value& value) {
     if constexpr (std::is_integral_v<Value>) {
       words_.push_back(static_cast<int64_t>(value));
     } else {
-      const auto words = std::bit_cast<std::array<int64_t, sizeof(Value) / sizeof(int64_t)>>(value);
+      const auto words = std::bit_cast<std::array<int64_t, sizeof(Value) / word_bytes>>(value);
       words_.append(words.begin(), words.end());
     }
   }
