@@ -119,6 +119,11 @@ nb::object to_dlpack(const Tensor& x, nb::handle /*stream*/, nb::handle max_vers
   return share_as<nb::array_api>(value, x.dtype()).attr("__dlpack__")("max_version"_a = max_version);
 }
 
+bool only_becomes_an_array(nb::handle data) {
+  return !is_list(data) && !is_number(data) && !nb::hasattr(data, "__dlpack__") &&
+         (nb::hasattr(data, "__array__") || nb::hasattr(data, "__array_interface__"));
+}
+
 Tensor create(nb::handle data, std::optional<DType> dtype, std::optional<Device> device, bool requires_grad) {
   Tensor result = make_tensor(data, dtype).detach();
   // Another library may write to the memory of the given tensor.
@@ -141,7 +146,7 @@ Tensor make_tensor(nb::handle data, std::optional<DType> dtype) {
     result = tensor->value();
   } else if (const Dim* size = dim_in(data)) {
     result = size->to_tensor();
-  } else if (is_numpy(data, "ndarray") || is_numpy(data, "generic")) {
+  } else if (is_numpy(data, "ndarray") || is_numpy(data, "generic") || only_becomes_an_array(data)) {
     result = copy_from_numpy(nb::module_::import_("numpy").attr("asarray")(data));
   } else if (is_list(data) || is_number(data)) {
     return tensor_from_lists(data, dtype);
@@ -152,8 +157,6 @@ Tensor make_tensor(nb::handle data, std::optional<DType> dtype) {
       if (nb::hasattr(plain, step)) plain = plain.attr(step)();
     }
     result = copy_of(array_of(share_memory(plain)));
-  } else if (nb::hasattr(data, "__array__") || nb::hasattr(data, "__array_interface__")) {
-    result = copy_from_numpy(nb::module_::import_("numpy").attr("asarray")(data));
   } else {
     wrong_type("a tensor, an array, a number or a list of them", data);
   }

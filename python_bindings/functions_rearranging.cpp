@@ -29,7 +29,7 @@ void bind_axes(Scopes& scopes) {
   scopes.tensor.def(
       "transpose",
       [](const Tensor& x, const nb::args& axes) {
-        if (axes.size() == 0) return transpose(x);
+        if (axes.empty()) return transpose(x);
         return transposed(x, from<std::optional<Ints>>(axes.size() == 1 ? nb::handle(axes[0]) : nb::handle(axes)));
       },
       "axes"_a, transpose_doc);

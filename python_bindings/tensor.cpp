@@ -4,6 +4,9 @@
 #include "bindings.h"
 #include "brim/framework/cell.h"
 #include "brim/framework/invoke.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/elementwise_op.h"
+#include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 
 namespace brim::python {
@@ -148,7 +151,15 @@ void bind_tensor(Scopes& scopes) {
       .def(
           "assign", [](const Tensor& x, const Operand& value) { x.assign(value); }, "value"_a,
           "Gives a cell a new value, broadcast to its shape and converted to its dtype and device.")
+      .def_prop_rw(
+          "data", [](const Tensor& x) { return x.detach(); },
+          [](const Tensor& x, const Tensor& value) { x.assign(value); }, "Reads as `detach()`, and sets as `assign`.")
+      .def("__contains__", [](const Tensor& x, const Operand& value) { return any(equal(x, value)).item<bool>(); })
+      .def(
+          "__round__", [](const Tensor& x, nb::handle digits) { return item(x).attr("__round__")(digits); },
+          "ndigits"_a = nb::none())
       .def("__reduce__", [](nb::handle self) { return nb::module_::import_("brim._pickle").attr("reduce")(self); });
+  scopes.detail.def("is_exclusive", [](const Handle& x) { return detail::is_exclusive(x.tensor); });
   scopes.detail.def("make_cell", detail::make_cell);
   scopes.detail.def("cell_id", [](const Tensor& x) { return reinterpret_cast<intptr_t>(x.impl().cell.get()); });
   scopes.detail.def("replace_value", [](nb::handle self, const Tensor& value) { tensor_to_update(self) = value; });

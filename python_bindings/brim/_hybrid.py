@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import types
 import warnings
 from collections.abc import Callable
@@ -26,12 +27,31 @@ def flat_call(
     return functools.partial(_call_flat, function, structure), tensors
 
 
+def _refuse_hidden_tensors(structure: Any) -> None:
+    for value in _tree.plain_values(structure):
+        held: list[Any] = []
+        if not isinstance(value, detail.Watched):
+            _tree.flatten(dict(getattr(value, "__dict__", {})), held)
+        if any(isinstance(x, Tensor) and not x.is_cell for x in held):
+            raise TypeError(
+                f"hybridize: a {type(value).__name__} holds tensors, which a graph would keep at their present values; "
+                "make it a dataclass or an nn.Module, or pass the tensors themselves"
+            )
+
+
 def _call_flat(function: Callable[..., Any], structure: Any, inputs: list[Tensor]) -> tuple[list[Any], Any]:
     """The tensors that it returns end with the new values of the arguments that the function changed."""
     originals = [Tensor(x) for x in inputs]
     args, kwargs = _tree.unflatten(structure, iter(inputs))
+    if detail.is_tracing():
+        _refuse_hidden_tensors(structure)
     with _watch.watching():
         result = function(*args, **kwargs)
+    after: list[Any] = []
+    if _tree.flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, inputs)):
+        raise ValueError(
+            "hybridize: the function changes a list, dict or dataclass among its arguments; return a new one"
+        )
     outputs: list[Any] = []
     result_structure = _tree.flatten(result, outputs)
     changed = [i for i, x in enumerate(inputs) if not x.is_cell and not detail.is_same(x, originals[i])]
@@ -63,6 +83,8 @@ class Hybridized:
             value, argument = outputs.pop(), tensors[position]
             if isinstance(argument, Tensor):
                 detail.replace_value(argument, value)
+            else:
+                argument[...] = value
         return outputs[0] if result_structure is Tensor else _tree.unflatten(result_structure, iter(outputs))
 
     def _new_key(self, structure: Any) -> str:

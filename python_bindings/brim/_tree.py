@@ -4,8 +4,9 @@ import copy
 import dataclasses
 import operator
 import sys
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from brim._core import Dim, Tensor
 
@@ -15,14 +16,20 @@ Structure = Any
 _PLAIN, _CONTAINER = range(2)
 
 
+class _DefaultDict(NamedTuple):
+    factory: Any
+
+
 def flatten(value: Any, tensors: list[Any]) -> Structure:
     """Appends the tensors and NumPy arrays within `value` to `tensors`, and returns the rest."""
     if isinstance(value, Tensor):
         tensors.append(value)
         return Tensor
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, tuple | list):
         return _CONTAINER, kind, None, tuple([flatten(item, tensors) for item in value])
+    if isinstance(value, defaultdict):
+        kind = _DefaultDict(value.default_factory)
     if isinstance(value, dict):
         return _CONTAINER, kind, tuple(value), tuple([flatten(item, tensors) for item in value.values()])
     if kind is Dim:
@@ -47,11 +54,22 @@ def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
     items = [unflatten(item, tensors) for item in content]
     if keys is None:
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if isinstance(kind, _DefaultDict):
+        return defaultdict(kind.factory, zip(keys, items, strict=True))
     result = kind.__new__(kind)
     store = operator.setitem if issubclass(kind, dict) else object.__setattr__
     for key, item in zip(keys, items, strict=True):
         store(result, key, item)
     return result
+
+
+def plain_values(structure: Structure) -> Iterator[Any]:
+    """What is neither a tensor nor taken apart."""
+    if structure is not Tensor and structure[0] == _PLAIN:
+        yield structure[3].value if isinstance(structure[3], _Unhashable) else structure[3]
+    elif structure is not Tensor:
+        for item in structure[3]:
+            yield from plain_values(item)
 
 
 def top_keys(structure: Structure) -> list[Any] | None:

@@ -135,3 +135,22 @@ def test_scalars_are_weak():
 def test_errors(make, error):
     with pytest.raises(error):
         make()
+
+
+def test_an_assignment_that_would_be_lost_is_refused():
+    x = brim.zeros((2, 2))
+    with pytest.raises(ValueError, match=r"write x\[i, j\] = v"):
+        x[0][1] = 5
+    row = x[0]
+    row[1] = 5
+    assert (x.sum().item(), row.tolist()) == (0, [0, 5])
+
+
+def test_a_parameters_data_can_be_set_and_a_slice_is_not_initialised():
+    p = brim.nn.Parameter([1.0, 2.0])
+    p.data -= 0.25
+    assert p.tolist() == [0.75, 1.75] and 1.75 in p[None] and round(p[0], 1) == 0.8
+    for part in (p[:1], p.data):
+        with pytest.raises(ValueError, match="slice or a view"):
+            brim.nn.init.zeros_(part)
+    assert brim.nn.init.ones_(brim.empty(2)).tolist() == [1, 1]

@@ -131,3 +131,20 @@ def test_grad_modes():
     with brim.set_grad_enabled(False):
         assert not brim.is_grad_enabled()
     assert (x * 2).requires_grad
+
+
+def test_changes_to_arguments_arrive_or_are_refused():
+    def bump(x):
+        x[0] += 1
+
+    array = np.zeros(2)
+    brim.hybridize(bump)(array)
+    assert array.tolist() == [1, 0]
+    with pytest.raises(ValueError, match="changes a list"):
+        brim.hybridize(lambda items: items.append(1))([brim.ones(1)])
+    with pytest.raises(TypeError, match="holds tensors"):
+        brim.hybridize(lambda batch: batch.x + 1)(
+            type("Plain", (), {"__init__": lambda self: setattr(self, "x", brim.ones(1))})()
+        )
+    counts = collections.defaultdict(int, x=brim.ones(1))
+    assert brim.hybridize(lambda given: given["x"] + given.default_factory())(counts).item() == 1

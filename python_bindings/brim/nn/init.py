@@ -14,6 +14,11 @@ Filled = TypeVar("Filled", bound=Tensor)
 def _fill(tensor: Filled, fill: Callable[..., None], *options: Any) -> Filled:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{fill.__name__}: expected a tensor, and got {type(tensor).__name__}")
+    if not (tensor.is_cell or detail.is_tracing() or detail.is_exclusive(tensor)):
+        raise ValueError(
+            f"{fill.__name__}: this is a slice or a view, and what it came from would not change; "
+            "pass the parameter itself, or write `p[i] = values`"
+        )
     cell = tensor if tensor.is_cell else detail.make_cell(tensor)
     fill(cell, *options)
     if cell is not tensor:
