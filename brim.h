@@ -10,6 +10,7 @@
 #include "brim/framework/threads.h"
 
 #include "brim/ops/arrange.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/average_pool.h"
 #include "brim/ops/convolution.h"
 #include "brim/ops/creation.h"

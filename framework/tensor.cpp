@@ -50,8 +50,8 @@ const Ints& Tensor::sizes() const {
 
 const void* Tensor::data() const {
   check(!impl().tracer && !(impl_->cell && detail::current_tracer() != nullptr),
-        "a tensor's data cannot be read while it is traced, because the graph would keep this call's answer; "
-        "choose between tensors with `where`, or return the tensor and read it outside");
+        "a tensor's data cannot be read while it is traced, nor after it has been kept from a trace; choose between "
+        "tensors with `where`, or return the tensor, or assign it to a Buffer, and read it outside");
   check(!impl_->cell, "data: a cell's memory changes with its value; call `readable` first");
   return impl_->array.data;
 }

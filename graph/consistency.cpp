@@ -19,8 +19,13 @@ double tolerance(DType dtype) {
   return real_dtype(dtype) == float32 ? 1e-4 : 1e-10;
 }
 
-/// Empty if the two agree.
-std::string difference(const Tensor& eager, const Tensor& graph) {
+double largest_finite(const Tensor& x) {
+  const auto untaped = no_grad();
+  return x.defined() && x.numel() > 0 ? max(where(isfinite(x), abs(x), 0)).item<double>() : 0;
+}
+
+/// Empty if the two agree. The tolerance is a share of at least `least_scale`.
+std::string difference(const Tensor& eager, const Tensor& graph, double least_scale) {
   if (!eager.defined() || !graph.defined()) return eager.defined() == graph.defined() ? "" : "only one mode has it";
   if (eager.dtype() != graph.dtype() || eager.sizes() != graph.sizes()) {
     return text("it is {} eagerly and {} in the graph", array_of(eager), array_of(graph));
@@ -28,7 +33,7 @@ std::string difference(const Tensor& eager, const Tensor& graph) {
   if (array_equal(eager, graph, true)) return "";
   const auto untaped = no_grad();
   const Tensor expected = eager.astype(is_complex(eager.dtype()) ? complex128 : float64);
-  const double scale = max(where(isfinite(expected), abs(expected), 0)).item<double>();
+  const double scale = std::max(least_scale, largest_finite(expected));
   if (is_inexact(eager.dtype()) && allclose(graph, expected, 0, tolerance(eager.dtype()) * scale, true)) return "";
   return text("they differ by {:.3g}, among values of up to {:.3g}", max(abs(graph - expected)).item<double>(), scale);
 }
@@ -72,7 +77,7 @@ Tensors observe(const TensorFunction& function, const Tensors& inputs, const Dat
 }
 
 /// Plans the graph up to each node in turn, and throws for the first whose result is not the eager one.
-void blame_node(Dataflow flow, Tensors sources, size_t forward_nodes) {
+void blame_node(Dataflow flow, Tensors sources, size_t forward_nodes, double gradient_scale) {
   const auto untaped = no_grad();
   for (const CellValue& read : flow.reads) sources.push_back(read.cell->load());
   const Tensors expected = replay_all(flow, sources);
@@ -83,11 +88,22 @@ void blame_node(Dataflow flow, Tensors sources, size_t forward_nodes) {
     for (const ValueId id : node.outputs) flow.outputs.push_back({"probe", id});
     const Tensors found = Runner(flow).apply(sources);
     for (size_t k = 0; k < found.size(); ++k) {
-      const std::string how = difference(expected[node.outputs[k]], found[k]);
+      const std::string how = difference(expected[node.outputs[k]], found[k], i < forward_nodes ? 0 : gradient_scale);
       check(how.empty(), "check_consistency: the modes first differ at node {} ({}), in {}: {}", i, node.op->name(),
             i < forward_nodes ? "a value" : "a gradient", how);
     }
   }
+}
+
+/// Which of the results of `observe` are gradients.
+std::vector<bool> find_gradients(const Dataflow& flow) {
+  std::vector<bool> is_gradient(flow.outputs.size());
+  is_gradient.resize(is_gradient.size() + flow.inputs.size() + flow.reads.size(), true);
+  for (const CellValue& write : flow.writes) {
+    is_gradient.push_back(std::ranges::any_of(
+        flow.reads, [&](const CellValue& read) { return read.cell->leaf() && read.cell->gradient() == write.cell; }));
+  }
+  return is_gradient;
 }
 
 std::string describe_result(size_t index, const Dataflow& flow) {
@@ -119,15 +135,21 @@ void check_flat_consistency(const TensorFunction& function, const Tensors& input
   const EagerScope eager;
   const Tensors expected = observe(function, leaves, flow);
   check(found.size() == expected.size(), "check_consistency: the modes return different numbers of tensors");
+  // Of a gradient whose terms cancel, such as that of a bias before a norm, nothing is left but their rounding.
+  const std::vector<bool> is_gradient = find_gradients(flow);
+  double gradient_scale = 0;
   for (size_t i = 0; i < found.size(); ++i) {
-    const std::string how = difference(expected[i], found[i]);
+    if (is_gradient[i]) gradient_scale = std::max(gradient_scale, largest_finite(expected[i]) / 10);
+  }
+  for (size_t i = 0; i < found.size(); ++i) {
+    const std::string how = difference(expected[i], found[i], is_gradient[i] ? gradient_scale : 0);
     if (how.empty()) continue;
     const auto joint = [&](const Tensors& given) {
       Tensors results = with_gradients(function, given, flow);
       std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
       return results;
     };
-    blame_node(trace(joint, leaves), leaves, flow.nodes.size());
+    blame_node(trace(joint, leaves), leaves, flow.nodes.size(), gradient_scale);
     fail(
         "check_consistency: the modes differ in {}: {}. Every node agrees, so the function depends on something that a "
         "trace cannot see; keep what changes in a Buffer or a Setting",

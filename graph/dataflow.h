@@ -40,6 +40,8 @@ struct Constant {
 struct CellValue {
   std::shared_ptr<Cell> cell;
   ValueId value;  // `no_value` in a write that empties the cell
+  /// Of a write: the function emptied the cell before it looked at it, as `zero_grad` does.
+  bool drops_old_value = false;
 };
 
 /// The graph holds only for inputs that make `value`, a 0-d int64, equal `expected`.

@@ -84,14 +84,14 @@ std::vector<Step> steps_of(const Dataflow& flow, const std::vector<StateEntry>& 
 
   std::vector<Step> steps;
   for (const auto& [name, value] : flow.inputs) steps.push_back({"input", name, {}, {value}});
-  for (const auto& [cell, value] : flow.reads) steps.push_back({"read", name_of(cell), {}, {value}});
+  for (const auto& [cell, value, drops_old_value] : flow.reads) steps.push_back({"read", name_of(cell), {}, {value}});
   for (const auto& [tensor, value] : flow.constants) {
     steps.push_back({"constant", tensor.ndim() == 0 ? to_string(tensor.item()) : "", {}, {value}});
   }
   for (const Node& node : flow.nodes) steps.push_back(node_step(node));
   for (const auto& [value, expected] : flow.guards) steps.push_back({"guard", text("expected={}", expected), {value}});
   for (const auto& [name, value] : flow.outputs) steps.push_back({"output", name, {value}});
-  for (const auto& [cell, value] : flow.writes) {
+  for (const auto& [cell, value, drops_old_value] : flow.writes) {
     steps.push_back(value == no_value ? Step{"empty", name_of(cell)} : Step{"write", name_of(cell), {value}});
   }
   return steps;

@@ -6,6 +6,7 @@
 #include "brim/framework/tracing.h"
 #include "brim/graph/runner.h"
 #include "brim/graph/trace.h"
+#include "brim/ops/autocast.h"
 
 namespace brim::detail {
 namespace {
@@ -29,7 +30,7 @@ struct Trace {
 
 /// What selects a trace, apart from its assumptions and guards. A cell's sizes are fixed, so they count too.
 std::string trace_key(const Tensors& arguments, std::string key) {
-  key += is_grad_enabled() ? 'g' : 'n';
+  key += {is_grad_enabled() ? 'g' : 'n', static_cast<char>(autocast_dtype().value_or(float32))};
   for (const Tensor& argument : arguments) {
     key += {static_cast<char>(argument.dtype()), static_cast<char>(argument.device().kind()),
             static_cast<char>(argument.ndim()), argument.requires_grad() ? 'r' : '-'};

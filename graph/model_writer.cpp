@@ -20,14 +20,15 @@ class ModelWriter {
     // The state comes first, so that generated names can avoid its names.
     for (const StateEntry& entry : model.state) add_state(entry);
     for (const NamedValue& input : flow.inputs) add_input(input, flow.values[input.value]);
-    for (const auto& [cell, value] : flow.reads) add("reads", {{"cell", cell_index(*cell)}, {"value", define(value)}});
+    for (const auto& [cell, value, drops_old_value] : flow.reads)
+      add("reads", {{"cell", cell_index(*cell)}, {"value", define(value)}});
     for (const auto& [tensor, value] : flow.constants) {
       add("constants", {{"tensor", store(tensor, fresh_name("constant"))}, {"value", define(value)}});
     }
     for (const Node& node : flow.nodes) add_node(node);
     for (const auto& [value, expected] : flow.guards) add("guards", {{"value", ids_[value]}, {"expected", expected}});
     for (const auto& [name, value] : flow.outputs) add("outputs", {{"name", name}, {"value", ids_[value]}});
-    for (const auto& [cell, value] : flow.writes) {
+    for (const auto& [cell, value, drops_old_value] : flow.writes) {
       add("writes", {{"cell", cell_index(*cell)}, {"value", value == no_value ? Json() : Json(ids_[value])}});
     }
   }

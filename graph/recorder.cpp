@@ -149,7 +149,7 @@ void Recorder::write(const std::shared_ptr<Cell>& cell, const Tensor& value) {
   int& write = cells_[cell.get()].write;
   if (write < 0) {
     write = static_cast<int>(flow_.writes.size());
-    flow_.writes.push_back({cell, id});
+    flow_.writes.push_back({cell, id, !cells_[cell.get()].was_read});
   }
   flow_.writes[write].value = id;
 }

@@ -265,11 +265,21 @@ Runner::~Runner() = default;
 
 const Dataflow& Runner::flow() const { return state_->flow; }
 
-Tensors Runner::apply(const Tensors& sources, std::span<const Cell* const> cells) const {
+Tensors Runner::run(const Tensors& sources, const CellMap* cells) const {
   if (current_tracer() != nullptr) return replay(flow(), sources);
   const std::shared_ptr<const Compiled> compiled = state_->compiled_for(sources);
+  std::vector<const Cell*> read_from;
+  if (cells != nullptr && !flow().writes.empty()) {
+    read_from.reserve(sources.size());
+    read_from.resize(flow().inputs.size());
+    for (const CellValue& read : flow().reads) read_from.push_back(&resolve(read, *cells));
+    // So that the last step's gradients and this one's do not take up memory together.
+    for (const CellValue& write : flow().writes) {
+      if (write.drops_old_value) resolve(write, *cells).write({});
+    }
+  }
   Tensors results;
-  run_long([&] { results = compiled->plan->run(sources, cells); });
+  run_long([&] { results = compiled->plan->run(sources, read_from); });
   const std::vector<bool>& differentiable = compiled->differentiable;
   if (std::find(differentiable.begin(), differentiable.end(), true) == differentiable.end()) return results;
 
@@ -288,13 +298,7 @@ Tensors Runner::call(const Tensors& inputs, const CellMap& cells) const {
   const Tensors sources = state_->gather_sources(inputs, cells);
   const std::shared_ptr<const Runner> moved = state_->moved_runner(sources);
   const Runner& runner = moved ? *moved : *this;
-  std::vector<const Cell*> read_from;
-  if (!flow().writes.empty()) {
-    read_from.reserve(sources.size());
-    read_from.resize(inputs.size());
-    for (const CellValue& read : flow().reads) read_from.push_back(&resolve(read, cells));
-  }
-  Tensors sinks = runner.apply(sources, read_from);
+  Tensors sinks = runner.run(sources, &cells);
   size_t next = flow().outputs.size();
   for (const CellValue& write : flow().writes) {
     Cell& cell = resolve(write, cells);

@@ -24,8 +24,8 @@ class Runner {
   /// outputs. The call is one node on the tape. Under a trace, the nodes are replayed into that trace.
   Tensors call(const Tensors& inputs, const CellMap& cells = {}) const;
 
-  /// From sources to sinks. A caller that will write the sinks gives the cell that each source was read from.
-  Tensors apply(const Tensors& sources, std::span<const Cell* const> cells = {}) const;
+  /// The same with no cells: from sources to sinks.
+  Tensors apply(const Tensors& sources) const { return run(sources, nullptr); }
 
   /// The plan that `call` uses for these inputs.
   std::shared_ptr<const Plan> plan_for(const Tensors& inputs) const;
@@ -33,6 +33,9 @@ class Runner {
  private:
   struct State;
   class CallNode;
+
+  /// `cells` is given if the caller will write the sinks to the graph's cells, whose old values may then go.
+  Tensors run(const Tensors& sources, const CellMap* cells) const;
 
   std::shared_ptr<State> state_;
 };

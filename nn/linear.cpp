@@ -1,6 +1,7 @@
 #include "brim/nn/linear.h"
 
 #include "brim/nn/layer_support.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"
 
@@ -12,10 +13,12 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check(features.size() == 2, "linear: the weight must be (out_features, in_features), but has shape {}", features);
   detail::require_size("linear", x, x.ndim() - 1, features[1], "features on the last axis");
   detail::require_shape("linear", "the bias", bias, {features[0]});
-  check<TypeError>(x.dtype() == weight.dtype(), "linear: the input is {}, but the weight is {}", x.dtype(),
+  const Tensor input = detail::for_product(x);
+  const Tensor matrix = detail::for_product(weight);
+  check<TypeError>(input.dtype() == matrix.dtype(), "linear: the input is {}, but the weight is {}", x.dtype(),
                    weight.dtype());
-  const Tensor product = matmul(x, transpose(weight));
-  return bias.defined() ? product + bias : product;
+  const Tensor product = matmul(input, transpose(matrix));
+  return bias.defined() ? product + detail::for_product(bias) : product;
 }
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options) {

@@ -1,6 +1,7 @@
 #include "brim/nn/loss.h"
 
 #include "brim/nn/layer_support.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/reduce.h"
@@ -81,7 +82,7 @@ Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& t
   const DType dtype = promote_types(input.dtype(), target.dtype());
   check<TypeError>(is_inexact(dtype), "{}: the input or the target must be floating, but they are {} and {}", op,
                    input.dtype(), target.dtype());
-  return reduce(penalty(widened(input) - target), reduction).astype(real_dtype(dtype));
+  return reduce(penalty(widened(input) - target), reduction).astype(detail::loss_dtype(real_dtype(dtype)));
 }
 
 }  // namespace
@@ -91,7 +92,7 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions&
   const int axis = class_axis_of("nll_loss", input, options.weight);
   return loss_of_labels("nll_loss", widened(input), axis, target,
                         {options.weight, options.ignore_index, options.reduction})
-      .astype(input.dtype());
+      .astype(detail::loss_dtype(input.dtype()));
 }
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
@@ -102,7 +103,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   const Tensor logs = log_softmax(widened(input), axis);
   const Tensor loss = is_floating(target.dtype()) ? loss_of_probabilities(logs, axis, target, options)
                                                   : loss_of_labels("cross_entropy", logs, axis, target, options);
-  return loss.astype(input.dtype());
+  return loss.astype(detail::loss_dtype(input.dtype()));
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {

@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/cpu/convolution.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/cuda/products.h"
@@ -254,18 +255,21 @@ Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, co
   const Ints& extra = options.output_padding;
   check(std::count(extra.begin(), extra.end(), 0) == std::ssize(extra),
         "convolution: output_padding {} is for conv_transpose only, and must be 0", extra);
-  const detail::Convolution op{detail::geometry_of(options)};
-  return bias.defined() ? detail::call(op, {x, weight, bias}) : detail::call(op, {x, weight});
+  const detail::TracerScope scope(x);
+  Tensors operands{detail::for_product(x), detail::for_product(weight)};
+  if (bias.defined()) operands.push_back(detail::for_product(bias));
+  return detail::call_all(detail::Convolution{detail::geometry_of(options)}, operands)[0];
 }
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvOptions& options) {
   const detail::TracerScope scope(x);
-  Tensor y = detail::spread_out(x, weight, options);
+  Tensor y = detail::spread_out(detail::for_product(x), detail::for_product(weight), options);
   if (!bias.defined()) return y;
-  detail::check_bias(detail::ConvTranspose::name, detail::array_of(bias), y.dtype(), detail::array_of(y).sizes[1]);
+  const Tensor shift = detail::for_product(bias);
+  detail::check_bias(detail::ConvTranspose::name, detail::array_of(shift), y.dtype(), detail::array_of(y).sizes[1]);
   Shape per_channel(y.ndim() - 1, 1);
   per_channel[0] = bias.size(0);
-  return y + reshape(bias, per_channel);
+  return y + reshape(shift, per_channel);
 }
 
 }  // namespace brim

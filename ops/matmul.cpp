@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/cpu/matmul.h"
 #include "brim/ops/cuda/products.h"
 #include "brim/ops/define.h"
@@ -89,7 +90,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   // Checked here too, so that a message shows the shapes as they were given.
   detail::check_inner_sizes(detail::array_of(a).sizes, detail::array_of(b).sizes);
   const detail::TracerScope scope(detail::is_symbolic(a) ? a : b);
-  const DType dtype = promote_types(a.dtype(), b.dtype());
+  DType dtype = promote_types(a.dtype(), b.dtype());
+  if (compute_dtype(dtype) == float32) dtype = detail::autocast_dtype().value_or(dtype);
   const Tensor left = (a.ndim() == 1 ? expand_dims(a, 0) : a).astype(dtype);
   const Tensor right = (b.ndim() == 1 ? expand_dims(b, 1) : b).astype(dtype);
   Tensor product = detail::multiply_matrices(left, right);

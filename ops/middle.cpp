@@ -21,7 +21,7 @@ struct Middle {
   Outputs infer(Arrays inputs) const {
     Ints sizes = inputs[0].sizes;
     int64_t& size = sizes[normalize_axis(name, axis, inputs[0].rank())];
-    if (size != any_size && size > 0) size = 2 - size % 2;
+    if (size > 0) size = 2 - size % 2;
     return {dense_like(name, inputs[0], inputs[0].dtype, sizes)};
   }
 

@@ -1,5 +1,6 @@
 #include "brim/ops/tiled_convolution.h"
 
+#include "brim/framework/check.h"
 #include "brim/ops/cpu/tiled_convolution.h"
 #include "brim/ops/cpu/winograd_transforms.h"
 
@@ -30,6 +31,9 @@ Outputs TiledConvolution::infer(Arrays inputs) const {
 }
 
 Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
+  for (const Array* array : {&outputs[0], has_addend ? &inputs[inputs.size() - 1] : &outputs[0]}) {
+    check<Error>(channels == 1 || array->strides[1] == 1, "{}: the channels must be adjacent", name);
+  }
   if (algorithm == Algorithm::winograd) return cpu::winograd_convolution(*this, inputs[0], outputs[0]);
   return cpu::direct_convolution(*this, inputs[0], outputs[0]);
 }

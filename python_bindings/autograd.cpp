@@ -1,6 +1,7 @@
 #include "brim/autograd/autograd.h"
 
 #include "bindings.h"
+#include "brim/ops/autocast.h"
 
 namespace brim::python {
 namespace {
@@ -77,6 +78,7 @@ void bind_autograd(Scopes& scopes) {
       "that names the first element that differs.");
   scopes.root.def("is_grad_enabled", is_grad_enabled, "Whether this thread's operators go on the tape.");
   scopes.detail.def("set_grad_enabled", set_grad_enabled);
+  scopes.detail.def("set_autocast_dtype", detail::set_autocast_dtype, "dtype"_a.none());
   scopes.detail.def("call_custom", call_custom);
 }
 

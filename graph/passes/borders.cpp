@@ -56,11 +56,19 @@ bool takes_any_strides(const Dataflow& flow, const Node& node, ValueId output) {
   return !program.results()[std::ranges::find(node.outputs, output) - node.outputs.begin()].reduction;
 }
 
+/// Kernels were chosen for the axis that is adjacent in memory, which a pad of an axis of size 1 may change.
+bool keeps_inner_axis(const Array& inner, const Array& padded) {
+  for (int axis = 0; axis < inner.rank(); ++axis) {
+    if (inner.sizes[axis] > 1 && inner.strides[axis] == 1 && padded.strides[axis] != 1) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void write_into_pads(Draft& draft) {
   Dataflow& flow = draft.flow;
-  const Uses uses(flow);
+  Uses uses(flow);
   for (Node& node : flow.nodes) {
     if (node.inputs.size() != 1) continue;
     const ValueId input = node.inputs[0];
@@ -75,13 +83,14 @@ void write_into_pads(Draft& draft) {
     const bool suits = picking->is_adjoint
                            ? uses.readers[input] == 1 && !uses.keeps_layout[input] && !is_half(flow.values[input].dtype)
                            : takes_any_strides(flow, *uses.producers[input], input);
-    if (!suits || uses.keeps_layout[inner]) continue;
+    if (!suits || uses.keeps_layout[inner] || !keeps_inner_axis(flow.values[inner], flow.values[padded])) continue;
     std::vector<Run> interior = find_interior(*picking, flow.values[inner]);
     if (interior.empty()) continue;
 
     Home home{padded, 0, flow.values[padded].strides};
     for (size_t axis = 0; axis < interior.size(); ++axis) home.offset += interior[axis].to * home.strides[axis];
     draft.homes.emplace(inner, std::move(home));
+    ++uses.readers[padded];  // whoever reads its interior
     node.op = std::make_shared<DefinedOp<Border>>(
         Border{std::move(*picking), std::move(interior), flow.values[node.outputs[0]]});
   }

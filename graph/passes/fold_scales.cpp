@@ -49,6 +49,7 @@ Tensor fold_into(Rewriter& graph, const Node& node, const Program& program, int 
       result.dtype != response.dtype || result.count() == 0) {
     return {};
   }
+  if (response.dtype == float16) return {};  // a scaled weight could leave its narrow range
   const auto is_steady = [&](ValueId id) { return graph.is_steady(id); };
   if (!std::all_of(producer->inputs.begin() + 1, producer->inputs.end(), is_steady)) return {};
   for (int i = 0; i < std::ssize(node.inputs); ++i) {

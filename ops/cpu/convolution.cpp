@@ -19,21 +19,21 @@ bool suits_library(const Window& window, int64_t channels) {
   });
 }
 
-Layout activation_layout(const Ints& sizes) {
-  return dense_layout(sizes, channels_last_order(static_cast<int>(sizes.size())));
+Layout activation_layout(const Ints& sizes, DType working) {
+  return dense_layout(sizes, channels_last_order(static_cast<int>(sizes.size())), working);
 }
 
 onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints weight_sizes, const Ints& response_sizes,
-                       bool has_bias) {
+                       bool has_bias, DType working) {
   if (problem.groups > 1) {
     weight_sizes[0] /= problem.groups;
     weight_sizes.insert_at(0, problem.groups);
   }
-  const Layout image = activation_layout(image_sizes);
-  const Layout response = activation_layout(response_sizes);
-  const Layout weight = dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())));
-  const Layout packed(onednn::to_dims(weight_sizes), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any);
-  const Layout bias = has_bias ? dense_layout({response_sizes[1]}, {0}) : Layout();
+  const Layout image = activation_layout(image_sizes, working);
+  const Layout response = activation_layout(response_sizes, working);
+  const Layout weight = dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())), working);
+  const Layout packed(onednn::to_dims(weight_sizes), onednn::to_data_type(working), dnnl::memory::format_tag::any);
+  const Layout bias = has_bias ? dense_layout({response_sizes[1]}, {0}, float32) : Layout();
 
   dnnl::memory::dims strides, gaps, before, after;
   for (const WindowAxis& axis : problem.window) {
@@ -106,20 +106,23 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
   if (subsamples(problem.window, *image, *response)) return prepare_on_subsample(op, problem, inputs, output);
 
   const bool has_bias = inputs.size() == 3;
+  const DType working = onednn::working_dtype(output.dtype);
   CacheKey key;
   key.add(image->sizes);
   key.add(weight->sizes);
   key.add(has_bias);
+  key.add(static_cast<int>(working));
   for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
-  onednn::CachedCall call(op, key,
-                          std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias));
+  onednn::CachedCall call(
+      op, key, std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias, working));
 
-  return [call = std::move(call), gives_weight = problem.unknown == Problem::weight](Arrays inputs, Arrays outputs) {
+  return [call = std::move(call), working, gives_weight = problem.unknown == Problem::weight](Arrays inputs,
+                                                                                              Arrays outputs) {
     const Ints channels_last = channels_last_order(outputs[0].rank());
     const Ints row_major = axis_range(0, outputs[0].rank());
-    const StagedInput first(inputs[0], float32, channels_last);
-    const StagedInput second(inputs[1], float32, gives_weight ? channels_last : row_major);
-    const StagedOutput result(outputs[0], float32, gives_weight ? row_major : channels_last);
+    const StagedInput first(inputs[0], working, channels_last);
+    const StagedInput second(inputs[1], working, gives_weight ? channels_last : row_major);
+    const StagedOutput result(outputs[0], working, gives_weight ? row_major : channels_last);
     if (inputs.size() == 3) {
       const StagedInput bias(inputs[2], float32, {0});
       call.run(std::array{first->data, second->data, bias->data, result->data});

@@ -23,8 +23,8 @@ struct MatrixLayout {
     if (transposed) std::swap(axes[rank - 2], axes[rank - 1]);
     return axes;
   }
-  onednn::Layout layout() const {
-    return onednn::dense_layout(sizes, order(static_cast<int>(sizes.size()), transposed));
+  onednn::Layout layout(DType working) const {
+    return onednn::dense_layout(sizes, order(static_cast<int>(sizes.size()), transposed), working);
   }
 
   Ints sizes;
@@ -76,22 +76,25 @@ Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
 
   const MatrixLayout left(a, product.rank());
   const MatrixLayout right(b, product.rank());
+  const DType working = onednn::working_dtype(a.dtype);
   CacheKey key;
+  key.add(static_cast<int>(working));
   for (const MatrixLayout* operand : {&left, &right}) {
     key.add(operand->sizes);
     key.add(operand->transposed);
   }
   const Ints row_major = axis_range(0, product.rank());
-  onednn::CachedCall call("matmul", key, [left, right, sizes = product.sizes, row_major] {
-    const onednn::Layout result = onednn::dense_layout(sizes, row_major);
-    return onednn::Call(onednn::describe<dnnl::matmul>(left.layout(), right.layout(), result)(),
-                        {{DNNL_ARG_SRC, left.layout()}, {DNNL_ARG_WEIGHTS, right.layout()}, {DNNL_ARG_DST, result}});
+  onednn::CachedCall call("matmul", key, [left, right, sizes = product.sizes, row_major, working] {
+    const onednn::Layout result = onednn::dense_layout(sizes, row_major, working);
+    return onednn::Call(
+        onednn::describe<dnnl::matmul>(left.layout(working), right.layout(working), result)(),
+        {{DNNL_ARG_SRC, left.layout(working)}, {DNNL_ARG_WEIGHTS, right.layout(working)}, {DNNL_ARG_DST, result}});
   });
-  return [call = std::move(call), row_major, left_order = MatrixLayout::order(a.rank(), left.transposed),
+  return [call = std::move(call), row_major, working, left_order = MatrixLayout::order(a.rank(), left.transposed),
           right_order = MatrixLayout::order(b.rank(), right.transposed)](Arrays inputs, Arrays outputs) {
-    const StagedInput first(inputs[0], float32, left_order);
-    const StagedInput second(inputs[1], float32, right_order);
-    const StagedOutput result(outputs[0], float32, row_major);
+    const StagedInput first(inputs[0], working, left_order);
+    const StagedInput second(inputs[1], working, right_order);
+    const StagedOutput result(outputs[0], working, row_major);
     call.run(std::array{first->data, second->data, result->data});
     result.commit();
   };

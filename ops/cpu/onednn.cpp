@@ -40,9 +40,20 @@ dnnl::primitive_attr shareable() {
 
 dnnl::memory::dims to_dims(const Ints& values) { return {values.begin(), values.end()}; }
 
-Layout dense_layout(const Ints& sizes, const Ints& order) {
+DType working_dtype(DType dtype) {
+  // The flags of an instruction set include those of the ones that it extends.
+  constexpr auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has_bfloat16 = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+  return dtype == bfloat16 && has_bfloat16 ? bfloat16 : float32;
+}
+
+dnnl::memory::data_type to_data_type(DType working) {
+  return working == bfloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+Layout dense_layout(const Ints& sizes, const Ints& order, DType working) {
   const Array dense = dense_array("oneDNN", float32, {}, sizes, order);
-  return {to_dims(sizes), dnnl::memory::data_type::f32, to_dims(dense.strides)};
+  return {to_dims(sizes), to_data_type(working), to_dims(dense.strides)};
 }
 
 Call::Call(const dnnl::primitive_desc& description, const std::vector<Argument>& arguments)

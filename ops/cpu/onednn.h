@@ -19,8 +19,11 @@ const dnnl::engine& engine();
 dnnl::primitive_attr shareable();
 
 dnnl::memory::dims to_dims(const Ints& values);
-/// float32 with no gaps, its axes in `order`.
-Layout dense_layout(const Ints& sizes, const Ints& order);
+/// What the library works in for operands of `dtype`: bfloat16 if the processor has instructions for it, else float32.
+DType working_dtype(DType dtype);
+dnnl::memory::data_type to_data_type(DType working);
+/// With no gaps, its axes in `order`.
+Layout dense_layout(const Ints& sizes, const Ints& order, DType working);
 
 /// The description of a primitive. `arguments` are those of version 3, between the engine and `hints`.
 template <class Primitive, class... Arguments>

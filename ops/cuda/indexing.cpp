@@ -87,6 +87,7 @@ KERNEL(Arguments a) {
 /// Operators' names are literals, so the fault may point to one.
 Words bounds_of(const IndexedAxis& along, const char* noun, DType index_dtype, int64_t size) {
   Words words;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): an operator's name is a literal
   words.add(gpu().index_fault(), IndexFault{along.op.data(), noun, 0, index_dtype == uint64, along.axis, size},
             along.allows_negative && is_signed_integer(index_dtype));
   return words;

@@ -40,6 +40,7 @@ class Words {
     if constexpr (std::is_integral_v<Value>) {
       words_.push_back(static_cast<int64_t>(value));
     } else {
+      // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer is one word
       const auto words = std::bit_cast<std::array<int64_t, sizeof(Value) / word_bytes>>(value);
       words_.append(words.begin(), words.end());
     }

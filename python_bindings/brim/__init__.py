@@ -8,6 +8,7 @@ from brim import data as data
 from brim import experimental as experimental
 from brim import nn as nn
 from brim import optim as optim
+from brim._autocast import autocast as autocast
 from brim._autograd import custom_function as custom_function
 from brim._autograd import enable_grad as enable_grad
 from brim._autograd import no_grad as no_grad

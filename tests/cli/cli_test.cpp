@@ -26,7 +26,7 @@ class Cli : public ::testing::Test {
   int brim(const std::string& arguments, const std::string& shell_setup = "true") {
     const std::string command = "cd '" + folder.path() + "' && " + shell_setup + " && '" BRIM_CLI "' " + arguments +
                                 " >'" + streams / "out" + "' 2>'" + streams / "err" + "'";
-    const int status = std::system(command.c_str());
+    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): as a user runs it
     output = read_file(streams / "out");
     errors = read_file(streams / "err");
     return WEXITSTATUS(status);

@@ -16,10 +16,8 @@ TEST_F(OnGpuOrHost, RandomProgramsAgreeWithTheCpu) {
     const Tensors expected = on_cpu.results(on_cpu, gradients);
     const Tensors eager = on_gpu.results(function, gradients);
     const Tensors planned = on_gpu.results(hybridize(function), gradients);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      EXPECT_LE(relative_error(eager[i], expected[i]), on_cpu.tolerance()) << "seed " << seed << ", result " << i;
-      EXPECT_LE(relative_error(planned[i], expected[i]), on_cpu.tolerance()) << "seed " << seed << ", result " << i;
-    }
+    EXPECT_LE(worst_error(eager, expected), on_cpu.tolerance()) << "seed " << seed;
+    EXPECT_LE(worst_error(planned, expected), on_cpu.tolerance()) << "seed " << seed;
   }
 }
 

@@ -206,6 +206,23 @@ TEST_F(Passes, APadOfAnInputOrThatCropsIsAPass) {
   EXPECT_EQ(plan(both, image)["border("], 1);
 }
 
+TEST_F(Passes, ABorderNeitherTurnsALayoutNorAddsIntoWhatIsStillRead) {
+  const Tensor narrow = randn({8, 16, 12, 3});
+  plan([&](const Tensor& x) { return framed(convolution(x, weight)); }, narrow);
+  const Function shifted = [](const Tensor& x) {
+    const Tensor y = pad(framed(x, {PadMode::reflect}), {{0, 0}, {0, 0}, {0, -3}, {0, -3}}, {.crop = true});
+    return grad({sum(sin(tanh(y + x)))}, {x})[0];
+  };
+  plan(shifted, Parameter(image));
+}
+
+TEST_F(Passes, ScalesDoNotFoldIntoFloat16) {
+  const Buffer half(weight.astype(float16));
+  EXPECT_EQ(
+      plan([&](const Tensor& x) { return convolution(x, half) * 1e-5; }, (image * 999).astype(float16)).kernel_count,
+      2);
+}
+
 TEST_F(Passes, AReluIsGatedOnThePoolsResult) {
   const auto slope = [](const Function& between) -> Function {
     return [=](const Tensor& x) { return grad({sum(sin(max_pool(between(relu(x)), {{3}, {2}, {1}})))}, {x})[0]; };

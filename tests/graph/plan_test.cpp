@@ -107,6 +107,11 @@ TEST(CheckConsistency, PassesAModelAndLeavesItsStateAlone) {
   EXPECT_FALSE(net.parameters()[0].grad().defined());
 }
 
+TEST(CheckConsistency, AllowsForAGradientWhoseTermsCancel) {
+  manual_seed(0);
+  check_consistency(nn::Sequential{nn::Conv2d(16, 16, 3), nn::BatchNorm2d(16), nn::Tanh()}, randn({4, 16, 18, 18}));
+}
+
 TEST(CheckConsistency, NamesTheFirstNodeThatDiffers) {
   const Tensor x = randn({4}).requires_grad_();
   const auto model = [](const Tensor& input, bool is_wrong) {

@@ -14,7 +14,8 @@ class RandomProgram::Builder {
     constexpr std::array steps{&Builder::padded,    &Builder::padded,    &Builder::sliced,   &Builder::mapped,
                                &Builder::combined,  &Builder::combined,  &Builder::reduced,  &Builder::convolved,
                                &Builder::convolved, &Builder::convolved, &Builder::pooled,   &Builder::normalized,
-                               &Builder::scaled,    &Builder::cast,      &Builder::enlarged, &Builder::multiplied};
+                               &Builder::scaled,    &Builder::cast,      &Builder::enlarged, &Builder::shifted,
+                               &Builder::multiplied};
     for (int i = 0, count = 3 + below(10); i < count; ++i) {
       const Tensor x = below(4) == 0 ? any_value() : values_.back();
       values_.push_back((this->*steps[below(steps.size())])(x));
@@ -46,10 +47,17 @@ class RandomProgram::Builder {
     return pad(x, {{0, 0}, {0, below(8) == 0 ? 1 : 0}, {width(2), width(2)}, {width(3), width(3)}}, options);
   }
 
+  Tensor shifted(const Tensor& x) {
+    const Tensor wide =
+        pad(x, {{0, 0}, {0, 0}, {1, 1}, {2, 0}}, {one_of({PadMode::edge, PadMode::reflect, PadMode::wrap})});
+    return x + pad(wide, {{0, 0}, {0, 0}, {0, -2}, {0, -2}}, {.crop = true});
+  }
+
   Tensor sliced(const Tensor& x) {
     const int axis = 1 + below(3);
     if (x.sizes()[axis] < 4) return swapaxes(x, 2, 3);
     const int start = below(2);
+    if (below(6) == 0) return slice(x, axis, start, start + 1);
     return below(4) == 0 ? flip(x, axis) : slice(x, axis, start, {}, 1 + below(2));
   }
 
@@ -153,10 +161,25 @@ Tensors RandomProgram::results(const std::function<Tensors(const Tensors&)>& fun
   return found;
 }
 
-double relative_error(const Tensor& actual, const Tensor& expected) {
+double relative_error(const Tensor& actual, const Tensor& expected, double least_scale) {
   const auto untaped = no_grad();
   if (actual.sizes() != expected.sizes() || actual.dtype() != expected.dtype()) return INFINITY;
-  return (max(abs(actual.to(expected.device()) - expected)) / maximum(max(abs(expected)), 1)).item<double>();
+  const auto difference = max(abs(actual.to(expected.device()) - expected)).item<double>();
+  if (std::isnan(difference)) return INFINITY;
+  return difference == 0 ? 0 : difference / std::max(least_scale, max(abs(expected)).item<double>());
+}
+
+double worst_error(const Tensors& actual, const Tensors& expected) {
+  constexpr size_t outputs = 3;
+  double gradient_scale = 1;
+  for (size_t i = outputs; i < expected.size(); ++i) {
+    gradient_scale = std::max(gradient_scale, max(abs(expected[i])).item<double>() / 10);
+  }
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    worst = std::max(worst, relative_error(actual.at(i), expected[i], i < outputs ? 1 : gradient_scale));
+  }
+  return worst;
 }
 
 }  // namespace brim::testing

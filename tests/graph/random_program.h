@@ -31,7 +31,10 @@ class RandomProgram {
   mutable double tolerance_ = 1e-4;
 };
 
-/// The largest difference, as a share of the largest magnitude in `expected` or of 1, whichever is more.
-double relative_error(const Tensor& actual, const Tensor& expected);
+/// The largest difference, as a share of the largest magnitude in `expected` or of `least_scale`, whichever is more.
+double relative_error(const Tensor& actual, const Tensor& expected, double least_scale = 0);
+/// The same for the worst of a program's results, with the least scale that the docs give a gradient. None is under
+/// 1, the scale of the images, since a result may be a slice of zeros that bears the rounding of its neighbours.
+double worst_error(const Tensors& actual, const Tensors& expected);
 
 }  // namespace brim::testing

@@ -16,10 +16,7 @@ void expect_as_eager(uint32_t seed, Use use, bool exact) {
   const Tensors expected = program.results(function, use != Use::inference);
   const Tensors actual = use == Use::whole_step ? hybridize([&] { return program.results(function, true); }, exact)()
                                                 : program.results(hybridize(function, exact), use == Use::tape);
-  ASSERT_EQ(actual.size(), expected.size());
-  for (size_t i = 0; i < actual.size(); ++i) {
-    ASSERT_LE(relative_error(actual[i], expected[i]), exact ? 0 : program.tolerance()) << "result " << i;
-  }
+  EXPECT_LE(worst_error(actual, expected), exact ? 0 : program.tolerance());
 }
 
 /// BRIM_RANDOM_PROGRAMS asks for more.

@@ -102,6 +102,16 @@ TEST(Convolution, MatchesASumOverTapsWithItsGradients) {
   }
 }
 
+TEST(Convolution, SubsamplesWithFewChannels) {
+  const ConvOptions options{.stride = {2, 2}, .padding = {0, 0, 0, 0}, .dilation = {1, 1}};
+  const Tensors operands{randint(-3, 4, {3, 2, 18, 26}).astype(float32), randint(-3, 4, {16, 2, 1, 1}).astype(float32)};
+  const Tensors expected =
+      with_gradients([&](const Tensors& in) { return Tensors{sum_over_taps(in[0], in[1], options)}; }, operands);
+  const Tensors actual =
+      with_gradients([&](const Tensors& in) { return Tensors{convolution(in[0], in[1], {}, options)}; }, operands);
+  for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(same(actual[i], expected[i])) << i;
+}
+
 TEST(Convolution, TakesOutputPaddingUpToTheDilation) {
   const ConvOptions options{.padding = {1}, .dilation = {3}, .output_padding = {2}};
   const auto spread = [&](const Tensors& in) { return Tensors{conv_transpose(in[0], in[1], in[2], options)}; };
