@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <vector>
 
 #include "brim/framework/check.h"
 
@@ -12,6 +13,15 @@ namespace brim {
 namespace {
 
 constexpr int most_threads = 1024;
+
+// Cores differ in speed from moment to moment, so the second half of a thread's part is cut into pieces that a thread
+// with nothing left to do may take.
+constexpr int tail_pieces = 4;
+constexpr double least_seconds_to_share = 50e-6;
+
+struct alignas(64) Tail {
+  int taken = 0;
+};
 
 std::atomic<int>& thread_count() {
   static std::atomic<int> count = omp_get_max_threads();
@@ -31,20 +41,48 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
                              const void* context) {
   if (omp_in_parallel() != 0) return body(context, 0, count);
   std::exception_ptr error;
-  int failed_part = threads;
+  int64_t failed_at = count;
+  const auto run = [&](int64_t begin, int64_t end) {
+    try {
+      if (begin < end) body(context, begin, end);
+    } catch (...) {
+#pragma omp critical(brim_parallel_error)
+      if (begin < failed_at) {
+        failed_at = begin;
+        error = std::current_exception();
+      }
+    }
+  };
+  thread_local std::vector<Tail> own_tails;
+  own_tails.assign(threads, {});
+  Tail* tails = own_tails.data();
+
   // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.
 #pragma omp parallel num_threads(get_num_threads())
   {
-    const int64_t parts = std::min(threads, omp_get_num_threads());
-    const int part = omp_get_thread_num();
+    const int parts = std::min(threads, omp_get_num_threads());
+    const int own = omp_get_thread_num();
     const auto start = [&](int64_t i) { return count / parts * i + std::min(i, count % parts); };
-    try {
-      if (part < parts) body(context, start(part), start(part + 1));
-    } catch (...) {
-#pragma omp critical(brim_parallel_error)
-      if (part < failed_part) {
-        failed_part = part;
-        error = std::current_exception();
+    const auto cut = [&](int part, int piece) {
+      const int64_t size = start(part + 1) - start(part);
+      return start(part + 1) - size / 2 * (tail_pieces - std::min(piece, tail_pieces)) / tail_pieces;
+    };
+    const auto run_pieces = [&](int part, int pieces) {
+      const int first = std::atomic_ref(tails[part].taken).fetch_add(pieces, std::memory_order_relaxed);
+      run(cut(part, first), cut(part, first + pieces));
+      return first + pieces < tail_pieces;
+    };
+    if (own < parts && count < 4 * parts) {
+      run(start(own), start(own + 1));
+    } else if (own < parts) {
+      const double began = omp_get_wtime();
+      run(start(own), cut(own, 0));
+      const bool is_long = omp_get_wtime() - began > least_seconds_to_share;
+      while (run_pieces(own, is_long ? 1 : tail_pieces)) {
+      }
+      for (int other = 1; is_long && other < parts; ++other) {
+        while (run_pieces((own + other) % parts, 1)) {
+        }
       }
     }
   }

@@ -1,5 +1,8 @@
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <set>
+#include <thread>
 
 #include "testing.h"
 
@@ -82,14 +85,32 @@ TEST_F(Threads, CoverEachItemOnce) {
   for (const int threads : {1, 2, 5}) {
     set_num_threads(threads);
     std::vector<int> visits(103);
-    std::atomic<int> parts = 0;
+    std::mutex mutex;
+    std::set<std::thread::id> workers;
     detail::parallel_for(std::ssize(visits), detail::elements_per_thread, [&](int64_t begin, int64_t end) {
-      ++parts;
+      const std::lock_guard lock(mutex);
+      workers.insert(std::this_thread::get_id());
       for (int64_t i = begin; i < end; ++i) ++visits[i];
     });
     EXPECT_EQ(visits, std::vector(visits.size(), 1));
-    EXPECT_EQ(parts, threads);
+    EXPECT_EQ(workers.size(), threads);
   }
+}
+
+TEST_F(Threads, TakeOverFromOneThatLags) {
+  set_num_threads(2);
+  std::atomic<bool> is_last_done = false;
+  std::vector<int> visits(64);
+  detail::parallel_for(64, detail::elements_per_thread, [&](int64_t begin, int64_t end) {
+    // The second thread is held in its first piece until the end of its part has been done for it.
+    for (int i = 0; i < (begin == 32 ? 5000 : 1) && !is_last_done; ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    EXPECT_TRUE(begin != 32 || is_last_done);
+    for (int64_t i = begin; i < end; ++i) ++visits[i];
+    if (end == 64) is_last_done = true;
+  });
+  EXPECT_EQ(visits, std::vector(64, 1));
 }
 
 TEST_F(Threads, PassOnTheFirstPartsError) {
