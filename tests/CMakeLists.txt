@@ -49,4 +49,6 @@ if(BRIM_BUILD_PYTHON)
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  # With the same compiler and relative paths, ccache spares the wheel from compiling everything again.
+  set_tests_properties(wheel PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}")
 endif()
