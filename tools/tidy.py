@@ -46,6 +46,7 @@ def main() -> int:
         entry
         for entry in json.loads((arguments.build_dir / "compile_commands.json").read_text())
         if any(Path(entry["file"]).resolve().is_relative_to(path.resolve()) for path in arguments.paths)
+        and not Path(entry["file"]).resolve().is_relative_to(ROOT / "build")  # where nanobind's own sources are
     ]
     settings = subprocess.check_output([CLANG_TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     (arguments.build_dir / "tidy").mkdir(exist_ok=True)
