@@ -87,6 +87,10 @@ void bind_dim(Scopes& scopes) {
     type.def(name, [](const Dim& size) { return size; });
   }
   type.attr("__array_priority__") = 100;  // so that NumPy's scalars leave their arithmetic with a size to it
+
+  scopes.detail.def(
+      "as_size", [](const Dim& size) { return size; }, "x"_a,
+      "The one element of an integer tensor: an int, or under a trace a Dim.");
 }
 
 }  // namespace brim::python

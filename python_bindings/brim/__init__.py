@@ -7,6 +7,7 @@ from brim import cuda as cuda
 from brim import data as data
 from brim import experimental as experimental
 from brim import nn as nn
+from brim import onnx as onnx
 from brim import optim as optim
 from brim._autocast import autocast as autocast
 from brim._autograd import custom_function as custom_function

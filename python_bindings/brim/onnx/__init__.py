@@ -1,0 +1,38 @@
+"""Models to and from ONNX. The `onnx` package is imported at first use, and comes with `pip install brim[onnx]`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from brim.onnx import backend as backend
+    from brim.onnx._importing.module import ImportedModule
+
+__all__ = ["UnsupportedError", "backend", "load"]
+
+
+class UnsupportedError(ValueError):
+    """A valid model that cannot be converted. The message lists all that is lacking."""
+
+
+def load(path_or_proto: str | os.PathLike[str] | ModelProto) -> ImportedModule:
+    """An ONNX model as a module in eval mode, whose parameters are the model's weights."""
+    return _part("_importing.module").ImportedModule(path_or_proto)
+
+
+def _part(name: str) -> Any:
+    try:
+        importlib.import_module("onnx")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError("brim.onnx needs the onnx package: pip install onnx", name="onnx") from error
+    return importlib.import_module(f"brim.onnx.{name}")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "backend":
+        raise AttributeError(f"module 'brim.onnx' has no attribute '{name}'")
+    return _part(name)

@@ -1,0 +1,144 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import functools
+from collections.abc import Callable
+
+import brim
+from brim import Tensor
+from brim.onnx._dtypes import FLOATS, dtype_of
+from brim.onnx._importing.converters import imports
+from brim.onnx._importing.size_rules import truncated_quotient
+from brim.onnx._importing.values import axis_in, check_choice, on_axis
+
+
+def _register_unary(op: str, function: Callable[[Tensor], Tensor]) -> None:
+    imports(op)(lambda x: function(x))
+
+
+def _register_binary(op: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @imports(op)
+    def convert(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+        """Before opset 7, `b` could be lined up with any axis of `a`."""
+        return function(a, on_axis(b, axis_in(axis, a.ndim), a.ndim) if broadcast and axis is not None else b)
+
+
+def _register_variadic(op: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+    imports(op)(lambda *terms: functools.reduce(function, terms))
+
+
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    return a / b if a.dtype in FLOATS else truncated_quotient(a, b)
+
+
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    """The exponent may have another dtype, and the result has the base's."""
+    if base.dtype not in FLOATS and exponent.dtype in FLOATS:
+        return brim.power(base.astype(brim.float64), exponent.astype(brim.float64)).astype(base.dtype)
+    return brim.power(base, exponent if base.dtype in FLOATS else exponent.astype(base.dtype)).astype(base.dtype)
+
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": brim.abs,
+    "Acos": brim.arccos,
+    "Acosh": brim.arccosh,
+    "Asin": brim.arcsin,
+    "Asinh": brim.arcsinh,
+    "Atan": brim.arctan,
+    "Atanh": brim.arctanh,
+    "BitwiseNot": brim.invert,
+    "Ceil": brim.ceil,
+    "Cos": brim.cos,
+    "Cosh": brim.cosh,
+    "Erf": lambda x: brim.erf(x).astype(x.dtype),
+    "Exp": brim.exp,
+    "Expm1": brim.expm1,
+    "Floor": brim.floor,
+    "Identity": lambda x: x,
+    "IsNaN": brim.isnan,
+    "Log": brim.log,
+    "Log1p": brim.log1p,
+    "Neg": brim.negative,
+    "Not": brim.logical_not,
+    "Reciprocal": brim.reciprocal,
+    "Relu": brim.relu,
+    "Round": brim.round,
+    "Sigmoid": brim.sigmoid,
+    "Sign": brim.sign,
+    "Sin": brim.sin,
+    "Sinh": brim.sinh,
+    "Sqrt": brim.sqrt,
+    "Tan": brim.tan,
+    "Tanh": brim.tanh,
+}
+_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add": brim.add,
+    "And": brim.bitwise_and,
+    "BitwiseAnd": brim.bitwise_and,
+    "BitwiseOr": brim.bitwise_or,
+    "BitwiseXor": brim.bitwise_xor,
+    "Div": divide,
+    "Equal": brim.equal,
+    "Greater": brim.greater,
+    "GreaterOrEqual": brim.greater_equal,
+    "Less": brim.less,
+    "LessOrEqual": brim.less_equal,
+    "Mul": brim.multiply,
+    "Or": brim.bitwise_or,
+    "Pow": _power,
+    "Sub": brim.subtract,
+    "Xor": brim.bitwise_xor,
+}
+for _op, _unary in _UNARY.items():
+    _register_unary(_op, _unary)
+for _op, _binary in _BINARY.items():
+    _register_binary(_op, _binary)
+_register_variadic("Max", brim.maximum)
+_register_variadic("Min", brim.minimum)
+_register_variadic("Sum", brim.add)
+
+
+@imports("Mean")
+def mean(*terms: Tensor) -> Tensor:
+    return functools.reduce(brim.add, terms) / len(terms)
+
+
+@imports("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
+    if not fmod:
+        return a % b
+    if a.dtype not in FLOATS:
+        return a - truncated_quotient(a, b) * b
+    rest = abs(a) % abs(b)
+    return brim.where(a < 0, -rest, rest)
+
+
+@imports("BitShift")
+def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+    check_choice("direction", direction, "LEFT", "RIGHT")
+    return x << count if direction == "LEFT" else x >> count
+
+
+@imports("Clip")
+def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    return brim.clip(x, min, max)
+
+
+@imports("Where")
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return brim.where(condition, a, b)
+
+
+@imports("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
+    return brim.isinf(x) & brim.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+# `saturate` and `round_mode` concern 8-bit floats alone.
+@imports("Cast")
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "") -> Tensor:
+    return x.astype(dtype_of(to))
+
+
+@imports("CastLike")
+def cast_like(x: Tensor, model: Tensor, *, saturate: int = 1, round_mode: str = "") -> Tensor:
+    return x.astype(model.dtype)

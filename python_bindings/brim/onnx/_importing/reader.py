@@ -1,0 +1,213 @@
+"""Turns ONNX's protobuf messages into graphs, and collects all that Brim lacks on the way."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, NodeProto, helper, numpy_helper
+
+from brim import DType, Tensor
+from brim.onnx import UnsupportedError, _dtypes
+from brim.onnx._importing import operators as operators
+from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
+from brim.onnx._importing.graph import Graph, Node
+from brim.onnx._importing.values import Value, as_tensor, constant
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+# These run through the bodies that ONNX defines them by. The bodies of others need loops or random numbers.
+EXPANDED = frozenset({
+    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "Mish", "Pack", "RotaryEmbedding", "Shrink", "Softsign", "SwiGLU",
+    "ThresholdedRelu", "Unpack",
+})  # fmt: skip
+# The inputs on whose sizes a body depends.
+_SIZED_INPUTS = (("CausalConvWithState", 1),)
+_Type = tuple[int, tuple[int | None, ...]]
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
+
+
+class Reader:
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.lacking: set[str] = set()
+
+    def refuse_what_is_lacking(self) -> None:
+        if self.lacking:
+            raise UnsupportedError(f"the model needs what Brim lacks: {', '.join(sorted(self.lacking))}")
+
+    def dtype(self, element_type: int) -> DType | None:
+        if element_type not in _dtypes.DTYPES:
+            self.lacking.add(_dtypes.describe(element_type))
+        return _dtypes.DTYPES.get(element_type)
+
+    def array(self, tensor: onnx.TensorProto) -> np.ndarray:
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ValueError(f"the data of {tensor.name!r} is in another file; give the model's path, to find it by")
+        return np.empty(0) if self.dtype(tensor.data_type) is None else numpy_helper.to_array(tensor)
+
+    def initializers(self, graph: onnx.GraphProto) -> dict[str, np.ndarray]:
+        if graph.sparse_initializer:
+            self.lacking.add("sparse tensors")
+        return {tensor.name: self.array(tensor) for tensor in graph.initializer}
+
+    def graph(self, inputs: list[str], constants: dict[str, Value], nodes: list[Node], outputs: list[str]) -> Graph:
+        self.refuse_what_is_lacking()
+        unknown = _free_names([*inputs, *constants], nodes, outputs)
+        if unknown:
+            raise ValueError(f"the value {unknown[0]!r} is used before it is defined")
+        return Graph(inputs, constants, nodes, outputs)
+
+    def nodes(self, protos: Iterable[NodeProto]) -> list[Node]:
+        return [node for node in map(self._node, protos) if node is not None]
+
+    def _node(self, proto: NodeProto) -> Node | None:
+        op = proto.op_type
+        given = {a.name: self._attribute(a) for a in proto.attribute if a.name != "consumed_inputs"}
+        converter = find_converter(op, self.opset)
+        if proto.domain not in STANDARD_DOMAINS or not (converter or op in EXPANDED):
+            self.lacking.add(op if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{op}")
+            return None
+        if not onnx.defs.has(op, self.opset):
+            raise ValueError(f"{op} is not an operator of opset {self.opset}")
+        schema = onnx.defs.get_schema(op, self.opset)
+        if schema.since_version > NEWEST_OPSET:
+            self.lacking.add(f"{op} of opset {schema.since_version}")
+            return None
+
+        inputs, outputs = _without_last_blanks(proto.input), _without_last_blanks(proto.output)
+        node = Node(op, self.opset, proto.name or next(iter(outputs), ""), inputs, outputs, given)
+        _check_against(schema, node)
+        if converter is None:
+            return _ExpandedNode(node, proto)
+        self.lacking.update(f"{op} with {name}" for name in given if name not in converter.parameters)
+        for name, attribute in schema.attributes.items():
+            if name in converter.parameters and name not in given and attribute.default_value.type:
+                given[name] = self._attribute(attribute.default_value)
+        if "output_count" in converter.parameters:
+            given["output_count"] = len(outputs)
+        _capture(node)
+        return node
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.TENSOR:
+            return self.array(value)
+        if attribute.type == AttributeProto.GRAPH:
+            return self._branch(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        if attribute.type == AttributeProto.STRING:
+            value = value.decode(errors="replace")
+        if attribute.name in _TYPE_ATTRIBUTES:
+            value = onnx.TensorProto.DataType.Value(value) if isinstance(value, str) else value
+            self.dtype(value)
+        return value
+
+    def _branch(self, proto: onnx.GraphProto) -> Graph:
+        """Its inputs are the values that it takes from the graph around it."""
+        constants = {name: constant(array) for name, array in self.initializers(proto).items()}
+        nodes, outputs = self.nodes(proto.node), [output.name for output in proto.output]
+        return Graph(_free_names(constants, nodes, outputs), constants, nodes, outputs)
+
+
+def _without_last_blanks(names: Iterable[str]) -> list[str]:
+    result = list(names)
+    while result and not result[-1]:
+        result.pop()
+    return result
+
+
+def _free_names(known: Iterable[str], nodes: list[Node], outputs: list[str]) -> list[str]:
+    defined = {"", *known}
+    free = []
+    for node in nodes:
+        free += [name for name in node.inputs if name not in defined]
+        for name in filter(None, node.outputs):
+            if name in defined:
+                raise ValueError(f"the value {name!r} is defined twice")
+            defined.add(name)
+    return list(dict.fromkeys(free + [name for name in outputs if name not in defined]))
+
+
+def _capture(node: Node) -> None:
+    """Makes what the branches read from outside further inputs of the node, and the inputs of every branch."""
+    branches = [value for value in node.attributes.values() if isinstance(value, Graph)]
+    captured = list(dict.fromkeys(name for branch in branches for name in branch.inputs))
+    node.inputs += captured
+    for branch in branches:
+        branch.inputs = captured
+
+
+def _check_against(schema: onnx.defs.OpSchema, node: Node) -> None:
+    if not schema.min_input <= len(node.inputs) <= schema.max_input:
+        raise ValueError(f"{node}: it cannot have {len(node.inputs)} inputs")
+    for formal, name in zip(schema.inputs, node.inputs, strict=False):
+        if not name and formal.option != schema.FormalParameterOption.Optional:
+            raise ValueError(f"{node}: the input {formal.name} is missing")
+    for name in node.attributes.keys() - schema.attributes.keys():
+        raise ValueError(f"{node}: it has no attribute {name!r} in opset {node.opset}")
+    for name, attribute in schema.attributes.items():
+        if attribute.required and name not in node.attributes:
+            raise ValueError(f"{node}: the attribute {name} is missing")
+
+
+class _ExpandedNode(Node):
+    """Runs the body of an ONNX function. That depends on the inputs' dtypes and ranks, so it is made at a call."""
+
+    def __init__(self, node: Node, proto: NodeProto) -> None:
+        super().__init__(**vars(node))
+        self._proto = proto.SerializeToString()
+        self._bodies: dict[Any, Graph] = {}
+
+    def compute(self, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        types = tuple(None if x is None else self._type(i, as_tensor(x)) for i, x in enumerate(inputs))
+        if types not in self._bodies:
+            self._bodies[types] = self._body(types)
+        results = iter(self._bodies[types].run([value for value in inputs if value is not None]))
+        return [next(results) if name else np.empty(0) for name in self.outputs]
+
+    def _type(self, position: int, x: Tensor) -> _Type:
+        is_sized = (self.op, position) in _SIZED_INPUTS
+        return _dtypes.ELEMENT_TYPES[x.dtype], tuple(int(size) if is_sized else None for size in x.shape)
+
+    def _body(self, types: Sequence[_Type | None]) -> Graph:
+        schema = onnx.defs.get_schema(self.op, self.opset)
+        if schema.has_context_dependent_function:
+            protos = [helper.make_tensor_type_proto(*t) if t else onnx.TypeProto() for t in types]
+            version = schema.context_dependent_function_opset_versions[-1]
+            body = onnx.FunctionProto.FromString(
+                schema.get_context_dependent_function_with_opset_version(
+                    version, self._proto, [proto.SerializeToString() for proto in protos]
+                )
+            )
+        else:
+            body = onnx.FunctionProto.FromString(
+                schema.get_function_with_opset_version(schema.function_opset_versions[-1])
+            )
+        if not body.node:
+            raise ValueError("ONNX does not define it for these inputs and attributes")
+
+        attributes = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+        attributes |= {a.name: a for a in NodeProto.FromString(self._proto).attribute}
+        _bind(body.node, attributes)
+        reader = Reader(next(entry.version for entry in body.opset_import if entry.domain in STANDARD_DOMAINS))
+        inputs = [formal for formal, name in zip(body.input, self.inputs, strict=False) if name]
+        outputs = [formal for formal, name in zip(body.output, self.outputs, strict=False) if name]
+        return reader.graph(inputs, {}, reader.nodes(body.node), outputs)
+
+
+def _bind(nodes: Iterable[NodeProto], values: dict[str, AttributeProto]) -> None:
+    """Replaces the references to a function's attributes by their values."""
+    for node in nodes:
+        for attribute in list(node.attribute):
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference in values:
+                attribute.CopyFrom(values[reference])
+                attribute.name = name
+            elif reference:
+                node.attribute.remove(attribute)
+            else:
+                _bind(attribute.g.node, values)

@@ -1,0 +1,111 @@
+"""What flows through an imported graph: tensors, and NumPy arrays for what is known without a tensor's data.
+
+An array is a small constant, or int64 sizes. Under a trace, one that holds `Dim`s has the dtype `object`.
+"""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import numpy as np
+
+import brim
+from brim import Dim, DType, Tensor
+from brim._core import detail
+from brim.onnx._dtypes import FLOATS, HALVES
+
+Value = Tensor | np.ndarray
+
+# A converter's parameter with one of these annotations gets the input's content, and not a tensor.
+Numbers = list[Any]
+Number = Annotated[Any, "one number"]
+
+_LARGEST_ARRAY = 1024
+
+
+def constant(value: Value) -> Value:
+    """A small one can be read under a trace, and a large one is not copied at each use."""
+    return np.asarray(value) if value.size <= _LARGEST_ARRAY else as_tensor(value)
+
+
+def sizes(items: Any) -> np.ndarray:
+    """Nested ints and `Dim`s as a value."""
+    array = np.array(items, object)
+    return array if any(isinstance(item, Dim) for item in array.flat) else array.astype(np.int64)
+
+
+def are_sizes(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in (np.int64, object)
+
+
+def as_tensor(value: Value) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if value.dtype != object:
+        return brim.tensor(value)
+    items = [brim.tensor(item, brim.int64) for item in value.flat]
+    return items[0] if value.ndim == 0 else brim.stack(items).reshape(value.shape)
+
+
+def is_readable(value: Value) -> bool:
+    return value.dtype != object if isinstance(value, np.ndarray) else not detail.is_tracing()
+
+
+def numbers(value: Value) -> Numbers:
+    """The elements in order. Those that a graph computes must be integers, and are `Dim`s."""
+    if isinstance(value, np.ndarray) or is_readable(value):
+        return value.reshape(-1).tolist()
+    if value.dtype in FLOATS:
+        raise ValueError("in a graph, a floating input that decides a size must be a constant")
+    flat = value.reshape(-1).astype(brim.int64)
+    return [detail.as_size(flat[i]) for i in range(len(flat))]
+
+
+def number(value: Value) -> Number:
+    items = numbers(value)
+    if len(items) != 1:
+        raise ValueError(f"expected one number, and got {len(items)}")
+    return items[0]
+
+
+def larger(a: Any, b: Any) -> Any:
+    """`max` of two sizes, with no guard."""
+    return detail.as_size(brim.maximum(a, b)) if Dim in (type(a), type(b)) else max(a, b)
+
+
+def axis_in(axis: Any, rank: int) -> int:
+    if not -rank <= int(axis) < rank:
+        raise ValueError(f"axis {axis} is out of range for {rank} axes")
+    return int(axis) % rank
+
+
+def axes_in(axes: Iterable[Any], rank: int) -> list[int]:
+    return [axis_in(axis, rank) for axis in axes]
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to one axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def on_axis(x: Tensor, axis: int, rank: int) -> Tensor:
+    """`x` with axes of size 1 added at its end, so that it broadcasts from `axis` of a tensor of that rank."""
+    return x.reshape((*x.shape, *[1] * (rank - axis - x.ndim)))
+
+
+def widened(x: Tensor) -> Tensor:
+    """For a formula of several steps, which a half type would round after each."""
+    return x.astype(brim.float32) if x.dtype in HALVES else x
+
+
+def extreme(dtype: DType, highest: bool) -> Any:
+    if dtype in FLOATS:
+        return np.inf if highest else -np.inf
+    if dtype == brim.bool:
+        return highest
+    limits = np.iinfo(dtype.name)
+    return limits.max if highest else limits.min
+
+
+def check_choice(attribute: str, value: Any, *known: Any) -> None:
+    if value not in known:
+        raise ValueError(f"{attribute} {value!r} is not one of {', '.join(map(str, known))}")
