@@ -27,6 +27,7 @@
 #include "brim/ops/resize.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/softmax.h"
+#include "brim/ops/topk.h"
 
 #include "brim/autograd/autograd.h"
 
@@ -37,11 +38,13 @@
 #include "brim/graph/profile.h"
 
 #include "brim/nn/activation.h"
+#include "brim/nn/attention.h"
 #include "brim/nn/batch_norm.h"
 #include "brim/nn/clip_grad.h"
 #include "brim/nn/convolution.h"
 #include "brim/nn/data_loader.h"
 #include "brim/nn/dropout.h"
+#include "brim/nn/embedding.h"
 #include "brim/nn/idx.h"
 #include "brim/nn/init.h"
 #include "brim/nn/layer_norm.h"

@@ -1,6 +1,7 @@
 #include "brim/nn/activation.h"
 
 #include "brim/framework/check.h"
+#include "brim/ops/activation.h"
 
 namespace brim::nn {
 
@@ -20,6 +21,12 @@ Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
   const Tensor curved = log1p(exp(where(is_linear, 0, scaled))) / options.beta;
   return where(is_linear, x, is_half(x.dtype()) ? curved.astype(x.dtype()) : curved);
 }
+
+Tensor gelu(const Tensor& x, GeluApproximation approximate) {
+  return approximate == GeluApproximation::tanh ? detail::gelu_tanh(x) : detail::gelu(x);
+}
+
+Tensor silu(const Tensor& x) { return detail::silu(x); }
 
 std::string LeakyReLU::extra_repr() const { return text("negative_slope={}", negative_slope_); }
 std::string ELU::extra_repr() const { return text("alpha={}", alpha_); }

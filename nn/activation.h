@@ -18,9 +18,15 @@ struct SoftplusOptions {
   double threshold = 20;
 };
 
+enum class GeluApproximation : uint8_t { none, tanh };
+
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 Tensor elu(const Tensor& x, double alpha = 1);
 Tensor softplus(const Tensor& x, const SoftplusOptions& options = {});
+/// `x` times the probability that a standard normal number lies below it.
+Tensor gelu(const Tensor& x, GeluApproximation approximate = GeluApproximation::none);
+/// x * sigmoid(x)
+Tensor silu(const Tensor& x);
 
 class ReLU : public Module {
  public:
@@ -55,6 +61,21 @@ class ELU : public Module {
 
  private:
   double alpha_;
+};
+
+class GELU : public Module {
+ public:
+  explicit GELU(GeluApproximation approximate = GeluApproximation::none) : approximate_(approximate) {}
+  Tensor forward(const Tensor& x) const override { return gelu(x, approximate_); }
+  std::string extra_repr() const override { return approximate_ == GeluApproximation::tanh ? "approximate=tanh" : ""; }
+
+ private:
+  GeluApproximation approximate_;
+};
+
+class SiLU : public Module {
+ public:
+  Tensor forward(const Tensor& x) const override { return silu(x); }
 };
 
 class Softplus : public Module {

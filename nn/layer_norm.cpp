@@ -1,9 +1,12 @@
 #include "brim/nn/layer_norm.h"
 
+#include <cfloat>
+
 #include "brim/nn/layer_support.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/normalize.h"
+#include "brim/ops/reduce.h"
 
 namespace brim::nn {
 namespace {
@@ -16,6 +19,16 @@ Tensor scale_and_shift(const Tensor& x, const Tensor& weight, const Tensor& bias
   return (bias.defined() ? scaled + bias : scaled).astype(x.dtype());
 }
 
+/// The axes of `x` that have `shape`, as `weight` does.
+Ints last_axes(std::string_view op, const Tensor& x, const Ints& shape, const Tensor& weight) {
+  const Ints& sizes = size_hints(x);
+  const int first = x.ndim() - static_cast<int>(shape.size());
+  check(!shape.empty() && first >= 0 && detail::sizes_agree(Ints(sizes.begin() + first, sizes.end()), shape),
+        "{}: the input's shape must end in {}, but is {}", op, shape, sizes);
+  detail::require_shape(op, "the weight", weight, shape);
+  return detail::axis_range(first, x.ndim());
+}
+
 void require_groups(std::string_view op, int64_t groups, int64_t channels) {
   check(groups > 0 && (channels == any_size || channels % groups == 0),
         "{}: {} channels cannot be split into {} groups", op, channels, groups);
@@ -26,14 +39,19 @@ void require_groups(std::string_view op, int64_t groups, int64_t channels) {
 Tensor layer_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight, const Tensor& bias,
                   double eps) {
   const detail::TracerScope scope(x);
-  const Ints& shape = normalized_shape;
-  const Ints& sizes = size_hints(x);
-  const int first = x.ndim() - static_cast<int>(shape.size());
-  check(!shape.empty() && first >= 0 && detail::sizes_agree(Ints(sizes.begin() + first, sizes.end()), shape),
-        "layer_norm: the input's shape must end in {}, but is {}", shape, sizes);
-  detail::require_shape("layer_norm", "the weight", weight, shape);
-  detail::require_shape("layer_norm", "the bias", bias, shape);
-  return scale_and_shift(normalize(x, detail::axis_range(first, x.ndim()), eps).output, weight, bias);
+  const Ints axes = last_axes("layer_norm", x, normalized_shape, weight);
+  detail::require_shape("layer_norm", "the bias", bias, normalized_shape);
+  return scale_and_shift(normalize(x, axes, eps).output, weight, bias);
+}
+
+Tensor rms_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight, std::optional<double> eps) {
+  const detail::TracerScope scope(x);
+  const Ints axes = last_axes("rms_norm", x, normalized_shape, weight);
+  check<TypeError>(is_floating(x.dtype()), "rms_norm: the input is {}, and must be floating", x.dtype());
+  const double added = eps.value_or(x.dtype() == float64 ? DBL_EPSILON : FLT_EPSILON);
+  check(added >= 0, "rms_norm: eps {} must not be negative", added);
+  const Tensor wide = x.astype(compute_dtype(x.dtype()));
+  return scale_and_shift(wide * rsqrt(mean(square(wide), axes, true) + added), weight, {}).astype(x.dtype());
 }
 
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
@@ -65,6 +83,17 @@ std::string LayerNorm::extra_repr() const {
   return brim::to_string(normalized_shape_) + option_text("eps", eps_, 1e-5) +
          option_text("elementwise_affine", weight().defined(), true) +
          option_text("bias", bias().defined(), weight().defined());
+}
+
+RMSNorm::RMSNorm(const Sizes& normalized_shape, const RMSNormOptions& options)
+    : normalized_shape_(normalized_shape), eps_(options.eps) {
+  check(!normalized_shape.empty(), "RMSNorm: normalized_shape needs at least one size");
+  if (options.elementwise_affine) add_parameter("weight", ones(normalized_shape_));
+}
+
+std::string RMSNorm::extra_repr() const {
+  return brim::to_string(normalized_shape_) + (eps_ ? text(", eps={}", *eps_) : "") +
+         option_text("elementwise_affine", weight().defined(), true);
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "brim/nn/per_axis.h"
 #include "brim/nn/weighted_layer.h"
 
@@ -9,6 +11,11 @@ namespace brim::nn {
 /// Over the last axes of `x`, which have `normalized_shape`, as `weight` and `bias` do.
 Tensor layer_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight = {}, const Tensor& bias = {},
                   double eps = 1e-5);
+
+/// x / sqrt(mean(x * x) + eps) * weight, over the same axes. `eps` is by default the machine epsilon of the arithmetic,
+/// which for half types is float32's.
+Tensor rms_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight = {},
+                std::optional<double> eps = {});
 
 /// Over each group of channels of `x`, which is (batch, channels, ...). `weight` and `bias` are (channels).
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight = {}, const Tensor& bias = {},
@@ -30,6 +37,26 @@ class LayerNorm : public detail::WeightedLayer {
  private:
   Ints normalized_shape_;
   double eps_;
+};
+
+struct RMSNormOptions {
+  std::optional<double> eps;
+  bool elementwise_affine = true;
+};
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const Sizes& normalized_shape, const RMSNormOptions& options = {});
+
+  /// Undefined without `elementwise_affine`.
+  Parameter weight() const { return find_parameter("weight"); }
+
+  Tensor forward(const Tensor& x) const override { return rms_norm(x, normalized_shape_, weight(), eps_); }
+  std::string extra_repr() const override;
+
+ private:
+  Ints normalized_shape_;
+  std::optional<double> eps_;
 };
 
 struct GroupNormOptions {

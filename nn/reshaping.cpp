@@ -14,7 +14,7 @@ void require_one_target(const InterpolateOptions& options) {
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   require_one_target(options);
-  const ResizeOptions method{.mode = options.mode, .align_corners = options.align_corners};
+  const ResizeOptions method{options.mode, options.align_corners, options.antialias};
   if (options.size.empty()) return rescale(x, {options.scale_factor.begin(), options.scale_factor.end()}, method);
   return resize(x, Shape(options.size.begin(), options.size.end()), method);
 }
@@ -24,8 +24,9 @@ Upsample::Upsample(InterpolateOptions options) : options_(std::move(options)) { 
 std::string Upsample::extra_repr() const {
   const std::string target = options_.size.empty() ? text("scale_factor=({})", comma_separated(options_.scale_factor))
                                                    : text("size={}", Shape(options_.size.begin(), options_.size.end()));
-  return target + (options_.mode == ResizeMode::linear ? ", mode=linear" : "") +
-         detail::option_text("align_corners", options_.align_corners, false);
+  return target + std::array{"", ", mode=linear", ", mode=cubic"}[static_cast<int>(options_.mode)] +
+         detail::option_text("align_corners", options_.align_corners, false) +
+         detail::option_text("antialias", options_.antialias, false);
 }
 
 std::string Flatten::extra_repr() const { return text("start_dim={}, end_dim={}", start_dim_, end_dim_); }

@@ -13,6 +13,7 @@ struct InterpolateOptions {
   PerAxis<double> scale_factor = {};
   ResizeMode mode = ResizeMode::nearest;
   bool align_corners = false;
+  bool antialias = false;
 };
 
 /// Resizes the spatial axes of `x`, which is (batch, channels, spatial...).

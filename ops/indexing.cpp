@@ -5,6 +5,7 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/cuda/indexing.h"
 #include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -44,7 +45,8 @@ struct TakeAlongAxis {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank()), allow_negative};
+    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank()), allow_negative,
+                                 allow_negative ? "index" : "label"};
     (outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis)(along, inputs[0], inputs[1],
                                                                                 outputs[0]);
   }
@@ -96,12 +98,50 @@ struct ScatterAdd {
   }
 };
 
-const bool registered = register_ops<TakeAlongAxis, ScatterAdd>();
+struct Embedding {
+  static constexpr std::string_view name = "embedding";
+  static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1)};
+  static constexpr bool runs_on_any_device = true;
+
+  int64_t frozen_row = -1;
+
+  Attributes attributes() { return {{"frozen_row", &frozen_row}}; }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& table = inputs[0];
+    const Array& indices = inputs[1];
+    check<TypeError>(is_integer(indices.dtype), "{}: indices must be integers, not {}", name, indices.dtype);
+    check(table.rank() == 2 && indices.rank() == 1, "{}: takes a matrix and a vector of indices, not shapes {} and {}",
+          name, table.sizes, indices.sizes);
+    return {dense_array(name, table.dtype, table.device, {indices.sizes[0], table.sizes[1]})};
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    Array column = inputs[1];
+    column.sizes.push_back(1);
+    column.strides.push_back(1);
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis;
+    kernel({.op = name, .axis = 0, .allows_negative = false}, inputs[0], column, outputs[0]);
+  }
+
+  Tensors gradient(const Backward& backward) const {
+    const Tensor column = expand_dims(backward.input(1), 1);
+    const Tensor grad =
+        frozen_row < 0 ? backward.grad() : where(column.astype(int64) == frozen_row, 0, backward.grad());
+    return {scatter_add(broadcast_zeros(backward.shape(), grad.dtype(), grad.device()), column, grad, 0), Tensor()};
+  }
+};
+
+const bool registered = register_ops<TakeAlongAxis, ScatterAdd, Embedding>();
 
 }  // namespace
 
 Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis) {
   return call(TakeAlongAxis{.axis = axis, .allow_negative = false}, {x, labels});
+}
+
+Tensor take_rows(const Tensor& table, const Tensor& indices, int64_t frozen_row) {
+  return call(Embedding{frozen_row}, {table, indices});
 }
 
 }  // namespace detail

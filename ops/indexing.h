@@ -20,6 +20,8 @@ namespace detail {
 
 /// `take_along_axis` for class labels, where a negative one is a mistake.
 Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis);
+/// The rows of a matrix at a vector of indices, none of them negative. `frozen_row` gets no gradient.
+Tensor take_rows(const Tensor& table, const Tensor& indices, int64_t frozen_row);
 
 }  // namespace detail
 }  // namespace brim

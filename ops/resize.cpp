@@ -9,7 +9,7 @@ namespace brim {
 namespace detail {
 namespace {
 
-constexpr std::array<std::string_view, 2> mode_names{"nearest", "linear"};
+constexpr std::array<std::string_view, 3> mode_names{"nearest", "linear", "cubic"};
 
 /// Visits every output position, those of one phase together: they share their weights, and so form long runs.
 template <class Visit>
@@ -44,6 +44,46 @@ AxisMap linear_map(int64_t input_size, int64_t output_size, double step, double 
   return map;
 }
 
+/// Keys's cubic filter at `distance` from its centre. `slope` is its derivative at 1.
+double cubic_weight(double distance, double slope) {
+  if (distance < 1) return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1;
+  return distance < 2 ? slope * (distance - 1) * (distance - 2) * (distance - 2) : 0;
+}
+
+/// Past the ends, the input repeats its edge.
+AxisMap cubic_map(int64_t input_size, int64_t output_size, double step, double origin) {
+  AxisMap map;
+  for (const int64_t neighbour : {-1, 0, 1, 2}) {
+    for_each_by_phase(input_size, output_size, [&](int64_t to) {
+      const double position = (static_cast<double>(to) + origin) * step - origin;
+      const int64_t from = static_cast<int64_t>(std::floor(position)) + neighbour;
+      add_term(map, to, std::clamp<int64_t>(from, 0, input_size - 1),
+               cubic_weight(std::abs(static_cast<double>(from) - position), -0.75));
+    });
+  }
+  return map;
+}
+
+/// Past the ends, the filter is cut off, and the rest of it counts for more.
+AxisMap antialiased_map(int64_t input_size, int64_t output_size, double step, bool is_cubic) {
+  const double width = std::max(step, 1.0);
+  const double reach = is_cubic ? 2 * width : width;
+  AxisMap map;
+  for (int64_t to = 0; to < output_size; ++to) {
+    const double position = (static_cast<double>(to) + 0.5) * step - 0.5;
+    const auto weight = [&](int64_t from) {
+      const double distance = std::abs(static_cast<double>(from) - position) / width;
+      return is_cubic ? cubic_weight(distance, -0.5) : std::max(0.0, 1 - distance);
+    };
+    const auto first = std::max<int64_t>(0, static_cast<int64_t>(position - reach));
+    const auto last = std::min(input_size - 1, static_cast<int64_t>(position + reach));
+    double total = 0;
+    for (int64_t from = first; from <= last; ++from) total += weight(from);
+    for (int64_t from = first; from <= last; ++from) add_term(map, to, from, weight(from) / total);
+  }
+  return map;
+}
+
 struct Resize {
   static constexpr std::string_view name = "resize";
   static constexpr std::string_view gradient_name = "resize_gradient";
@@ -58,7 +98,8 @@ struct Resize {
     return {{"sizes", &sizes},
             {"scale_factors", &scale_factors},
             {"mode", Choice(&options.mode, mode_names)},
-            {"align_corners", &options.align_corners}};
+            {"align_corners", &options.align_corners},
+            {"antialias", &options.antialias}};
   }
 
   int64_t output_size(int axis, int64_t size) const {
@@ -75,12 +116,15 @@ struct Resize {
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
-    const bool is_linear = options.mode == ResizeMode::linear;
+    const bool blends = options.mode != ResizeMode::nearest;
     check(sizes.empty() != scale_factors.empty(), "resize: give either sizes or scale_factors");
     check_spatial_list(name, x, sizes.empty() ? "scale_factors" : "sizes", sizes.size() + scale_factors.size());
-    check(is_linear || !options.align_corners, "resize: align_corners is an option of mode linear, not of nearest");
-    check<TypeError>(!is_linear || is_inexact(x.dtype), "resize: mode linear takes floating or complex input, not {}",
-                     x.dtype);
+    check(blends || (!options.align_corners && !options.antialias),
+          "resize: {} is an option of mode linear or cubic, not of nearest",
+          options.antialias ? "antialias" : "align_corners");
+    check(!options.align_corners || !options.antialias, "resize: antialias cannot be combined with align_corners");
+    check<TypeError>(!blends || is_inexact(x.dtype), "resize: mode {} takes floating or complex input, not {}",
+                     mode_names[static_cast<size_t>(options.mode)], x.dtype);
     Ints result = x.sizes;
     for (int axis = 2; axis < x.rank(); ++axis) {
       result[axis] = output_size(axis, x.sizes[axis]);
@@ -93,13 +137,15 @@ struct Resize {
   AxisMap map(int axis, const Array& input, const Array& output) const {
     const int64_t from = input.sizes[axis];
     const int64_t to = output.sizes[axis];
-    if (axis < 2 || (from == to && options.mode == ResizeMode::linear)) return identity_map(to);
+    if (axis < 2 || (from == to && (options.mode == ResizeMode::linear || options.antialias))) return identity_map(to);
+    const auto blend = options.mode == ResizeMode::cubic ? cubic_map : linear_map;
     if (options.align_corners) {
-      return linear_map(from, to, to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0, 0);
+      return blend(from, to, to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0, 0);
     }
     const double step = sizes.empty() ? 1 / spatial_entry(scale_factors, axis).to<double>()
                                       : static_cast<double>(from) / static_cast<double>(to);
-    return options.mode == ResizeMode::nearest ? nearest_map(from, to, step) : linear_map(from, to, step, 0.5);
+    if (options.antialias) return antialiased_map(from, to, step, options.mode == ResizeMode::cubic);
+    return options.mode == ResizeMode::nearest ? nearest_map(from, to, step) : blend(from, to, step, 0.5);
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {

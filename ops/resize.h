@@ -6,13 +6,15 @@
 
 namespace brim {
 
-/// `linear` is bilinear on two spatial axes and trilinear on three.
-enum class ResizeMode : uint8_t { nearest, linear };
+/// `linear` is bilinear on two spatial axes and trilinear on three, and likewise `cubic`.
+enum class ResizeMode : uint8_t { nearest, linear, cubic };
 
 struct ResizeOptions {
   ResizeMode mode = ResizeMode::nearest;
-  /// For `linear`: lines up the centres of the corner elements, and not their outer edges.
+  /// For `linear` and `cubic`: lines up the centres of the corner elements, and not their outer edges.
   bool align_corners = false;
+  /// For `linear` and `cubic`: Pillow's filters, which widen as an axis shrinks, so that every element counts.
+  bool antialias = false;
 };
 
 // These take (batch, channel, spatial...) and match PyTorch's `interpolate`.

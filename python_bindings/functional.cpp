@@ -2,8 +2,10 @@
 
 #include "bindings.h"
 #include "brim/nn/activation.h"
+#include "brim/nn/attention.h"
 #include "brim/nn/batch_norm.h"
 #include "brim/nn/dropout.h"
+#include "brim/nn/embedding.h"
 #include "brim/nn/layer_norm.h"
 #include "brim/nn/linear.h"
 #include "brim/nn/loss.h"
@@ -33,6 +35,10 @@ void bind_activations(nb::module_& f) {
   f.def(
       "softplus", [](In x, double beta, double threshold) { return nn::softplus(x, {beta, threshold}); }, "input"_a,
       "beta"_a = 1.0, "threshold"_a = 20.0, "log(1 + exp(beta * input)) / beta, or the input above `threshold`.");
+  f.def(
+      "gelu", [](In x, const std::string& form) { return nn::gelu(x, parse_approximation(form)); }, "input"_a,
+      "approximate"_a = "none", "The input times the normal distribution function, exact or in the \"tanh\" form.");
+  f.def("silu", [](In x, bool) { return nn::silu(x); }, "input"_a, inplace, "input * sigmoid(input)");
   f.def("tanh", static_cast<Tensor (*)(In)>(tanh), "input"_a, "The hyperbolic tangent.");
   f.def("sigmoid", sigmoid, "input"_a, "1 / (1 + exp(-input))");
   f.def("softmax", softmax, "input"_a, "dim"_a, "exp(input), scaled to sum to 1 along `dim`.");
@@ -85,8 +91,15 @@ void bind_spatial(nb::module_& f, int rank) {
 }
 
 Tensor interpolate(In x, const std::optional<Shape>& size, nb::handle scale_factor, const std::string& mode,
-                   std::optional<bool> align_corners) {
-  return nn::interpolate(x, interpolate_options(size, scale_factor, mode, align_corners));
+                   std::optional<bool> align_corners, bool antialias) {
+  nn::InterpolateOptions options = interpolate_options(size, scale_factor, mode, align_corners);
+  options.antialias = antialias;
+  return nn::interpolate(x, options);
+}
+
+Tensor attention(In query, In key, In value, In mask, double dropout_p, bool is_causal, std::optional<double> scale,
+                 bool enable_gqa) {
+  return nn::scaled_dot_product_attention(query, key, value, {mask, dropout_p, is_causal, scale, enable_gqa});
 }
 
 void bind_normalisation(nb::module_& f) {
@@ -110,6 +123,10 @@ void bind_normalisation(nb::module_& f) {
   f.def(
       "layer_norm", [](In x, const Ints& shape, In w, In b, double e) { return nn::layer_norm(x, shape, w, b, e); },
       "input"_a, "normalized_shape"_a, weight, bias, eps, "Normalises over the last axes.");
+  f.def(
+      "rms_norm", [](In x, const Ints& shape, In w, std::optional<double> e) { return nn::rms_norm(x, shape, w, e); },
+      "input"_a, "normalized_shape"_a, weight, "eps"_a = nb::none(),
+      "Divides by the root mean square over the last axes.");
   f.def("group_norm", nn::group_norm, "input"_a, "num_groups"_a, weight, bias, eps,
         "Normalises each group of channels of each sample.");
 }
@@ -144,9 +161,17 @@ void bind_losses(nb::module_& f) {
 void bind_functional(Scopes& scopes) {
   nb::module_& f = scopes.functional;
   f.def("linear", nn::linear, "input"_a, "weight"_a, "bias"_a = nb::none(), "input @ weight.T + bias");
+  f.def(
+      "embedding",
+      [](In indices, In weight, std::optional<int64_t> row) { return nn::embedding(indices, weight, {row}); },
+      "input"_a, "weight"_a, "padding_idx"_a = nb::none(),
+      "The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.");
   f.def("interpolate", interpolate, "input"_a, "size"_a = nb::none(), "scale_factor"_a = nb::none(),
-        "mode"_a = "nearest", "align_corners"_a = nb::none(),
-        "Resizes the spatial axes, in mode nearest, linear, bilinear or trilinear.");
+        "mode"_a = "nearest", "align_corners"_a = nb::none(), nb::kw_only(), "antialias"_a = false,
+        "Resizes the spatial axes, in mode nearest, linear, bilinear, trilinear or bicubic.");
+  f.def("scaled_dot_product_attention", attention, "query"_a, "key"_a, "value"_a, "attn_mask"_a = nb::none(),
+        "dropout_p"_a = 0.0, "is_causal"_a = false, "scale"_a = nb::none(), "enable_gqa"_a = false,
+        "softmax(query @ key.T * scale + attn_mask) @ value. A bool mask is true where a query may look.");
   bind_activations(f);
   for (const int rank : {1, 2, 3}) bind_spatial(f, rank);
   bind_normalisation(f);

@@ -2,9 +2,19 @@
 
 #include "brim/ops/reduce.h"
 #include "brim/ops/softmax.h"
+#include "brim/ops/topk.h"
 #include "functions.h"
 
 namespace brim::python {
+
+template <>
+struct Convert<TopK> {
+  static constexpr auto name = const_name("brim._results.TopK");
+  static nb::object to(const TopK& top) {
+    return nb::module_::import_("brim._results").attr("TopK")(top.values, top.indices);
+  }
+};
+
 namespace {
 
 using Reduction = Tensor(const Tensor&, const Axes&, bool);
@@ -85,6 +95,17 @@ void bind_reductions(Scopes& scopes) {
     scopes.function_and_method(name, function, "a"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false,
                                "The first position of the extremum, in the flattened tensor if there is no axis.");
   }
+  scopes.function_and_method(
+      "topk",
+      [](const Tensor& x, const Dim& k, std::optional<int64_t> dim, bool largest, bool /*sorted*/,
+         std::optional<int64_t> axis) {
+        check<TypeError>(!dim || !axis, "topk: `dim` and `axis` are one argument; give either");
+        return topk(x, k, dim.value_or(axis.value_or(-1)), largest);
+      },
+      "input"_a, "k"_a, "dim"_a = nb::none(), "largest"_a = true, "sorted"_a = true, nb::kw_only(),
+      "axis"_a = nb::none(),
+      "The `values` and `indices` of the k largest elements along an axis, by default the last. They are always "
+      "sorted.");
   scopes.function_and_method("softmax", softmax, "x"_a, "axis"_a = -1, "exp(x), scaled to add up to 1 along the axis.");
   scopes.function_and_method("log_softmax", log_softmax, "x"_a, "axis"_a = -1, "log(softmax(x)), but more accurate.");
 }

@@ -2,8 +2,10 @@
 
 #include "bindings.h"
 #include "brim/nn/activation.h"
+#include "brim/nn/attention.h"
 #include "brim/nn/batch_norm.h"
 #include "brim/nn/dropout.h"
+#include "brim/nn/embedding.h"
 #include "brim/nn/layer_norm.h"
 #include "brim/nn/linear.h"
 #include "brim/nn/pooling.h"
@@ -87,6 +89,23 @@ Native instance_norm(const Options& o) {
                    [&]<int Rank>() -> Native { return InstanceNormNd<Rank>(o.count("num_features"), options); });
 }
 
+Native multihead_attention(const Options& o) {
+  using Size = std::optional<int64_t>;
+  return MultiheadAttention(
+      o.count("embed_dim"), o.count("num_heads"),
+      {o.number("dropout"), o.flag("bias"), o.get<Size>("kdim"), o.get<Size>("vdim"), o.flag("batch_first")});
+}
+
+Tensors attend(const Native& layer, const Tensor& query, const Tensor& key, const Tensor& value,
+               const std::optional<Tensor>& padding, bool need_weights, const std::optional<Tensor>& mask,
+               bool averages, bool is_causal) {
+  const auto [output, weights] =
+      dynamic_cast<const MultiheadAttention&>(*layer.module)
+          .attend(query, key, value,
+                  {padding.value_or(Tensor()), need_weights, mask.value_or(Tensor()), averages, is_causal});
+  return {output, weights};
+}
+
 }  // namespace
 
 void bind_layers(Scopes& scopes) {
@@ -101,11 +120,21 @@ void bind_layers(Scopes& scopes) {
   layer("AdaptiveAvgPool", adaptive_avg_pool);
   layer("BatchNorm", batch_norm);
   layer("InstanceNorm", instance_norm);
+  layer("MultiheadAttention", multihead_attention);
+  layers.def("attend", attend, "layer"_a, "query"_a, "key"_a, "value"_a, "key_padding_mask"_a.none(), "need_weights"_a,
+             "attn_mask"_a.none(), "average_attn_weights"_a, "is_causal"_a);
   layer("Linear", [](const Options& o) -> Native {
     return Linear(o.count("in_features"), o.count("out_features"), {o.flag("bias")});
   });
+  layer("Embedding", [](const Options& o) -> Native {
+    return Embedding(o.count("num_embeddings"), o.count("embedding_dim"),
+                     {o.get<std::optional<int64_t>>("padding_idx")});
+  });
   layer("LayerNorm", [](const Options& o) -> Native {
     return LayerNorm(o.sizes("normalized_shape"), {o.number("eps"), o.flag("elementwise_affine"), o.flag("bias")});
+  });
+  layer("RMSNorm", [](const Options& o) -> Native {
+    return RMSNorm(o.sizes("normalized_shape"), {o.get<std::optional<double>>("eps"), o.flag("elementwise_affine")});
   });
   layer("GroupNorm", [](const Options& o) -> Native {
     return GroupNorm(o.count("num_groups"), o.count("num_channels"), {o.number("eps"), o.flag("affine")});
@@ -121,6 +150,9 @@ void bind_layers(Scopes& scopes) {
   layer("Sigmoid", [](const Options&) -> Native { return Sigmoid(); });
   layer("LeakyReLU", [](const Options& o) -> Native { return LeakyReLU(o.number("negative_slope")); });
   layer("ELU", [](const Options& o) -> Native { return ELU(o.number("alpha")); });
+  layer("GELU",
+        [](const Options& o) -> Native { return GELU(parse_approximation(o.get<std::string>("approximate"))); });
+  layer("SiLU", [](const Options&) -> Native { return SiLU(); });
   layer("Softplus", [](const Options& o) -> Native { return Softplus({o.number("beta"), o.number("threshold")}); });
   layer("Softmax", [](const Options& o) -> Native { return Softmax(o.count("dim")); });
   layer("LogSoftmax", [](const Options& o) -> Native { return LogSoftmax(o.count("dim")); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "brim/nn/activation.h"
 #include "brim/nn/convolution.h"
 #include "brim/nn/reshaping.h"
 #include "convert.h"
@@ -16,11 +17,16 @@ struct Convert<nn::ConvPadding> {
   }
 };
 
+inline nn::GeluApproximation parse_approximation(const std::string& name) {
+  return parse_choice<nn::GeluApproximation>("approximate", name, {"none", "tanh"});
+}
+
 /// PyTorch's modes name the rank too: "bilinear" is `linear` on two spatial axes.
 inline nn::InterpolateOptions interpolate_options(const std::optional<Shape>& size, nb::handle scale_factor,
                                                   const std::string& mode, std::optional<bool> align_corners) {
-  const int rank = parse_choice<int>("mode", mode, {"nearest", "linear", "bilinear", "trilinear"});
-  nn::InterpolateOptions options{.mode = rank == 0 ? ResizeMode::nearest : ResizeMode::linear,
+  using enum ResizeMode;
+  const auto choice = parse_choice<size_t>("mode", mode, {"nearest", "linear", "bilinear", "trilinear", "bicubic"});
+  nn::InterpolateOptions options{.mode = std::array{nearest, linear, linear, linear, cubic}[choice],
                                  .align_corners = align_corners.value_or(false)};
   if (size) options.size.append(size->begin(), size->end());
   if (is_list(scale_factor)) {

@@ -29,8 +29,7 @@ struct Bounds {
     const bool counts_from_end = along.allows_negative && is_signed_integer(index_dtype);
     if (counts_from_end && index < 0 && index >= -size) return (index + size) * stride;
     const Scalar given = index_dtype == uint64 ? Scalar(static_cast<uint64_t>(index)) : Scalar(index);
-    fail<IndexError>("{}: {} {} is out of range for axis {} of size {}", along.op,
-                     along.allows_negative ? "index" : "label", given, along.axis, size);
+    fail<IndexError>("{}: {} {} is out of range for axis {} of size {}", along.op, along.noun, given, along.axis, size);
   }
 };
 

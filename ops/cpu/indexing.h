@@ -11,6 +11,7 @@ struct IndexedAxis {
   std::string_view op;
   int axis;
   bool allows_negative = true;
+  const char* noun = "index";  // for messages
 };
 
 void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indices, const Array& output);

@@ -109,7 +109,7 @@ void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indi
   LoopNest nest = nest_of(output.sizes, x, indices, output);
   nest.strides[0][along.axis] = 0;
   nest = cpu::coalesce(nest, memory_order(output), 1);
-  Words argument = bounds_of(along, along.allows_negative ? "index" : "label", indices.dtype, x.sizes[along.axis]);
+  Words argument = bounds_of(along, along.noun, indices.dtype, x.sizes[along.axis]);
   argument.add(x.data, indices.data, output.data, output.count(), x.strides[along.axis], nest);
   const std::string definitions =
       text("using Item = {};\nconstexpr int rank = {};\n", item_type(item_size(x.dtype)), nest.sizes.size());

@@ -1,5 +1,7 @@
 #include "brim/ops/cuda/lines.h"
 
+#include <numeric>
+
 #include "brim/framework/check.h"
 #include "brim/ops/cuda/kernels.h"
 #include "brim/ops/staging.h"
@@ -74,6 +76,29 @@ KERNEL(Arguments a) {
 }
 )";
 
+/// A thread counts the elements that come before its own, and gives up at `k`. It looks in a scattered order, so that
+/// on sorted input too most threads soon do.
+constexpr std::string_view topk_source = R"(
+struct Arguments { const T* in; int64* out; int64 count, length, width, k, largest, hop; };
+
+inline bool is_less(Real a, Real b) { return a < b || (a == a && b != b); }
+
+KERNEL(Arguments a) {
+  for (int64 i = first_thread(); i < a.count; i += thread_count()) {
+    const int64 own = i / a.width % a.length, block = i / a.width / a.length;
+    const T* line = a.in + block * a.length * a.width + i % a.width;
+    const Real value = convert<Real>(a.in[i]);
+    int64 rank = 0;
+    for (int64 seen = 0, at = 0; seen < a.length && rank < a.k; ++seen, at = (at + a.hop) % a.length) {
+      const Real other = convert<Real>(line[at * a.width]);
+      const bool above = is_less(value, other), below = is_less(other, value);
+      rank += above == below ? at < own : a.largest ? above : below;
+    }
+    if (rank < a.k) a.out[(block * a.k + rank) * a.width + i % a.width] = own;
+  }
+}
+)";
+
 /// `in` and `out` may be the same.
 void accumulate(DType dtype, const std::byte* in, std::byte* out, int64_t lines, int64_t length, int64_t width) {
   const int64_t per_piece = lines >= plenty_of_threads ? length : piece_length;
@@ -112,6 +137,20 @@ void middle(const Array& input, const Array& output, int axis) {
   argument.add(from->data, to->data, output.count(), input.sizes[axis], from->strides[axis], output.sizes[axis]);
   launch(text("using T = {};\nusing Real = {};{}", input.dtype, compute_dtype(input.dtype), middle_source),
          output.count(), argument);
+  to.commit();
+}
+
+void topk_indices(const Array& input, const Array& output, int axis, bool largest) {
+  const Ints order = memory_order(input);
+  const StagedInput from(input, input.dtype, order);
+  const StagedOutput to(output, int64, order);
+  const int64_t length = input.sizes[axis];
+  int64_t hop = length * 5 / 8;
+  while (std::gcd(hop, length) != 1) ++hop;
+  Words argument;
+  argument.add(from->data, to->data, input.count(), length, from->strides[axis], output.sizes[axis], largest, hop);
+  launch(text("using T = {};\nusing Real = {};{}", input.dtype, compute_dtype(input.dtype), topk_source), input.count(),
+         argument);
   to.commit();
 }
 

@@ -9,5 +9,6 @@ namespace brim::detail::cuda {
 /// A long line is summed in pieces, in a fixed order.
 void cumsum(const Array& input, int axis, const Array& output);
 void middle(const Array& input, const Array& output, int axis);
+void topk_indices(const Array& input, const Array& output, int axis, bool largest);
 
 }  // namespace brim::detail::cuda

@@ -60,13 +60,23 @@ LAYERS = [
     case("LayerNorm", (3, 4, 5), 5),
     case("LayerNorm", (3, 4, 5), (4, 5), 0.1, bias=False),
     case("LayerNorm", (3, 5), [5], elementwise_affine=False),
+    case("RMSNorm", (3, 4, 5), 5),
+    case("RMSNorm", (3, 4, 5), (4, 5), 0.1, elementwise_affine=False),
+    case("Embedding", (3, 5), 6, 4),
+    case("Embedding", (20,), 6, 4, -2),
+    case("Embedding", (), 6, 4, padding_idx=0),
     case("GroupNorm", SHAPES[2], 2, 4),
     case("GroupNorm", SHAPES[1], 4, 4, affine=False),
+    case("Upsample", SHAPES[2], (20, 3), mode="bicubic"),
+    case("Upsample", SHAPES[2], scale_factor=1.7, mode="bicubic"),
+    case("Upsample", SHAPES[2], (1, 13), mode="bicubic", align_corners=True),
     case("Flatten", SHAPES[3]),
     case("Flatten", SHAPES[3], 0, 2),
     case("Dropout", (3, 4), 0.0),
     case("Dropout", (3, 4), 1.0),
     *(case(name, (3, 7)) for name in ("Identity", "ReLU", "LeakyReLU", "ELU", "Softplus", "Tanh", "Sigmoid")),
+    *(case("GELU", (3, 7), form) for form in ("none", "tanh")),
+    case("SiLU", (3, 7)),
     case("LeakyReLU", (3, 7), 0.3),
     case("ELU", (3, 7), 0.5),
     case("Softplus", (3, 7), 2.0, 1.0),
@@ -83,7 +93,7 @@ def test_layer(name, shape, args, kwargs, hybridized, dtype, tolerance):
     ours, theirs = make_twins(lambda library: getattr(library, name)(*args, **kwargs), dtype)
     ours.hybridize(hybridized)
     for training in (True, True, False):
-        x = torch.randn(shape, dtype=getattr(torch, dtype))
+        x = torch.randint(args[0], shape) if name == "Embedding" else torch.randn(shape, dtype=getattr(torch, dtype))
         assert_same_call(ours.train(training), theirs.train(training), [x], tolerance)
         assert_same_state(ours, theirs, tolerance)
 
@@ -91,10 +101,10 @@ def test_layer(name, shape, args, kwargs, hybridized, dtype, tolerance):
 def test_every_layer_is_compared():
     layers = {name for name, kind in vars(nn).items() if isinstance(kind, type) and issubclass(kind, nn.Module)}
     elsewhere = {name for name in layers if any(part in name for part in ("Pad", "Module", "Parameter", "Sequential"))}
-    assert layers - elsewhere == {found.values[0] for found in LAYERS} | set(LOSSES)
+    assert layers - elsewhere == {found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}
 
 
-@pytest.mark.parametrize("name", sorted({found.values[0] for found in LAYERS} | set(LOSSES)))
+@pytest.mark.parametrize("name", sorted({found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}))
 def test_arguments_are_pytorchs(name):
     theirs = list(inspect.signature(getattr(torch.nn, name)).parameters.values())
     for position, own in enumerate(inspect.signature(getattr(nn, name)).parameters.values()):
@@ -111,6 +121,8 @@ def test_arguments_are_pytorchs(name):
         lambda library: library.ConvTranspose1d(30, 200, 5),
         lambda library: library.BatchNorm2d(3),
         lambda library: library.LayerNorm(3),
+        lambda library: library.RMSNorm(3),
+        lambda library: library.MultiheadAttention(96, 4),
     ],
 )
 def test_initial_weights_are_spread_as_pytorchs(make):
@@ -136,7 +148,7 @@ def test_loss(name, reduction, in_mode):
 
 
 FUNCTIONS = {
-    **{name: ([(3, 5)], {}) for name in ("relu", "leaky_relu", "elu", "softplus", "tanh", "sigmoid")},
+    **{name: ([(3, 5)], {}) for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "tanh", "sigmoid")},
     **{name: ([(3, 5)], {"dim": 0}) for name in ("softmax", "log_softmax")},
     **{name: ([(3, 5), (3, 5)], {}) for name in ("mse_loss", "l1_loss", "cross_entropy")},
     **{f"conv{r}d": ([SHAPES[r], (6, 2, *[2] * r), (6,)], {"stride": 2, "padding": 1, "groups": 2}) for r in SHAPES},
@@ -149,6 +161,9 @@ FUNCTIONS = {
     "batch_norm": ([SHAPES[2]], {"running_mean": None, "running_var": None, "training": True}),
     "instance_norm": ([SHAPES[2]], {"eps": 0.1}),
     "layer_norm": ([SHAPES[2]], {"normalized_shape": (9, 8)}),
+    "rms_norm": ([SHAPES[2]], {"normalized_shape": (9, 8)}),
+    "embedding": ([torch.tensor([[4, 0], [2, 4]]), (5, 3)], {"padding_idx": 2}),
+    "scaled_dot_product_attention": ([(2, 3, 4), (2, 5, 4), (2, 5, 6)], {}),
     "group_norm": ([SHAPES[2]], {"num_groups": 2}),
     "nll_loss": ([(3, 5), torch.tensor([4, 0, 2])], {"reduction": "sum"}),
 }
@@ -164,6 +179,45 @@ def test_function(name, in_mode):
 
 def test_every_function_is_compared():
     assert {name for name in vars(F) if not name.startswith("_")} - {"pad"} == set(FUNCTIONS)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float16", 1e-3)])
+@pytest.mark.parametrize(("name", "options"), [("gelu", {}), ("gelu", {"approximate": "tanh"}), ("silu", {})])
+def test_gated_activations_far_from_zero(name, options, dtype, tolerance, in_mode):
+    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-6e4, -300, 300, 6e4])]).to(getattr(torch, dtype))
+    wide, own = x.double().requires_grad_(), brim.tensor(x, requires_grad=True)
+    expected = getattr(torch.nn.functional, name)(wide, **options)
+    actual = in_mode(lambda x: getattr(F, name)(x, **options))(own)
+    assert_close(actual, expected.to(x.dtype), tolerance)
+    assert_close(
+        brim.grad(actual.sum(), own)[0], torch.autograd.grad(expected.sum(), wide)[0].to(x.dtype), 2 * tolerance
+    )
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_rms_norm_of_halves_has_pytorchs_eps_and_does_not_overflow(scale):
+    x = (torch.randn(3, 64) * scale).half()
+    assert_close(F.rms_norm(brim.tensor(x), (64,)), torch.nn.functional.rms_norm(x, (64,)), 2e-3)
+
+
+def test_a_new_embedding_is_standard_normal_but_for_its_padding():
+    weight = nn.Embedding(300, 200, padding_idx=-1).weight
+    assert (float(weight.mean()), float(weight.std())) == pytest.approx((0, 1), abs=0.02)
+    assert not weight[299].any()
+
+
+def test_an_embedding_of_given_rows():
+    layer = nn.Embedding.from_pretrained(brim.tensor([[1.0, 2.0], [3.0, 4.0]]))
+    assert layer(brim.tensor([1, 1, 0])).tolist() == [[3, 4], [3, 4], [1, 2]]
+    assert not layer.weight.requires_grad
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("target", [{"size": (7, 50)}, {"size": (1, 23)}, {"size": (31, 4)}, {"scale_factor": 0.3}])
+def test_antialiased_resize(mode, target, in_mode):
+    options = target | {"mode": mode, "antialias": True}
+    ours, theirs = in_mode(lambda x: F.interpolate(x, **options)), torch.nn.functional.interpolate
+    assert_same_call(ours, lambda x: theirs(x, **options), [torch.randn(2, 3, 31, 23).double()])
 
 
 def test_dropout_keeps_the_mean_and_draws_new_masks(in_mode):
@@ -217,6 +271,11 @@ def test_an_option_that_is_set_later_takes_effect(in_mode):
         (lambda: nn.Linear(2.5, 3), TypeError, "in_features"),
         (lambda: nn.Conv2d(3, 4, 3, groups=2), ValueError, "groups"),
         (lambda: nn.Conv2d(3, 4, 3, padding_mode="mirror"), ValueError, "padding_mode must be one of"),
+        (lambda: nn.GELU("fast"), ValueError, "approximate must be one of"),
+        (lambda: nn.Embedding(3, 4, 3), ValueError, "padding_idx 3"),
+        (lambda: nn.Embedding(3, 4)(brim.tensor([[0, 3]])), IndexError, "embedding: index 3 is out of range"),
+        (lambda: nn.Embedding(3, 4)(brim.tensor([-1])), IndexError, "embedding: index -1 is out of range"),
+        (lambda: nn.RMSNorm(3)(brim.ones((3, 2))), ValueError, "must end in"),
         (lambda: nn.Dropout(1.5), ValueError, "1.5"),
         (lambda: nn.Linear(3, 4)(brim.ones((2, 5))), ValueError, "5"),
         (lambda: nn.MSELoss(reduction="all")(brim.ones(2), brim.ones(2)), ValueError, "reduction"),

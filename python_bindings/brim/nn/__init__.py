@@ -4,6 +4,7 @@ from brim.nn import functional as functional
 from brim.nn import init as init
 from brim.nn import utils as utils
 from brim.nn._activations import *  # noqa: F403
+from brim.nn._attention import *  # noqa: F403
 from brim.nn._cells import Buffer as Buffer
 from brim.nn._cells import Parameter as Parameter
 from brim.nn._containers import *  # noqa: F403

@@ -2,7 +2,7 @@
 
 from brim.nn._layer import Layer
 
-__all__ = ["ELU", "LeakyReLU", "LogSoftmax", "ReLU", "Sigmoid", "Softmax", "Softplus", "Tanh"]
+__all__ = ["ELU", "GELU", "LeakyReLU", "LogSoftmax", "ReLU", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh"]
 
 
 class ReLU(Layer):
@@ -30,6 +30,24 @@ class ELU(Layer):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(alpha=alpha, inplace=inplace)
+
+
+class GELU(Layer):
+    """The input times the normal distribution function, exact or in the "tanh" form."""
+
+    _kind = "GELU"
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__(approximate=approximate)
+
+
+class SiLU(Layer):
+    """input * sigmoid(input)"""
+
+    _kind = "SiLU"
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(inplace=inplace)
 
 
 class Softplus(Layer):

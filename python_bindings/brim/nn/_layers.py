@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from brim.nn._cells import Parameter
 from brim.nn._layer import Layer, WeightedLayer, arguments
 from brim.nn._module import Module
 
 if TYPE_CHECKING:
-    from brim._types import DTypeLike, Sizes
+    from brim._types import DTypeLike, Sizes, TensorLike
 
-__all__ = ["Dropout", "Flatten", "Identity", "Linear", "Upsample"]
+__all__ = ["Dropout", "Embedding", "Flatten", "Identity", "Linear", "Upsample"]
 
 
 class Linear(WeightedLayer):
@@ -28,6 +29,33 @@ class Linear(WeightedLayer):
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(**arguments(locals()))
+
+
+class Embedding(WeightedLayer):
+    """A table of vectors, looked up by index. Row `padding_idx` starts as zeros and gets no gradient."""
+
+    _kind = "Embedding"
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
+    @classmethod
+    def from_pretrained(cls, embeddings: TensorLike, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        """A layer with these rows, which are trained only if not `freeze`."""
+        weight = Parameter(embeddings, requires_grad=not freeze)
+        if weight.ndim != 2:
+            raise ValueError(f"Embedding: the embeddings must be a matrix, but have shape {weight.shape}")
+        layer = cls(weight.shape[0], weight.shape[1], padding_idx)
+        layer.weight = weight
+        return layer
 
 
 class Identity(Module):
@@ -59,7 +87,7 @@ class Dropout(Layer):
 
 
 class Upsample(Layer):
-    """Resizes the spatial axes to `size` or by `scale_factor`, in mode nearest, linear, bilinear or trilinear."""
+    """Resizes the spatial axes to `size` or by `scale_factor`: nearest, linear, bilinear, trilinear or bicubic."""
 
     _kind = "Upsample"
 

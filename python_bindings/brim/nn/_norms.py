@@ -19,6 +19,7 @@ __all__ = [
     "InstanceNorm2d",
     "InstanceNorm3d",
     "LayerNorm",
+    "RMSNorm",
 ]
 
 
@@ -33,6 +34,23 @@ class LayerNorm(WeightedLayer):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
+        device: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        normalized_shape = (normalized_shape,) if isinstance(normalized_shape, int) else normalized_shape
+        super().__init__(**arguments(locals()))
+
+
+class RMSNorm(WeightedLayer):
+    """Divides by the root mean square over the last axes, which have `normalized_shape`."""
+
+    _kind = "RMSNorm"
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
         device: str | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:

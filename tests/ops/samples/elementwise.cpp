@@ -59,7 +59,7 @@ std::vector<OpSamples> for_ops(std::initializer_list<const char*> ops, Samples (
 }
 
 const std::array listed{
-    for_ops({"expm1", "log1p", "erf", "arcsinh"}, real_function),
+    for_ops({"expm1", "log1p", "erf", "arcsinh", "gelu", "gelu_tanh", "silu"}, real_function),
     for_ops({"sqrt", "rsqrt", "exp", "log", "sin", "cos", "arctan", "sinh", "cosh", "tanh", "sigmoid"}, any_function),
     for_ops({"log2", "log10"}, any_function),
     for_ops({"tan", "arcsin", "arccos"}, bounded_function),

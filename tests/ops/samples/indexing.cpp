@@ -37,5 +37,28 @@ const OpSamples last_writers_samples("last_writers", [] {
                   {{values({2})}, {{"size", 2}}, "must be int64 with one axis"}}};
 });
 
+const OpSamples embedding_samples("embedding", [] {
+  const Tensor table = values({4, 3});
+  return Samples{{{{table, tensor({2, 0, 2})}},
+                  {{table, tensor({3, 1}, uint8)}, {{"frozen_row", 2}}},
+                  {{table, zeros({0}, int32)}}},
+                 {{{table, tensor({4})}, {}, "embedding: index 4 is out of range"},
+                  {{table, tensor({-1})}, {}, "embedding: index -1 is out of range"},
+                  {{table, values({2})}, {}, "indices must be integers"},
+                  {{values({4}), tensor({1})}, {}, "takes a matrix"}}};
+});
+
+const OpSamples topk_samples("topk_indices", [] {
+  return Samples{{{{values({40})}, {{"k", 3}}},
+                  {{values({2, 4, 3})}, {{"k", 4}, {"axis", 1}, {"largest", false}}},
+                  {{integers({3, 20}, int8)}, {{"k", 9}}},
+                  {{values({6}) > 0}, {{"k", 4}}},
+                  {{values({2, 1})}},
+                  {{values({2, 3})}, {{"k", 0}}}},
+                 {{{values({3})}, {{"k", 4}}, "k is 4"},
+                  {{values({3})}, {{"k", -1}}, "k is -1"},
+                  {{complex_values({3})}, {}, "must be real"}}};
+});
+
 }  // namespace
 }  // namespace brim::testing

@@ -8,6 +8,8 @@ const OpSamples resize_samples("resize", [] {
                   {{values({1, 2, 3, 2})}, {{"scale_factors", 2}, {"mode", "linear"}}},
                   {{values({2, 1, 5})}, {{"scale_factors", 1.5}, {"mode", "linear"}, {"align_corners", true}}},
                   {{complex_values({1, 1, 2, 3, 2})}, {{"sizes", {3, 2, 1}}, {"mode", "linear"}}},
+                  {{values({1, 1, 3, 4})}, {{"sizes", {5, 3}}, {"mode", "cubic"}}},
+                  {{values({1, 1, 9, 2})}, {{"sizes", {2, 3}}, {"mode", "cubic"}, {"antialias", true}}},
                   {{integers({1, 2, 3}, uint8)}, {{"scale_factors", 2}}},
                   {{values({0, 2, 3})}, {{"scale_factors", 2}}}},
                  {{{values({1, 1, 3})}, {}, "either sizes or scale_factors"},
@@ -18,6 +20,7 @@ const OpSamples resize_samples("resize", [] {
                   {{values({1, 1, 3})}, {{"scale_factors", 0.1}}, "would get size 0"},
                   {{values({1, 1, 3})}, {{"scale_factors", 1e30}}, "overflows"},
                   {{values({1, 1, 3})}, {{"scale_factors", 2}, {"align_corners", true}}, "an option of mode linear"},
+                  {{values({1, 1, 3})}, {{"scale_factors", 2}, {"antialias", true}}, "antialias is an option"},
                   {{integers({1, 1, 3})}, {{"scale_factors", 2}, {"mode", "linear"}}, "floating or complex"}}};
 });
 

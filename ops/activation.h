@@ -1,0 +1,12 @@
+#pragma once
+
+#include "brim/framework/tensor.h"
+
+// The operators behind `nn::gelu` and `nn::silu`.
+namespace brim::detail {
+
+Tensor gelu(const Tensor& x);
+Tensor gelu_tanh(const Tensor& x);
+Tensor silu(const Tensor& x);
+
+}  // namespace brim::detail
