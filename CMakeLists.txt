@@ -46,6 +46,7 @@ target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -f
 set(kernel_sources ${sources})
 list(FILTER kernel_sources INCLUDE REGEX /ops/cpu/)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(nn/image_codec.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${STB_INCLUDE_DIR};-Wno-unused-function")
 add_compile_options($<$<CONFIG:Release>:-O2>)
 target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)
 

@@ -46,6 +46,7 @@
 #include "brim/nn/dropout.h"
 #include "brim/nn/embedding.h"
 #include "brim/nn/idx.h"
+#include "brim/nn/image.h"
 #include "brim/nn/init.h"
 #include "brim/nn/layer_norm.h"
 #include "brim/nn/linear.h"

@@ -3,8 +3,4 @@ foreach(example accuracy fashion_mnist pad_modes)
   target_link_libraries(${example} PRIVATE brim::brim)
 endforeach()
 
-find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb)
-if(NOT STB_INCLUDE_DIR)
-  message(FATAL_ERROR "Brim's examples need stb. On Debian or Ubuntu: sudo apt-get install libstb-dev")
-endif()
 target_include_directories(pad_modes SYSTEM PRIVATE ${STB_INCLUDE_DIR})

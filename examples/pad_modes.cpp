@@ -4,9 +4,7 @@
 #include <array>
 #include <cstdio>
 
-#define STB_IMAGE_WRITE_IMPLEMENTATION
 #include <stb_easy_font.h>
-#include <stb_image_write.h>
 
 using namespace brim;
 
@@ -64,13 +62,7 @@ int main(int argc, char** argv) try {
   const Tensor sheet = vstack({hstack({grey, in_mode("edge"), in_mode("linear_ramp"), in_mode("empty")}),
                                hstack({in_mode("reflect"), odd, in_mode("symmetric"), in_mode("wrap")}),
                                hstack({in_mode("maximum"), in_mode("minimum"), in_mode("mean"), in_mode("median")})});
-
-  const std::vector<uint8_t> pixels = clip(sheet, 0, white).to_vector<uint8_t>();
-  const auto height = static_cast<int>(sheet.size(0));
-  const auto width = static_cast<int>(sheet.size(1));
-  if (stbi_write_png(argv[1], width, height, 3, pixels.data(), 3 * width) == 0) {
-    throw Error(std::string("cannot write ") + argv[1]);
-  }
+  data::write_image(argv[1], moveaxis(clip(sheet, 0, white), 2, 0).astype(uint8));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "pad_modes: %s\n", error.what());
   return 1;

@@ -1,6 +1,7 @@
 #include "brim/framework/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,6 +16,9 @@ namespace brim::detail {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are read and written as they lie in memory");
+
+/// A smaller tensor is read as fast as it is mapped, and then does not depend on the file.
+constexpr int64_t least_mapped_bytes = 65536;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -64,6 +68,22 @@ Tensor InputFile::read_tensor(int64_t offset, const Array& layout, std::string_v
     std::transform(bytes, bytes + layout.count(), bytes, [](uint8_t byte) { return byte != 0; });
   }
   return tensor;
+}
+
+Tensor InputFile::map_tensor(int64_t offset, const Array& layout, std::string_view what) {
+  if (layout.bytes() < least_mapped_bytes || offset % item_size(layout.dtype) != 0 || layout.dtype == bool_) {
+    return read_tensor(offset, layout, what);
+  }
+  require_range(offset, layout.bytes(), what);
+  if (!mapping_) {
+    // Writable, because a library that is given a tensor through DLPack may write to it. It then gets its own page.
+    void* start = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_, 0);
+    if (start == MAP_FAILED) fail<FileError>("{}: cannot map: {}; load it without mmap", path_, last_error());
+    mapping_.reset(start, [size = size_](void* mapped) { munmap(mapped, size); });
+  }
+  Array array = layout;
+  array.data = static_cast<std::byte*>(mapping_.get()) + offset;
+  return share_foreign(array, mapping_);
 }
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {

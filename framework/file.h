@@ -22,6 +22,9 @@ class InputFile {
   /// `what` names the part for the message about a file that ends too soon, which comes before any allocation.
   std::string read_text(int64_t offset, int64_t bytes, std::string_view what) const;
   Tensor read_tensor(int64_t offset, const Array& layout, std::string_view what) const;
+  /// The same without a copy, if the tensor is large and kernels can use it as it lies. It may outlive this object.
+  Tensor map_tensor(int64_t offset, const Array& layout, std::string_view what);
+  void require_range(int64_t offset, int64_t bytes, std::string_view what) const;
 
   template <class... Args>
   void require(bool condition, std::string_view pattern, const Args&... args) const {
@@ -29,12 +32,12 @@ class InputFile {
   }
 
  private:
-  void require_range(int64_t offset, int64_t bytes, std::string_view what) const;
   void read(int64_t offset, int64_t bytes, void* destination) const;
 
   std::string path_;
   int descriptor_;
   int64_t size_ = 0;
+  std::shared_ptr<void> mapping_;
 };
 
 /// Writes to a temporary name. Only `commit` replaces the file, so a failure leaves the old one whole.

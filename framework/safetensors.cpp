@@ -43,7 +43,7 @@ Entry parse_entry(const std::string& name, const Json& description, bool is_comp
   return {name, layout, offsets[0]};
 }
 
-std::vector<Entry> parse_header(std::string_view source, std::map<std::string, std::string>& metadata) {
+std::vector<Entry> parse_header(std::string_view source, Metadata& metadata) {
   const Json header = parse_json(source);
   if (header.contains(metadata_key) && !header[metadata_key].is_null()) {
     const Json& pairs = header[metadata_key];
@@ -112,8 +112,8 @@ void write_safetensors(const std::string& path, const Safetensors& content) {
   file.commit();
 }
 
-Safetensors read_safetensors(const std::string& path) {
-  const InputFile file(path);
+Safetensors read_safetensors(const std::string& path, Reading reading) {
+  InputFile file(path);
   const std::string start = file.read_text(0, length_bytes + 1, "the start of the header");
   file.require(start.back() == '{', "is not a safetensors or .brim file: it has no JSON header at byte 8");
   uint64_t length = 0;
@@ -132,7 +132,11 @@ Safetensors read_safetensors(const std::string& path) {
   for (const Entry& entry : entries) {
     file.require(entry.begin == end, "tensor '{}' starts at {} and the one before it ends at {}", entry.name,
                  entry.begin, end);
-    content.tensors[entry.name] = file.read_tensor(data_start + end, entry.layout, text("tensor '{}'", entry.name));
+    const std::string what = text("tensor '{}'", entry.name);
+    Tensor& tensor = content.tensors[entry.name];
+    file.require_range(data_start + end, entry.layout.bytes(), what);
+    if (reading == Reading::copied) tensor = file.read_tensor(data_start + end, entry.layout, what);
+    if (reading == Reading::mapped) tensor = file.map_tensor(data_start + end, entry.layout, what);
     end += entry.layout.bytes();
   }
   file.require(data_start + end == file.size(), "{} bytes follow its last tensor", file.size() - data_start - end);
@@ -141,10 +145,10 @@ Safetensors read_safetensors(const std::string& path) {
 
 }  // namespace detail
 
-void save_tensors(const std::string& path, const TensorDict& tensors) {
-  detail::write_safetensors(path, {.tensors = tensors});
+void save_tensors(const std::string& path, const TensorDict& tensors, const Metadata& metadata) {
+  check(!metadata.contains(detail::complex_key), "save_tensors: the metadata key '{}' is reserved",
+        detail::complex_key);
+  detail::write_safetensors(path, {tensors, metadata});
 }
-
-TensorDict load_tensors(const std::string& path) { return detail::read_safetensors(path).tensors; }
 
 }  // namespace brim

@@ -36,6 +36,7 @@ void bind_functional(Scopes& scopes);
 void bind_pad(Scopes& scopes);
 void bind_training(Scopes& scopes);
 void bind_runtime(Scopes& scopes);
+void bind_files(Scopes& scopes);
 
 /// The tensor of a Python object that is about to get a new value, as in `x[i] = v`.
 Tensor& tensor_to_update(nb::handle self);

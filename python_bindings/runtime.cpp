@@ -1,4 +1,4 @@
-// Errors, the interpreter's lock, threads, memory and tensor files.
+// Errors, the interpreter's lock, threads and memory.
 
 #include <cxxabi.h>
 
@@ -10,9 +10,7 @@
 #include "brim/framework/allocator.h"
 #include "brim/framework/cuda.h"
 #include "brim/framework/long_work.h"
-#include "brim/framework/tensor_files.h"
 #include "brim/framework/threads.h"
-#include "brim/nn/idx.h"
 #include "brim/ops/random.h"
 
 namespace brim::python {
@@ -81,30 +79,6 @@ void await_unlocked_calls() {
   while (unlocked_calls > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
-template <auto Read>
-auto read_file(const Path& path) {
-  nb::module_::import_("os").attr("stat")(nb::steal(PyUnicode_DecodeFSDefault(path.c_str())));  // FileNotFoundError
-  decltype(Read(path)) content;
-  run_long([&] { content = Read(path); });
-  return content;
-}
-
-void bind_files(Scopes& scopes) {
-  nb::module_& root = scopes.root;
-  root.def(
-      "save_tensors",
-      [](const Path& path, const TensorDict& tensors) { run_long([&] { save_tensors(path, tensors); }); }, "path"_a,
-      "tensors"_a, "Writes a safetensors file. Whatever goes wrong, an existing file stays whole.");
-  root.def("load_tensors", read_file<load_tensors>, "path"_a,
-           "Reads a safetensors file, or the weights of a .brim file.");
-  root.def(
-      "save_npy", [](const Path& path, const Tensor& tensor) { run_long([&] { save_npy(path, tensor); }); }, "path"_a,
-      "tensor"_a, "Writes a NumPy file.");
-  root.def("load_npy", read_file<load_npy>, "path"_a, "Reads a NumPy file.");
-  scopes.detail.def("read_idx", read_file<data::read_idx>, "path"_a,
-                    "Reads an IDX file, the format of MNIST, whether gzipped or plain.");
-}
-
 }  // namespace
 
 void bind_runtime(Scopes& scopes) {
@@ -146,7 +120,6 @@ void bind_runtime(Scopes& scopes) {
   scopes.detail.def("set_allow_tf32", cuda::set_allow_tf32, nb::arg("allowed"),
                     "Lets float32 matrix products and convolutions round their operands to TF32. Off by default.");
   scopes.detail.def("allows_tf32", cuda::allows_tf32, "See `set_allow_tf32`.");
-  bind_files(scopes);
 }
 
 }  // namespace brim::python

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from brim._core import Tensor, detail
-from brim._core.detail import read_idx
+from brim._core.detail import read_idx, read_image, write_image
 
 if TYPE_CHECKING:
     from brim._types import TensorLike
 
-__all__ = ["DataLoader", "read_idx"]
+__all__ = ["DataLoader", "read_idx", "read_image", "write_image"]
 
 
 class DataLoader:
