@@ -110,7 +110,8 @@ class Convolution {
                          .out = out,
                          .epilogue = epilogue,
                          .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
-                         .next_size = depth * (is_last ? next.pitch : columns.pitch)});
+                         .next_size = depth * (is_last ? next.pitch : columns.pitch),
+                         .is_out_cached = index > 0 || is_narrow_});
     }
   }
 
@@ -207,7 +208,8 @@ class WeightGradient {
                          .panel = panel,
                          .columns = columns.size,
                          .out = sums,
-                         .epilogue = {.addend = index == 0 ? Rows() : sums}});
+                         .epilogue = {.addend = index == 0 ? Rows() : sums},
+                         .is_out_cached = true});
     }
     kernels_.copy({result + columns.first * rows, rows}, {sums.data, 1, kernels_.width}, columns.size, rows);
   }

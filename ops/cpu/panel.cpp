@@ -5,8 +5,8 @@
 #include <array>
 #include <cstring>
 
-// Scalable vectors cannot be kept in arrays.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "brim/ops/cpu/fixed_vectors.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "brim/ops/cpu/panel.cpp"
 #include <hwy/foreach_target.h>
@@ -27,6 +27,11 @@ constexpr int most_rows = 6;
 constexpr int most_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr bool has_safe_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_MEM_OPS_MIGHT_FAULT;
 
+struct Lookahead {
+  const char* next;
+  int64_t step;  // in bytes, for each row of the panel
+};
+
 HWY_INLINE Vector load_first(const float* from, int64_t count) {
   if constexpr (has_safe_masks) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
   HWY_ALIGN float buffer[lanes] = {};
@@ -41,89 +46,136 @@ HWY_INLINE void store_first(Vector value, float* to, int64_t count) {
   std::memcpy(to, buffer, count * sizeof(float));
 }
 
-template <int Count, int Vectors>
+/// Keeps a NaN, as x86's maximum does with its second operand.
+HWY_INLINE Vector rectified(Vector x) {
+  return HWY_ARCH_X86 && HWY_NATIVE_FMA ? hn::Max(hn::Zero(d), x) : hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
+}
+
+template <bool IsWhole, int Count, int Vectors>
 HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Count][Vectors]) {
-  const Epilogue epilogue = p.epilogue;
   const int64_t last_lanes = p.columns - (Vectors - 1) * lanes;
+  if (const Rows addend = p.epilogue.addend; addend.data != nullptr) {
+#pragma GCC unroll 8
+    for (int row = 0; row < Count; ++row) {
+      const float* from = addend[first + row];
+#pragma GCC unroll 8
+      for (int i = 0; i < Vectors; ++i, from += lanes) {
+        sums[row][i] += IsWhole || i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, last_lanes);
+      }
+    }
+  }
+  if (p.epilogue.rectifies) {
+#pragma GCC unroll 32
+    for (int i = 0; i < Count * Vectors; ++i)
+      sums[i / Vectors][i % Vectors] = rectified(sums[i / Vectors][i % Vectors]);
+  }
+  const Rows out = p.out;
 #pragma GCC unroll 8
   for (int row = 0; row < Count; ++row) {
-    float* out = p.out[first + row];
-    const float* addend = epilogue.addend.data != nullptr ? epilogue.addend[first + row] : nullptr;
+    float* to = out[first + row];
 #pragma GCC unroll 8
-    for (int i = 0; i < Vectors; ++i) {
-      const bool is_whole = i < Vectors - 1 || last_lanes == lanes;
-      Vector sum = sums[row][i];
-      if (addend != nullptr)
-        sum += is_whole ? hn::LoadU(d, addend + i * lanes) : load_first(addend + i * lanes, last_lanes);
-      if (epilogue.rectifies) sum = hn::IfThenZeroElse(hn::Le(sum, hn::Zero(d)), sum);
-      is_whole ? hn::StoreU(sum, d, out + i * lanes) : store_first(sum, out + i * lanes, last_lanes);
+    for (int i = 0; i < Vectors; ++i, to += lanes) {
+      IsWhole || i < Vectors - 1 ? hn::StoreU(sums[row][i], d, to) : store_first(sums[row][i], to, last_lanes);
     }
   }
 }
 
 template <int Count, int Vectors>
-void multiply_block(const PanelProduct& p, int64_t first, const char* next, int64_t next_step) {
-  const float* left[Count];
-  Vector sums[Count][Vectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < Vectors; ++i) {
-    const float* bias = p.epilogue.bias;
-    const Vector start =
-        bias == nullptr ? hn::Zero(d) : load_first(bias + i * lanes, std::min(lanes, p.columns - i * lanes));
-#pragma GCC unroll 8
-    for (int row = 0; row < Count; ++row) sums[row][i] = start;
-  }
+HWY_INLINE void fetch(Rows rows, int64_t first) {
 #pragma GCC unroll 8
   for (int row = 0; row < Count; ++row) {
-    left[row] = p.left[first + row];
-    for (int i = 0; i < Vectors * lanes; i += 16) {
-      __builtin_prefetch(p.out[first + row] + i, 1, 2);
-      if (p.epilogue.addend.data != nullptr) __builtin_prefetch(p.epilogue.addend[first + row] + i, 0, 2);
-    }
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors * lanes; i += 16) __builtin_prefetch(rows[first + row] + i, 0, 2);
   }
+}
 
-  const float* panel = p.panel;
-  const int64_t step = p.step;
-  for (int64_t k : p.segments) {
-    const float* end = panel + p.depth * Vectors * lanes;
-    do {
-      __builtin_prefetch(next, 0, 2);
-      Vector right[Vectors];
+/// Left to itself, GCC writes some sums over a factor, and has to move them back.
+HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+template <int Count, int Vectors>
+HWY_INLINE void add_products(const float* const (&left)[Count], int64_t& k, int64_t step, const float* panel,
+                             Vector (&sums)[Count][Vectors]) {
+  Vector right[Vectors];
 #pragma GCC unroll 8
-      for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
+  for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
 #pragma GCC unroll 8
-      for (int row = 0; row < Count; ++row) {
-        const Vector factor = hn::Set(d, left[row][k]);
+  for (int row = 0; row < Count; ++row) {
+    const Vector factor = hn::Set(d, left[row][k]);
 #pragma GCC unroll 8
-        for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::MulAdd(factor, right[i], sums[row][i]);
-      }
-      k += step;
-      next += next_step;
-      panel += Vectors * lanes;
-    } while (panel != end);
+    for (int i = 0; i < Vectors; ++i) add_product(factor, right[i], sums[row][i]);
   }
-  finish(p, first, sums);
+  k += step;
+  asm("" : "+r"(k));  // or the compiler advances a pointer for each row
+}
+
+// A core that runs two threads gives each only half its instructions, so every one beside the products counts.
+template <int Count, int Vectors>
+void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, Lookahead& lookahead) {
+  constexpr int64_t pitch = Vectors * lanes;
+  const PanelProduct p = product;  // which no store can change
+  auto [next, next_step] = lookahead;
+  const int64_t paired = HWY_NATIVE_FMA && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+  HWY_ALIGN float bias[pitch];
+  for (int i = 0; i < pitch; i += lanes) {
+    const float* given = p.epilogue.bias;
+    hn::Store(given == nullptr ? hn::Zero(d) : load_first(given + i, std::min(lanes, p.columns - i)), d, bias + i);
+  }
+  for (; first < last; first += Count) {
+    asm("" : "+m"(bias));  // there are no registers to keep it in
+    const float* left[Count];
+    Vector sums[Count][Vectors];
+#pragma GCC unroll 8
+    for (int row = 0; row < Count; ++row) {
+      left[row] = p.left[first + row];
+#pragma GCC unroll 8
+      for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Load(d, bias + i * lanes);
+    }
+    if (!p.is_out_cached) {
+      fetch<Count, Vectors>(p.out, first);
+      if (p.epilogue.addend.data != nullptr) fetch<Count, Vectors>(p.epilogue.addend, first);
+    }
+    const float* panel = p.panel;
+    for (int64_t k : p.segments) {
+      const float* end = panel + p.depth * pitch;
+      for (const float* stop = panel + paired; panel != stop; next += 2 * next_step, panel += 2 * pitch) {
+        __builtin_prefetch(next, 0, 2);
+        add_products(left, k, p.step, panel, sums);
+        add_products(left, k, p.step, panel + pitch, sums);
+      }
+      for (; panel != end; next += next_step, panel += pitch) {
+        __builtin_prefetch(next, 0, 2);
+        add_products(left, k, p.step, panel, sums);
+      }
+    }
+    p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
+  }
+  lookahead.next = next;
 }
 
 template <size_t... Index>
 constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_block<Index % most_rows + 1, Index / most_rows + 1>...};
+  return std::array{multiply_blocks<Index % most_rows + 1, Index / most_rows + 1>...};
 }
 
 void multiply(const PanelProduct& p) {
   static constexpr auto kernels = block_kernels(std::make_index_sequence<most_rows * most_vectors>());
   const auto* by_rows = &kernels[(p.columns - 1) / lanes * most_rows];
+  if (p.rows == 0) return;
   const int64_t blocks = divide_up(p.rows, most_rows);
   const int64_t depth = p.depth * std::ssize(p.segments);
   const int64_t next_step = p.next == nullptr ? 0 : std::min(64L, divide_up(p.next_size * 4, blocks * depth));
-  const auto* next = reinterpret_cast<const char*>(p.next == nullptr ? p.panel : p.next);
-  // A block of few rows would wait for its own sums, so the shortfall is shared out.
-  const int64_t shortfall = blocks * most_rows - p.rows;
-  for (int64_t block = 0, first = 0; block < blocks; ++block, next += next_step * depth) {
-    const int64_t count = blocks < shortfall ? (p.rows - first) / (blocks - block) : most_rows - (block < shortfall);
-    by_rows[count - 1](p, first, next, next_step);
-    first += count;
-  }
+  Lookahead lookahead{reinterpret_cast<const char*>(p.next == nullptr ? p.panel : p.next), next_step};
+  // A block of few rows would wait for its own sums, so all blocks have about as many.
+  const int64_t count = divide_up(p.rows, blocks);
+  const int64_t in_full_blocks = (p.rows - (count - 1) * blocks) * count;
+  by_rows[count - 1](p, 0, in_full_blocks, lookahead);
+  if (in_full_blocks < p.rows) by_rows[count - 2](p, in_full_blocks, p.rows, lookahead);
 }
 
 /// `from` holds up to a vector's worth of columns, of as many rows, and each column is contiguous.

@@ -38,6 +38,8 @@ struct PanelProduct {
   /// What the caller reads next, which is fetched into the cache meanwhile. It need not all exist.
   const float* next = nullptr;
   int64_t next_size = 0;
+  /// Saves fetching `out` and the addend ahead.
+  bool is_out_cached = false;
 };
 
 inline constexpr int64_t one_segment[] = {0};

@@ -158,7 +158,8 @@ class Convolution {
                                .out = out,
                                .epilogue = {.addend = first_channel == 0 ? Rows() : out},
                                .next = op_.is_packed ? panels[point + 1] : nullptr,
-                               .next_size = panels.stride});
+                               .next_size = panels.stride,
+                               .is_out_cached = true});
     }
   }
 
@@ -241,7 +242,8 @@ class WeightGradient {
                                  .panel = panels[point],
                                  .columns = columns.size,
                                  .out = out,
-                                 .epilogue = {.addend = index == 0 ? Rows() : out}});
+                                 .epilogue = {.addend = index == 0 ? Rows() : out},
+                                 .is_out_cached = true});
       }
     }
 

@@ -2,8 +2,8 @@
 
 #include "brim/ops/cpu/winograd_transforms.h"
 
-// The same as for the panel product, whose vectors must be as wide.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "brim/ops/cpu/fixed_vectors.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "brim/ops/cpu/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
