@@ -1,5 +1,6 @@
 #include "brim/ops/average_pool.h"
 
+#include "brim/ops/reduce.h"
 #include "brim/ops/separable.h"
 #include "brim/ops/window.h"
 
@@ -111,6 +112,11 @@ struct AdaptiveAveragePool {
       multiply_sizes(name, sizes[axis], x.sizes[axis]);  // `map` works with this product
     }
     return {dense_like(name, x, x.dtype, std::move(sizes))};
+  }
+
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    if (!std::ranges::all_of(output_sizes, [](const Dim& size) { return size.hint() == 1; })) return {};
+    return Tensors{mean(inputs[0], axis_range(2, inputs[0].ndim()), true)};
   }
 
   static AxisMap map(int axis, const Array& input, const Array& output) {

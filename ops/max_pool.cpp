@@ -63,7 +63,7 @@ struct MaxPool : PoolOptions {
     kernel(inputs[0], window(inputs[0]), outputs[0], outputs[1]);
   }
 
-  static std::any role(Arrays /*inputs*/) { return cpu::MaxPooling{false}; }
+  std::any role(Arrays inputs) const { return cpu::MaxPooling{cpu::MaxPooling::finds, window(inputs[0])}; }
 
   Tensors gradient(const Backward& backward) const;
 };
@@ -101,7 +101,7 @@ struct MaxPoolGradient {
     kernel(inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
   }
 
-  static std::any role(Arrays /*inputs*/) { return cpu::MaxPooling{true}; }
+  std::any role(Arrays inputs) const { return cpu::MaxPooling{cpu::MaxPooling::spreads, pool.window(inputs[0])}; }
 
   static Tensors gradient(const Backward& backward) { return {at_positions(backward.grad(), backward.input(1)), {}}; }
 };

@@ -7,7 +7,7 @@
 namespace brim::detail {
 namespace {
 
-constexpr std::array<std::string_view, 3> algorithm_names{"direct", "narrow", "winograd"};
+constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
 
 }  // namespace
 

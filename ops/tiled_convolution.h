@@ -15,6 +15,8 @@ enum class Algorithm : uint8_t {
   /// channels, which are then shifted and added up.
   narrow,
   winograd,
+  /// Each channel has its own kernel, and sees no other channel.
+  depthwise,
 };
 
 /// How a kernel slides over the rows or the columns of an image.

@@ -1,5 +1,5 @@
 // Gives each float32 convolution on the CPU the fastest of Brim's own algorithms, with its weight packed by a node of
-// its own. Groups, three spatial axes and a strided transposed convolution stay with oneDNN.
+// its own. Groups of several channels, three spatial axes and a strided transposed convolution stay with oneDNN.
 
 #include <numeric>
 
@@ -69,7 +69,9 @@ Tensor response_of(const Window& window, const Tensor& image, Tensor weight, con
   const Ints sizes = weight.sizes();
   const int64_t batch = image.size(0);
   TiledConvolution op{Algorithm::direct, tiled_axes(window, image.sizes()), sizes[0]};
-  if (suits_winograd(op.axes, batch, sizes[1], sizes[0])) {
+  if (sizes[1] != image.size(1)) {
+    op.algorithm = Algorithm::depthwise;
+  } else if (suits_winograd(op.axes, batch, sizes[1], sizes[0])) {
     op.algorithm = Algorithm::winograd;
     op.is_packed = is_steady || count_tiles(op.axes, batch) > most_tiles_for_plain_weights;
   } else if (is_narrow(sizes[0]) && sizes[3] > 1 && window[1].stride == 1) {
@@ -101,10 +103,13 @@ bool is_moderate(const WindowAxis& axis) {
 
 Tensor convolve(const Problem& problem, const Tensors& x, bool is_steady) {
   const Window& window = problem.window;
-  if (problem.unknown == Problem::weight) return weight_of(window, x[0], x[1]);
+  const bool is_grouped = problem.groups > 1;
+  if (problem.unknown == Problem::weight) return is_grouped ? Tensor() : weight_of(window, x[0], x[1]);
+  if (is_grouped && (x[1].size(0) != problem.groups || x[1].size(1) != 1)) return {};
   if (problem.unknown == Problem::response)
     return response_of(window, x[0], x[1], x.size() > 2 ? x[2] : Tensor(), is_steady);
-  return has_unit_strides(window) ? response_of(reversed(window), x[0], reversed(x[1]), {}, is_steady) : Tensor();
+  if (!has_unit_strides(window)) return {};
+  return response_of(reversed(window), x[0], is_grouped ? flip(x[1], {2, 3}) : reversed(x[1]), {}, is_steady);
 }
 
 /// A product with a steady matrix is a 1x1 convolution of one line of pixels.
@@ -131,7 +136,7 @@ void choose_convolutions(Draft& draft) {
       return multiply_by_packed(graph.tensor(node.inputs[0]), graph.tensor(node.inputs[1]));
     }
     std::optional<Problem> problem = graph.role<Problem>(&node);
-    if (!problem || problem->groups > 1 || output.rank() > 4 || !std::ranges::all_of(problem->window, is_moderate)) {
+    if (!problem || output.rank() > 4 || !std::ranges::all_of(problem->window, is_moderate)) {
       return Tensor();
     }
     Tensors inputs = graph.tensors(node.inputs);

@@ -79,7 +79,7 @@ void repeat_expansions(Draft& draft) {
       const Array& layout = graph.layout(node.inputs[i]);
       const Node* maker = chunk_samples(layout) > 0 ? graph.producer(node.inputs[i]) : nullptr;
       const auto pooling = graph.role<cpu::MaxPooling>(maker);
-      if (!pooling || !pooling->is_gradient || 4 * graph.layout(maker->inputs[0]).count() > layout.count()) continue;
+      if (!pooling || pooling->action != cpu::MaxPooling::spreads || 4 * graph.layout(maker->inputs[0]).count() > layout.count()) continue;
       inputs[i] = invoke(*maker->op, graph.tensors(maker->inputs))[0];
       return invoke(*node.op, inputs);
     }
@@ -129,15 +129,16 @@ class Chains {
     Member member{&node, parts_of(flow_, node)};
     int last = -1;
     for (const ValueId id : node.inputs) last = std::max(last, origins_[id].group);
-    const ValueId local = member.parts.empty() || last < 0 ? no_value : local_value(member, last);
-    if (local == no_value) {
-      last = static_cast<int>(groups_.size());
-      groups_.emplace_back();
-    } else {
+    const bool fits = !member.parts.empty() && last >= 0 && follows_by_samples(member, last);
+    const ValueId local = fits ? local_value(node, last) : no_value;
+    if (local != no_value) {
       Group& group = groups_[last];
       group.locals.push_back(local);
       const int64_t samples = chunk_samples(flow_.values[local]);
       group.samples = group.samples == 0 ? samples : std::min(group.samples, samples);
+    } else if (!fits || !shares_large_input(member, groups_[last])) {
+      last = static_cast<int>(groups_.size());
+      groups_.emplace_back();
     }
     for (size_t k = 0; k < node.outputs.size(); ++k) {
       origins_[node.outputs[k]] = {last, member.parts.empty() ? Part::whole : member.parts[node.inputs.size() + k]};
@@ -145,15 +146,26 @@ class Chains {
     groups_[last].members.push_back(std::move(member));
   }
 
-  ValueId local_value(const Member& member, int group) const {
-    ValueId local = no_value;
+  bool follows_by_samples(const Member& member, int group) const {
     for (size_t i = 0; i < member.node->inputs.size(); ++i) {
-      const ValueId id = member.node->inputs[i];
-      if (origins_[id].group != group) continue;
-      if (origins_[id].part != Part::samples || member.parts[i] != Part::samples) return no_value;
-      if (readers_[id] == 1 && chunk_samples(flow_.values[id]) > 0) local = id;
+      const Origin origin = origins_[member.node->inputs[i]];
+      if (origin.group == group && (origin.part != Part::samples || member.parts[i] != Part::samples)) return false;
     }
-    return local;
+    return true;
+  }
+
+  ValueId local_value(const Node& node, int group) const {
+    const auto found = std::ranges::find_if(node.inputs, [&](ValueId id) {
+      return origins_[id].group == group && readers_[id] == 1 && chunk_samples(flow_.values[id]) > 0;
+    });
+    return found != node.inputs.end() ? *found : no_value;
+  }
+
+  /// If so, the chain has just brought that input into the cache.
+  bool shares_large_input(const Member& member, const Group& group) const {
+    return !group.locals.empty() && std::ranges::any_of(member.node->inputs, [&](ValueId id) {
+      return chunk_samples(flow_.values[id]) > 0 && std::ranges::count(group.members[0].node->inputs, id) > 0;
+    });
   }
 
   void emit(const Group& group, std::vector<Node>& nodes) {

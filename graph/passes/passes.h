@@ -54,6 +54,7 @@ void optimize(Draft& draft);
 void simplify(Draft& draft);
 void merge_common_subexpressions(Draft& draft);
 void gate_before_pools(Draft& draft);
+void sum_before_pools(Draft& draft);
 void fold_scales(Draft& draft);
 void choose_convolutions(Draft& draft);
 void fold_pads(Draft& draft);

@@ -12,15 +12,24 @@ class Convolution {
   Convolution(const TiledConvolution& op, const Array& image, const Array& response)
       : op_(op),
         is_narrow_(op.algorithm == Algorithm::narrow),
+        is_depthwise_(op.algorithm == Algorithm::depthwise),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
-        panel_depth_(image.sizes[1] * op.axes[0].window.kernel * (is_narrow_ ? 1 : op.axes[1].window.kernel)),
+        panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * op.axes[0].window.kernel * (is_narrow_ ? 1 : op.axes[1].window.kernel)),
         // Where the weight is larger than the image, each thread reads its own part of the weight.
         groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && panels_ % get_num_threads() == 0
                     ? get_num_threads()
                     : 1),
         patches_(op.axes, image, block_pixels(image, response), get_num_threads() / groups_) {
     const WindowAxis& across = op.axes[1].window;
+    if (is_depthwise_) {
+      for (int64_t row = 0; row < op.axes[0].window.kernel; ++row) {
+        segments_.push_back(row * op.axes[0].window.dilation * patches_.row_pitch());
+      }
+      segment_depth_ = across.kernel;
+      segment_step_ = across.dilation * patches_.column_pitch();
+      return;
+    }
     const int64_t taps = is_narrow_ ? 1 : across.kernel;
     const int64_t most_depth = cache_elements() / 16 / kernels_.pitch(std::min(columns_, kernels_.width));
     const bool row_is_one_run = across.dilation == 1 && taps * image.sizes[1] <= most_depth;
@@ -91,6 +100,8 @@ class Convolution {
     const PanelColumns columns(kernels_, columns_, panel);
     const PanelColumns next(kernels_, columns_, next_panel);
     out.data += columns.first;
+    if (is_depthwise_) left.data += columns.first;
+    const auto kernel = is_depthwise_ ? kernels_.multiply_depthwise : kernels_.multiply;
     if (epilogue.bias != nullptr) epilogue.bias += columns.first;
     if (epilogue.addend.data != nullptr) epilogue.addend.data += columns.first;
     const bool rectifies = epilogue.rectifies;
@@ -101,10 +112,11 @@ class Convolution {
       const int64_t depth = part.size * segment_depth_;
       const float* after = slab + depth * columns.pitch;
       epilogue.rectifies = rectifies && is_last;
-      kernels_.multiply({.left = left,
+      kernel({.left = left,
                          .rows = rows,
                          .segments = std::span(segments_).subspan(part.first, part.size),
                          .depth = segment_depth_,
+.step = segment_step_,
                          .panel = std::exchange(slab, after),
                          .columns = columns.size,
                          .out = out,
@@ -143,6 +155,7 @@ class Convolution {
   const PanelKernels& kernels_ = panel_kernels();
   const TiledConvolution& op_;
   bool is_narrow_;
+  bool is_depthwise_;
   int64_t columns_;
   int64_t panels_;
   int64_t panel_depth_;
@@ -150,8 +163,9 @@ class Convolution {
   Patches patches_;
   std::vector<int64_t> segments_;
   int64_t segment_depth_;
+  int64_t segment_step_ = 1;
   /// A deep panel is taken in parts, each of which fits the cache together with the next.
-  int64_t slabs_;
+  int64_t slabs_ = 1;
 };
 
 /// Each element of a window is a row on the left, and the panels hold the response's gradient.

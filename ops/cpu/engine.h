@@ -46,6 +46,8 @@ class Loop {
   void compile(const Program& program, Arrays inputs);
   /// Gives a step its kernel, or the one that takes a uniform operand as a number.
   void choose_kernel(Step& step);
+  /// Has one kernel do two instructions where it can, which saves a store and a load of the tile.
+  void join_pairs(const Program& program);
   void assign_buffers(const Program& program);
   void fill_identities(Arrays outputs) const;
 

@@ -1,8 +1,9 @@
 #include "brim/ops/cpu/matmul.h"
 
+#include "brim/framework/threads.h"
 #include "brim/ops/cpu/onednn.h"
-#include "brim/ops/cpu/panel.h"
 #include "brim/ops/cpu/scratch.h"
+#include "brim/ops/cpu/tiled_convolution.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -31,48 +32,102 @@ struct MatrixLayout {
   bool transposed;
 };
 
-/// Under this many multiplications, a call to oneDNN takes longer to start than a second thread would save.
+/// This many multiplications are worth a thread, or a call to oneDNN.
 constexpr int64_t small_product = 1 << 20;
 
-Kernel small_matmul(const Array& a, const Array& product) {
-  const int64_t rows = a.sizes[0];
-  std::vector<int64_t> offsets(2 * rows);
-  for (int64_t i = 0; i < rows; ++i) {
-    offsets[i] = i * a.strides[0];
-    offsets[rows + i] = i * product.strides[0];
-  }
-  return [&kernels = panel_kernels(), offsets = std::move(offsets), rows](Arrays inputs, Arrays outputs) {
-    thread_local Scratch scratch;
-    const Array& b = inputs[1];
-    for (int64_t first = 0; first < b.sizes[1]; first += kernels.width) {
-      const int64_t columns = std::min(kernels.width, b.sizes[1] - first);
-      float* panel = b.as<float>() + first * b.strides[1];
-      if (b.strides[1] != 1 || b.strides[0] != columns || columns % kernels.lanes != 0) {
-        const Matrix source{std::exchange(panel, scratch.take<float>(b.sizes[0] * kernels.width)), b.strides[0],
-                            b.strides[1]};
-        kernels.pack(panel, source, b.sizes[0], columns);
-      }
-      kernels.multiply({.left = {inputs[0].as<float>(), offsets.data()},
-                        .rows = rows,
-                        .segments = one_segment,
-                        .depth = b.sizes[0],
-                        .step = inputs[0].strides[1],
-                        .panel = panel,
-                        .columns = columns,
-                        .out = {outputs[0].as<float>() + first, offsets.data() + rows}});
+/// Reads both operands with any strides. A task packs one panel of `b`, slab by slab, for a block of rows of `a`.
+class PanelMatmul {
+ public:
+  PanelMatmul(const Array& a, const Array& b, const Array& product)
+      : rows_(product.sizes[product.rank() - 2]),
+        columns_(product.sizes.back()),
+        depth_(a.sizes.back()),
+        panels_(divide_up(columns_, kernels_.width)),
+        batch_sizes_(product.sizes.begin(), product.sizes.end() - 2) {
+    for (const Array* array : {&a, &b, &product}) {
+      Ints sizes = batch_sizes_;
+      sizes.append(array->sizes.end() - 2, array->sizes.end());
+      strides_.push_back(broadcast_strides(*array, sizes));
     }
-  };
+    matrices_ = product.count() / rows_ / columns_;
+    blocks_ = std::max(divide_up(rows_, most_rows), std::min(rows_ / least_rows, divide_up(8, matrices_ * panels_)));
+    for (const int array : {0, 2}) {
+      for (int64_t i = 0; i < divide_up(rows_, blocks_); ++i) offsets_.push_back(i * row_stride(array));
+    }
+  }
+
+  void operator()(Arrays inputs, Arrays outputs) const {
+    const int64_t work = rows_ / blocks_ * kernels_.pitch(columns_) / panels_ * depth_;
+    parallel_for(matrices_ * blocks_ * panels_, 1 + work / (small_product / elements_per_thread), [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        std::array data{inputs[0].as<float>(), inputs[1].as<float>(), outputs[0].as<float>()};
+        for (int64_t axis = std::ssize(batch_sizes_), rest = task / panels_ / blocks_; axis-- > 0; rest /= batch_sizes_[axis]) {
+          for (int i = 0; i < 3; ++i) data[i] += rest % batch_sizes_[axis] * strides_[i][axis];
+        }
+        multiply(data, {rows_, blocks_, task / panels_ % blocks_}, {kernels_, columns_, task % panels_});
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t most_rows = 384;
+  static constexpr int64_t least_rows = 64;
+  static constexpr int64_t most_depth = 256;
+
+  int64_t row_stride(int array) const { return strides_[array][batch_sizes_.size()]; }
+
+  void multiply(const std::array<float*, 3>& data, Part rows, PanelColumns columns) const {
+    thread_local Scratch scratch;
+    const Rows out{data[2] + rows.first * row_stride(2) + columns.first, offsets_.data() + offsets_.size() / 2};
+    const int64_t slabs = divide_up(depth_, most_depth);
+    for (int64_t index = 0; index < slabs; ++index) {
+      const Part slab(depth_, slabs, index);
+      const Matrix source{data[1] + slab.first * row_stride(1) + columns.first * strides_[1].back(), row_stride(1),
+                          strides_[1].back()};
+      const bool is_panel = source.column_stride == 1 && source.row_stride == columns.size && columns.size == columns.pitch;
+      float* panel = is_panel ? source.data : scratch.take<float>(slab.size * columns.pitch);
+      if (!is_panel) kernels_.pack(panel, source, slab.size, columns.size);
+      kernels_.multiply({.left = {data[0] + rows.first * row_stride(0) + slab.first * strides_[0].back(), offsets_.data()},
+                         .rows = rows.size,
+                         .segments = one_segment,
+                         .depth = slab.size,
+                         .step = strides_[0].back(),
+                         .panel = panel,
+                         .columns = columns.size,
+                         .out = out,
+                         .epilogue = {.addend = index == 0 ? Rows() : out},
+                         .is_out_cached = index > 0});
+    }
+  }
+
+  const PanelKernels& kernels_ = panel_kernels();
+  int64_t rows_;
+  int64_t columns_;
+  int64_t depth_;
+  int64_t panels_;
+  Ints batch_sizes_;
+  int64_t matrices_;
+  int64_t blocks_;
+  SmallVector<Ints, 3> strides_;  // of a, b and the product
+  std::vector<int64_t> offsets_;  // of a block's rows in a, and then in the product
+};
+
+/// oneDNN packs both operands, which pays if `a` would be read across its rows from memory, and has kernels for vectors.
+bool suits_panels(const Array& a, const Array& b) {
+  const PanelKernels& kernels = panel_kernels();
+  if (a.dtype != float32 || !kernels.is_fast) return false;
+  const int64_t rows = a.sizes[a.rank() - 2];
+  const int64_t elements = rows * a.sizes.back();
+  if (elements <= small_product / kernels.pitch(b.sizes.back())) return true;
+  if (getenv("OLDMM")) return false;
+  return rows >= 12 && b.sizes.back() >= kernels.lanes && (a.strides.back() == 1 || elements <= cache_elements() / 4);
 }
 
 }  // namespace
 
 Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return [](Arrays /*inputs*/, Arrays outputs) { fill_array(outputs[0], 0); };
-  const PanelKernels& kernels = panel_kernels();
-  if (product.rank() == 2 && a.dtype == float32 && kernels.is_fast &&
-      a.count() <= small_product / kernels.pitch(b.sizes[1])) {
-    return small_matmul(a, product);
-  }
+  if (suits_panels(a, b) && (product.strides.back() == 1 || product.sizes.back() == 1)) return PanelMatmul(a, b, product);
 
   const MatrixLayout left(a, product.rank());
   const MatrixLayout right(b, product.rank());

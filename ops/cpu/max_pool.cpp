@@ -33,8 +33,9 @@ struct PoolRow {
   std::byte* image;
   std::byte* values;
   int32_t* positions;
-  /// Adds the values to the image, where they would have come from.
-  bool is_gradient;
+  MaxPooling::Action action;
+  /// Each element of the image is in one window, so that spreading need not add.
+  bool is_partition;
 };
 
 }  // namespace brim::detail::cpu
@@ -78,9 +79,9 @@ void pool_row_with(Tag tag, const PoolRow row) {
   }
 }
 
-/// Does as many whole vectors of channels as there are from `first` on, and returns where it stopped.
-template <class Tag>
-int64_t spread_row_with(Tag tag, const PoolRow row, int64_t first) {
+/// Spreads or picks as many whole vectors of channels as there are from `first` on, and returns where it stopped.
+template <bool Spreads, class Tag>
+int64_t follow_row_with(Tag tag, const PoolRow row, int64_t first) {
   using T = hn::TFromD<Tag>;
   const hn::RebindToSigned<Tag> position_tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
@@ -88,29 +89,45 @@ int64_t spread_row_with(Tag tag, const PoolRow row, int64_t first) {
   int64_t pixel = 0;
   for (const PoolRow::Columns columns : row.windows) {
     for (int64_t channel = first; channel < end; channel += lanes) {
-      const auto value = hn::LoadU(tag, reinterpret_cast<const T*>(row.values) + pixel + channel);
+      T* pooled = reinterpret_cast<T*>(row.values) + pixel + channel;
+      auto value = Spreads ? hn::LoadU(tag, pooled) : hn::Zero(tag);
       auto winner = hn::Set(position_tag, row.positions[pixel + channel]);
       if constexpr (std::is_same_v<T, float>) winner = hn::LoadU(position_tag, row.positions + pixel + channel);
       for (const int64_t start : row.row_starts) {
         for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
-          T* sum = reinterpret_cast<T*>(row.image) + position * row.channels + channel;
+          T* element = reinterpret_cast<T*>(row.image) + position * row.channels + channel;
           const auto wins = hn::RebindMask(tag, hn::Eq(winner, hn::Set(position_tag, static_cast<int32_t>(position))));
-          hn::StoreU(hn::Add(hn::LoadU(tag, sum), hn::IfThenElseZero(wins, value)), tag, sum);
+          if constexpr (Spreads) {
+            const auto sum = row.is_partition ? hn::Zero(tag) : hn::LoadU(tag, element);
+            hn::StoreU(hn::Add(sum, hn::IfThenElseZero(wins, value)), tag, element);
+          } else {
+            value = hn::IfThenElse(wins, hn::LoadU(tag, element), value);
+          }
         }
       }
+      if constexpr (!Spreads) hn::StoreU(value, tag, pooled);
     }
     pixel += row.channels;
   }
   return end;
 }
 
+template <bool Spreads>
+void follow_row(const PoolRow& row) {
+  if (row.dtype == float64) {
+    follow_row_with<Spreads>(hn::CappedTag<double, 1>(), row, 0);
+  } else {
+    const int64_t done = follow_row_with<Spreads>(hn::ScalableTag<float>(), row, 0);
+    if (done < row.channels) follow_row_with<Spreads>(hn::CappedTag<float, 1>(), row, done);
+  }
+}
+
 void pool_row(const PoolRow& row) {
   const hn::ScalableTag<float> full;
   const hn::CappedTag<float, 1> one;
   const hn::CappedTag<double, 1> one_double;
-  if (row.is_gradient) {
-    row.dtype == float64 ? spread_row_with(one_double, row, 0)
-                         : spread_row_with(one, row, spread_row_with(full, row, 0));
+  if (row.action != MaxPooling::finds) {
+    row.action == MaxPooling::spreads ? follow_row<true>(row) : follow_row<false>(row);
   } else if (row.dtype == float64) {
     pool_row_with(one_double, row);
   } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
@@ -131,7 +148,7 @@ namespace {
 
 HWY_EXPORT(pool_row);
 
-void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions, bool is_gradient) {
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions, MaxPooling::Action action) {
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
@@ -145,14 +162,20 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
   const int64_t rows = values.sizes[2] * values.sizes[3];
   const int64_t row_elements = values.sizes[4] * sizes[1];
   const int64_t item = item_size(input.dtype);
-  // Windows may overlap, so a sample's gradient is one thread's work.
-  const int64_t task_rows = is_gradient ? rows : 1;
+  bool is_partition = true;
+  for (int i = 0; i < 3; ++i) {
+    const auto& [kernel, stride, dilation, before, after] = window[i];
+    is_partition = is_partition && kernel == stride && dilation == 1 && values.sizes[2 + i] * stride - before >= sizes[2 + i];
+  }
+  // Where windows may overlap, a sample's gradient is one thread's work.
+  const bool adds = action == MaxPooling::spreads && !is_partition;
+  const int64_t task_rows = adds ? rows : 1;
   const int64_t task_elements = (input.strides[0] / rows + row_elements) * task_rows;
   parallel_for(sizes[0] * rows / task_rows, task_elements, [&](int64_t begin, int64_t end) {
     thread_local std::vector<int64_t> starts;
     for (int64_t row = begin * task_rows; row < end * task_rows; ++row) {
       std::byte* image = input.data + row / rows * input.strides[0] * item;
-      if (is_gradient && row % rows == 0) std::fill_n(image, input.bytes() / sizes[0], std::byte());
+      if (adds && row % rows == 0) std::fill_n(image, input.bytes() / sizes[0], std::byte());
       const int64_t z = row % rows / values.sizes[3];
       const int64_t y = row % values.sizes[3];
       starts.clear();
@@ -169,7 +192,8 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
                          .image = image,
                          .values = values.data + row * row_elements * item,
                          .positions = positions + row * row_elements,
-                         .is_gradient = is_gradient};
+                         .action = action,
+.is_partition = is_partition};
       HWY_DYNAMIC_DISPATCH(pool_row)(task);
     }
   });
@@ -185,7 +209,7 @@ void max_pool(const Array& input, const Window& window, const Array& values, con
   const StagedInput image(input, dtype, order);
   const StagedOutput greatest(values, dtype, order);
   const StagedOutput where(positions, int32, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), false);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), MaxPooling::finds);
   greatest.commit();
   where.commit();
 }
@@ -197,8 +221,18 @@ void max_pool_gradient(const Array& grad, const Array& positions, const Window& 
   const StagedInput values(grad, dtype, order);
   const StagedInput where(positions, int32, order);
   const StagedOutput image(result, dtype, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), true);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::spreads);
   image.commit();
+}
+
+void at_maxima(const Array& input, const Array& positions, const Window& window, const Array& result) {
+  const DType dtype = compute_dtype(input.dtype);
+  const Ints order = channels_last_order(input.rank());
+  const StagedInput image(input, dtype, order);
+  const StagedInput where(positions, int32, order);
+  const StagedOutput values(result, dtype, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::picks);
+  values.commit();
 }
 
 }  // namespace brim::detail::cpu

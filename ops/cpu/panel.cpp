@@ -98,29 +98,33 @@ HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #endif
 }
 
-template <int Count, int Vectors>
-HWY_INLINE void add_products(const float* const (&left)[Count], int64_t& k, int64_t step, const float* panel,
+template <bool IsDepthwise, int Count, int Vectors>
+HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[Count], int64_t& k, const float* panel,
                              Vector (&sums)[Count][Vectors]) {
   Vector right[Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
 #pragma GCC unroll 8
   for (int row = 0; row < Count; ++row) {
-    const Vector factor = hn::Set(d, left[row][k]);
+    const float* from = left[row] + k;
+    Vector factor = IsDepthwise ? hn::Zero(d) : hn::Set(d, *from);
 #pragma GCC unroll 8
-    for (int i = 0; i < Vectors; ++i) add_product(factor, right[i], sums[row][i]);
+    for (int i = 0; i < Vectors; ++i, from += lanes) {
+      if constexpr (IsDepthwise) factor = i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      add_product(factor, right[i], sums[row][i]);
+    }
   }
-  k += step;
+  k += p.step;
   asm("" : "+r"(k));  // or the compiler advances a pointer for each row
 }
 
 // A core that runs two threads gives each only half its instructions, so every one beside the products counts.
-template <int Count, int Vectors>
+template <bool IsDepthwise, int Count, int Vectors>
 void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, Lookahead& lookahead) {
   constexpr int64_t pitch = Vectors * lanes;
   const PanelProduct p = product;  // which no store can change
   auto [next, next_step] = lookahead;
-  const int64_t paired = HWY_NATIVE_FMA && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+  const int64_t paired = HWY_NATIVE_FMA && !IsDepthwise && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
   HWY_ALIGN float bias[pitch];
   for (int i = 0; i < pitch; i += lanes) {
     const float* given = p.epilogue.bias;
@@ -145,12 +149,12 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
       const float* end = panel + p.depth * pitch;
       for (const float* stop = panel + paired; panel != stop; next += 2 * next_step, panel += 2 * pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products(left, k, p.step, panel, sums);
-        add_products(left, k, p.step, panel + pitch, sums);
+        add_products<IsDepthwise>(p, left, k, panel, sums);
+        add_products<IsDepthwise>(p, left, k, panel + pitch, sums);
       }
       for (; panel != end; next += next_step, panel += pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products(left, k, p.step, panel, sums);
+        add_products<IsDepthwise>(p, left, k, panel, sums);
       }
     }
     p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
@@ -158,13 +162,14 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
   lookahead.next = next;
 }
 
-template <size_t... Index>
+template <bool IsDepthwise, size_t... Index>
 constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_blocks<Index % most_rows + 1, Index / most_rows + 1>...};
+  return std::array{multiply_blocks<IsDepthwise, Index % most_rows + 1, Index / most_rows + 1>...};
 }
 
+template <bool IsDepthwise>
 void multiply(const PanelProduct& p) {
-  static constexpr auto kernels = block_kernels(std::make_index_sequence<most_rows * most_vectors>());
+  static constexpr auto kernels = block_kernels<IsDepthwise>(std::make_index_sequence<most_rows * most_vectors>());
   const auto* by_rows = &kernels[(p.columns - 1) / lanes * most_rows];
   if (p.rows == 0) return;
   const int64_t blocks = divide_up(p.rows, most_rows);
@@ -252,7 +257,7 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 }  // namespace
 
 const PanelKernels* find_kernels() {
-  static constexpr PanelKernels kernels{lanes, most_vectors * lanes, HWY_NATIVE_FMA != 0, multiply, copy};
+  static constexpr PanelKernels kernels{lanes, most_vectors * lanes, HWY_NATIVE_FMA != 0, multiply<false>, multiply<true>, copy};
   return &kernels;
 }
 

@@ -58,6 +58,8 @@ struct PanelKernels {
   /// False without vectors that have a fused multiply-add.
   bool is_fast;
   void (*multiply)(const PanelProduct& product);
+  /// The same with left[i][s + k * step + j]: each column has its own factors.
+  void (*multiply_depthwise)(const PanelProduct& product);
   void (*copy)(Matrix to, Matrix from, int64_t rows, int64_t columns);
 
   /// The distance between the rows of a panel.

@@ -51,6 +51,26 @@ HWY_INLINE V exponential(D d, V x) {
   if constexpr (Code == Opcode::tanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, bounded));
 }
 
+/// The coefficients start with that of the highest power.
+template <class D, class V>
+HWY_INLINE V polynomial(D d, V x, float first, auto... rest) {
+  V sum = hn::Set(d, first);
+  ((sum = hn::MulAdd(sum, x, hn::Set(d, rest))), ...);
+  return sum;
+}
+
+/// A rational function, fitted for the least relative error, which is 4e-7 with rounding.
+template <class D, class V>
+HWY_INLINE V error_function(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V square = hn::Mul(x, x);
+  const V above = polynomial(d, square, 2.04602e-6F, 2.8484513e-4F, 3.7726099e-3F, 0.052769482F, 0.19059512F, 1.1283791F);
+  const V below = polynomial(d, square, 3.8047783e-5F, 1.1638727e-3F, 0.014983317F, 0.114183284F, 0.5022433F, 1.0F);
+  const V size = hn::Div(hn::Mul(hn::Abs(x), above), below);
+  const auto is_one = hn::Or(hn::Gt(size, one), hn::Gt(square, hn::Set(d, 15.4F)));
+  return hn::CopySign(hn::IfThenElse(is_one, one, size), x);
+}
+
 template <Opcode Code, class D, class V>
 HWY_INLINE auto compute(D d, V a, V b) {
   if constexpr (Code == Opcode::negative) return hn::Neg(a);
@@ -64,6 +84,7 @@ HWY_INLINE auto compute(D d, V a, V b) {
   if constexpr (Code == Opcode::log) return with_log_limits(d, a, 0, hn::Log(d, a));
   if constexpr (Code == Opcode::log1p) return with_log_limits(d, a, -1, hn::Log1p(d, a));
   if constexpr (Code == Opcode::sin || Code == Opcode::cos) return periodic < Code == Opcode::sin > (d, a);
+  if constexpr (Code == Opcode::erf) return error_function(d, a);
   if constexpr (Code == Opcode::add) return hn::Add(a, b);
   if constexpr (Code == Opcode::subtract) return hn::Sub(a, b);
   if constexpr (Code == Opcode::multiply) return hn::Mul(a, b);
@@ -73,6 +94,16 @@ HWY_INLINE auto compute(D d, V a, V b) {
 }
 
 /// The last elements go through the same code on one lane, so a result does not depend on its position.
+template <class Step>
+HWY_INLINE void for_each_vector(int64_t count, const Step& step) {
+  const hn::ScalableTag<float> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + lanes <= count; i += lanes) step(d, i);
+  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+}
+
 /// The operand at position `Number`, if there is one, is a single element.
 template <Opcode Code, int Number = -1>
 void arithmetic(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
@@ -85,12 +116,31 @@ void arithmetic(void* result, const void* first, const void* second, const void*
     const auto y = Number == 1 ? hn::Set(d, number) : hn::LoadU(d, b + i);
     hn::StoreU(compute<Code>(d, x, y), d, out + i);
   };
-  const hn::ScalableTag<float> d;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  int64_t i = 0;
-#pragma GCC unroll 2
-  for (; i + lanes <= count; i += lanes) step(d, i);
-  for (; i < count; ++i) step(hn::CappedTag<float, 1>(), i);
+  for_each_vector(count, step);
+}
+
+/// Second(First(a, b), c), or with `Swaps` Second(c, First(a, b)). Each rounds as it does alone.
+template <Opcode First, Opcode Second, bool Swaps>
+void pair(void* result, const void* first, const void* second, const void* third, int64_t count) {
+  const auto* a = static_cast<const float*>(first);
+  const auto* b = static_cast<const float*>(second);
+  const auto* c = static_cast<const float*>(third);
+  const float number = *c;
+  const auto step = [=](auto d, int64_t i) HWY_ATTR {
+    const auto x = compute<First>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i));
+    const auto y = Second == Opcode::maximum ? hn::Set(d, number) : hn::LoadU(d, c + i);
+    hn::StoreU(compute<Second>(d, Swaps ? y : x, Swaps ? x : y), d, static_cast<float*>(result) + i);
+  };
+  for_each_vector(count, step);
+}
+
+template <Opcode First>
+TileKernel find_pair(Opcode second, int position) {
+  using enum Opcode;
+  if (second == add) return pair<First, add, false>;
+  if (second == multiply) return pair<First, multiply, false>;
+  if (second == subtract) return position == 0 ? pair<First, subtract, false> : pair<First, subtract, true>;
+  return second == maximum && position == 0 ? pair<First, maximum, false> : nullptr;
 }
 
 // The compiler vectorises the loops below for this instruction set, and packs the mixed widths well.
@@ -183,7 +233,7 @@ TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
   if (opcode == not_equal) return compare<not_equal>;
   if (opcode == less) return compare<less>;
   if (opcode == less_equal) return compare<less_equal>;
-  return find_arithmetic<-1, negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh,
+  return find_arithmetic<-1, negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh, erf,
                          add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
@@ -191,6 +241,12 @@ TileKernel find_number_kernel(Opcode opcode, int position) {
   using enum Opcode;
   return position == 0 ? find_arithmetic<0, add, subtract, multiply, divide>(opcode)
                        : find_arithmetic<1, add, subtract, multiply, divide, maximum, minimum>(opcode);
+}
+
+TileKernel find_pair_kernel(Opcode first, Opcode second, int position) {
+  if (first == Opcode::add) return find_pair<Opcode::add>(second, position);
+  if (first == Opcode::subtract) return find_pair<Opcode::subtract>(second, position);
+  return first == Opcode::multiply ? find_pair<Opcode::multiply>(second, position) : nullptr;
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE
@@ -201,6 +257,11 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(find_number_kernel);
+HWY_EXPORT(find_pair_kernel);
+
+TileKernel pair_kernel(Opcode first, Opcode second, int position) {
+  return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(first, second, position);
+}
 
 TileKernel number_kernel(Opcode opcode, int position) {
   return HWY_DYNAMIC_DISPATCH(find_number_kernel)(opcode, position);
