@@ -47,7 +47,7 @@ void copy_block(Block to, Block from, int64_t rows, int64_t columns, int64_t ite
     to.column_stride = 1;
     from.column_stride = is_fill ? 0 : 1;
   }
-  if (item == sizeof(float) && from.column_stride != 0 && (to.column_stride != 1 || from.column_stride != 1)) {
+  if (item == sizeof(float) && (to.column_stride != 1 || from.column_stride != 1)) {
     return panel_kernels().copy({reinterpret_cast<float*>(to.data), to.row_stride, to.column_stride},
                                 {reinterpret_cast<float*>(from.data), from.row_stride, from.column_stride}, rows,
                                 columns);
@@ -198,6 +198,13 @@ class Loop::Worker {
     return buffer(step.buffer);
   }
 
+  /// If a tile holds whole rows, and each gives a result, it needs no accumulating.
+  bool folds_at_once(size_t sink) const {
+    const Block output = blocks_[loop_.input_count_ + sink];
+    return loop_.sinks_[sink].fold_rows != nullptr && loop_.reduced_tiles_ == 1 && output.column_stride == 0 &&
+           (output.row_stride != 0 || rows_ == 1);
+  }
+
   void emit_tile() {
     const int64_t count = rows_ * columns_;
     for (size_t i = 0; i < loop_.sinks_.size(); ++i) {
@@ -211,6 +218,10 @@ class Loop::Worker {
       }
       // A short tile has either fewer rows or a single row, so it always lies on the start of the accumulator.
       std::byte* accumulator = buffer(sink.accumulator);
+      if (folds_at_once(i)) {
+        sink.fold_rows(reinterpret_cast<float*>(accumulator), reinterpret_cast<float*>(value), rows_, columns_);
+        continue;
+      }
       const int64_t overlap = std::min(count, accumulated_);
       if (overlap > 0) sink.combine(accumulator, accumulator, value, nullptr, overlap);
       if (count > overlap) std::memcpy(accumulator + overlap * item, value + overlap * item, (count - overlap) * item);
@@ -228,8 +239,11 @@ class Loop::Worker {
     std::byte* data = buffer(sink.accumulator);
     int64_t columns = std::min(accumulated_, loop_.tile_columns_);
     int64_t rows = accumulated_ / columns;
+    if (folds_at_once(index)) columns = 1;
     if (output.row_stride == 0) fold(sink.combine, data, std::exchange(rows, 1), columns, item);
-    if (output.column_stride == 0 && columns > 1) {
+    if (output.column_stride == 0 && columns >= least_folded_columns && sink.fold_rows != nullptr) {
+      sink.fold_rows(reinterpret_cast<float*>(data), reinterpret_cast<float*>(data), rows, std::exchange(columns, 1));
+    } else if (output.column_stride == 0 && columns > 1) {
       // Long rows are halved where they lie. Short ones are transposed, so that one call serves all rows.
       const int64_t pitch = columns;
       for (; columns > 16; columns -= columns / 2) {

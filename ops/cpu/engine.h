@@ -19,6 +19,7 @@ class Loop {
   void run(Arrays inputs, Arrays outputs) const;
 
  private:
+  class Joiner;
   class Worker;
 
   struct Step {
@@ -38,6 +39,7 @@ class Loop {
   struct Sink {
     Result result;
     TileKernel combine = nullptr;  // null for a store
+    RowFoldKernel fold_rows = nullptr;
     int accumulator = 0;
   };
 
@@ -46,8 +48,7 @@ class Loop {
   void compile(const Program& program, Arrays inputs);
   /// Gives a step its kernel, or the one that takes a uniform operand as a number.
   void choose_kernel(Step& step);
-  /// Has one kernel do two instructions where it can, which saves a store and a load of the tile.
-  void join_pairs(const Program& program);
+  void join_steps(const Program& program);
   void assign_buffers(const Program& program);
   void fill_identities(Arrays outputs) const;
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int64_t tile_elements = 1024;
 constexpr int64_t transposing_tile_side = 32;
+constexpr int64_t least_joined_elements = 64;
 constexpr int64_t cache_line = 64;
 // A task adds its tiles one after another, so these limits bound the rounding error as well as sharing out the work.
 constexpr int64_t short_run = 32;
@@ -126,41 +127,11 @@ void Loop::compile(const Program& program, Arrays inputs) {
     }
     steps_.push_back(step);
   }
-  join_pairs(program);
+  if (tile_rows_ * tile_columns_ >= least_joined_elements) join_steps(program);
   for (int i = 0; i < std::ssize(steps_); ++i) {
     if (!steps_[i].uniform) varying_steps_.push_back(i);
   }
   assign_buffers(program);
-}
-
-void Loop::join_pairs(const Program& program) {
-  const int count = static_cast<int>(steps_.size());
-  SmallVector<int, 12> readers(count, 0);
-  for (const Step& step : steps_) {
-    for (const int operand : step.instruction.operands) {
-      if (operand >= 0) ++readers[operand];
-    }
-  }
-  const auto is_tile = [&](int i) { return i >= 0 && !steps_[i].uniform; };
-  int last_result = -1;
-  for (int i = 0; i < count; ++i) {
-    Instruction& second = steps_[i].instruction;
-    for (int position = 0; position < 2 && second.dtype == float32 && second.operands[2] < 0; ++position) {
-      // A result may be written over an input, so no instruction moves past one.
-      const int inner = second.operands[position];
-      const int16_t other = second.operands[1 - position];
-      if (inner <= last_result || other < 0 || readers[inner] != 1 || steps_[inner].steady) continue;
-      const Instruction& first = steps_[inner].instruction;
-      const auto [a, b, c] = first.operands;
-      if (!is_tile(a) || !is_tile(b) || c >= 0 || is_tile(other) == (second.opcode == Opcode::maximum)) continue;
-      const TileKernel kernel = pair_kernel(first.opcode, second.opcode, position);
-      if (kernel == nullptr) continue;
-      second.operands = {a, b, other};
-      steps_[i].kernel = kernel;
-      steps_[inner] = {.instruction = {Opcode::constant, float32}, .steady = true, .uniform = true};
-    }
-    if (std::ranges::count(program.results(), i, &Result::value) > 0) last_result = i;
-  }
 }
 
 void Loop::assign_buffers(const Program& program) {
@@ -202,6 +173,9 @@ void Loop::assign_buffers(const Program& program) {
     if (result.reduction) {
       widest_item = std::max(widest_item, item_size(step.instruction.dtype));
       sink.combine = find_kernel(*result.reduction, step.instruction.dtype, step.instruction.dtype);
+      if (step.instruction.dtype == float32 && tile_columns_ >= least_folded_columns) {
+        sink.fold_rows = row_fold_kernel(*result.reduction);
+      }
       sink.accumulator = buffer_count_++;
     } else if (!step.steady) {
       step.stored_to = input_count_ + static_cast<int>(sinks_.size());

@@ -241,6 +241,21 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
       for (; i + lanes <= columns; i += lanes) hn::StoreU(hn::LoadU(d, from.data + i), d, to.data + i);
       if (i < columns) store_first(load_first(from.data + i, columns - i), to.data + i, columns - i);
     }
+  } else if (to.column_stride == 1 && from.column_stride == 0) {
+    for (int64_t row = 0; row < rows; ++row, to.data += to.row_stride, from.data += from.row_stride) {
+      const Vector value = hn::Set(d, *from.data);
+      int64_t i = 0;
+      for (; i + lanes <= columns; i += lanes) hn::StoreU(value, d, to.data + i);
+      if (i < columns) store_first(value, to.data + i, columns - i);
+    }
+  } else if (to.column_stride == 1 && columns == 3 && to.row_stride == 3 && from.row_stride == 1 && rows >= lanes) {
+    // The planes of a colour image. The last vector overlaps the one before it.
+    for (int64_t done = 0; done < rows; done += lanes) {
+      const int64_t row = std::min(done, rows - lanes);
+      const float* red = from.data + row;
+      hn::StoreInterleaved3(hn::LoadU(d, red), hn::LoadU(d, red + from.column_stride),
+                            hn::LoadU(d, red + 2 * from.column_stride), d, to.data + 3 * row);
+    }
   } else if (to.column_stride == 1 && std::abs(from.row_stride) == 1 && std::min(rows, columns) >= 4) {
     if (from.row_stride < 0) {
       to = {to.data + (rows - 1) * to.row_stride, -to.row_stride};

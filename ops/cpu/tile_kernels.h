@@ -13,7 +13,15 @@ TileKernel vector_kernel(Opcode opcode, DType operand, DType result);
 TileKernel number_kernel(Opcode opcode, int position);
 /// For float32: `first` of a and b is the operand of `second` at `position`, and c its other. For a maximum, c is one number.
 TileKernel pair_kernel(Opcode first, Opcode second, int position);
+/// For float32: a / (1 + exp(b)), or that of -b.
+TileKernel logistic_kernel(bool a_is_number, bool negates);
 TileKernel scalar_kernel(Opcode opcode, DType operand);
 TileKernel cast_kernel(DType from, DType to);
+
+/// Combines each dense row into one element. `out` may be `rows`.
+using RowFoldKernel = void (*)(float* out, const float* rows, int64_t count, int64_t columns);
+inline constexpr int64_t least_folded_columns = 16;
+/// Null unless it is for a sum or a maximum.
+RowFoldKernel row_fold_kernel(Opcode combine);
 
 }  // namespace brim::detail::cpu

@@ -42,21 +42,55 @@ HWY_INLINE V periodic(D d, V x) {
   return hn::IfThenElse(near, result, hn::Load(d, lanes));
 }
 
-/// Highway's exponentials need a bounded argument. Past these bounds the result is already 0, -1 or infinity.
-template <Opcode Code, class D, class V>
-HWY_INLINE V exponential(D d, V x) {
-  const V bounded = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, -105.0F)), hn::Set(d, 89.0F));
-  if constexpr (Code == Opcode::exp) return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, bounded));
-  if constexpr (Code == Opcode::expm1) return hn::IfThenElse(hn::IsNaN(x), x, hn::Expm1(d, bounded));
-  if constexpr (Code == Opcode::tanh) return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, bounded));
-}
-
 /// The coefficients start with that of the highest power.
 template <class D, class V>
 HWY_INLINE V polynomial(D d, V x, float first, auto... rest) {
   V sum = hn::Set(d, first);
   ((sum = hn::MulAdd(sum, x, hn::Set(d, rest))), ...);
   return sum;
+}
+
+/// x * 2^n, for whole n from -152 to 129.
+template <class D, class V>
+HWY_INLINE V scaled(D d, V x, V n) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
+#endif
+  const hn::RebindToSigned<D> integers;
+  const auto whole = hn::ConvertTo(integers, n);
+  const auto half = hn::ShiftRight<1>(whole);
+  const auto bias = hn::Set(integers, 127);
+  x = hn::Mul(x, hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(half, bias))));
+  return hn::Mul(x, hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::Sub(whole, half), bias))));
+}
+
+/// Past these bounds an exponential is already 0 or infinity. A NaN stays.
+template <class D, class V>
+HWY_INLINE V bounded(D d, V x) {
+  const V low = hn::Set(d, -105.0F);
+  const V high = hn::Set(d, 89.0F);
+  if (HWY_ARCH_X86 && HWY_NATIVE_FMA) return hn::Min(high, hn::Max(low, x));
+  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+}
+
+/// 2^n * e^r, where r is at most half of log(2). It takes half the instructions of Highway's.
+template <class D, class V>
+HWY_INLINE V exponential(D d, V x) {
+  x = bounded(d, x);
+  const V rounder = hn::Set(d, 0x1.8p23F);
+  const V n = hn::Sub(hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), rounder), rounder);
+  // The first part of log(2) has so few bits that its product is exact.
+  constexpr float first_part = 0x1.62ep-1F;
+  constexpr auto rest = static_cast<float>(std::numbers::ln2 - first_part);
+  const V r = hn::NegMulAdd(n, hn::Set(d, rest), hn::NegMulAdd(n, hn::Set(d, first_part), x));
+  return scaled(d, polynomial(d, r, EXPC, 1.0F, 1.0F), n);
+}
+
+/// Highway's functions need a bounded argument.
+template <Opcode Code, class D, class V>
+HWY_INLINE V saturating(D d, V x) {
+  const V number = bounded(d, hn::IfThenZeroElse(hn::IsNaN(x), x));
+  return hn::IfThenElse(hn::IsNaN(x), x, Code == Opcode::expm1 ? hn::Expm1(d, number) : hn::Tanh(d, number));
 }
 
 /// A rational function, fitted for the least relative error, which is 4e-7 with rounding.

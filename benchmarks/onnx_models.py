@@ -1,0 +1,67 @@
+"""Times imported ONNX models beside ONNX Runtime, after checking that the two agree, and prints the ratios."""
+
+import argparse
+import statistics
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx_networks
+import onnxruntime
+from timing import speed_ratio, time_in_turn
+
+import brim
+
+TOLERANCE = 1e-4  # of the output's range
+
+
+def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[float]:
+    """Prints a row, and returns its ratios."""
+    path = onnx_networks.model_file(name, options.folder)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.threads
+    session = onnxruntime.InferenceSession(path, settings)
+    net = brim.onnx.load(path)
+    net.hybridize()
+
+    def time_batch(batch: int) -> dict[str, list[float]]:
+        feed = onnx_networks.inputs(name, batch)
+        inputs = [brim.tensor(array) for array in feed.values()]
+        steps = {"brim": brim.no_grad()(lambda: net(*inputs)), "peer": lambda: session.run(None, feed)[0]}
+        ours, theirs = (np.asarray(step()) for step in steps.values())
+        error = np.abs(ours - theirs).max() / np.ptp(theirs)
+        if not error <= TOLERANCE:
+            sys.exit(f"{name}: Brim differs from ONNX Runtime by {error:.2g} of the output's range")
+        return time_in_turn(steps, options.rounds)
+
+    ratios, cells = [], []
+    for times in map(time_batch, batches):
+        ratios.append(speed_ratio(times["brim"], times["peer"]))
+        cells += [*(f"{1e3 * statistics.median(each):.1f}" for each in times.values()), f"**{ratios[-1]:.2f}**"]
+    print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    return ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all: {', '.join(onnx_networks.NAMES)}")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
+    parser.add_argument("--threads", type=int, default=brim.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--folder", type=Path, default=onnx_networks.CACHE, help="where the ONNX files are kept")
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(onnx_networks.NAMES):
+        parser.error(f"there is no model {', '.join(sorted(unknown))}")
+    if min(options.threads, options.rounds, *options.batches) < 1:
+        parser.error("--threads, --rounds and --batches must be at least 1")
+
+    brim.set_num_threads(options.threads)
+    print(f"Brim {brim.__version__} and ONNX Runtime {onnxruntime.__version__} on {options.threads} threads, in ms\n")
+    print("| model |", *(f"Brim, batch {batch} | ONNX Runtime | times as fast |" for batch in options.batches))
+    print("|" + " --- |" * (1 + 3 * len(options.batches)))
+    rows = [measure(name, options.batches, options) for name in options.models or onnx_networks.NAMES]
+    print("| geometric mean |", *(f"| | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True)))
+
+
+if __name__ == "__main__":
+    main()
