@@ -73,8 +73,21 @@ constexpr Elementwise minimum_op{
     Domain::all,   binary<Opcode::minimum>,
     Keeps::inputs, [](const Backward& b, int i) { return extremum_gradient(b, b.input(i) > b.input(1 - i)); }};
 
+/// Unlike in a maximum, an element that lies on its bound keeps all the gradient.
+Tensor bound_gradient(const Backward& b, int i, const Tensor& is_past) {
+  return i == 0 ? where(is_past, 0, b.grad()) : where(is_past, b.grad(), 0);
+}
+
+constexpr Elementwise clip_min_op{
+    "clip_min", 2, Domain::all, [](const Term* x) { return x[1].with(Opcode::maximum, x[0]); },
+    Keeps::inputs, [](const Backward& b, int i) { return bound_gradient(b, i, b.input(0) < b.input(1)); }};
+
+constexpr Elementwise clip_max_op{
+    "clip_max", 2, Domain::all, [](const Term* x) { return x[1].with(Opcode::minimum, x[0]); },
+    Keeps::inputs, [](const Backward& b, int i) { return bound_gradient(b, i, b.input(0) > b.input(1)); }};
+
 const bool registered = register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op,
-                                              &remainder_op, &power_op, &arctan2_op, &maximum_op, &minimum_op});
+                                              &remainder_op, &power_op, &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op});
 
 Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   op.update(target, other);
@@ -105,9 +118,8 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
     return bound && (bound->fits(promote_weak(x.dtype(), bound->dtype())) ||
                      bound->to_tensor("clip", float64).item<double>() * side < 0);
   };
-  // With `maximum` and `minimum` alone, an element that lies on a bound would keep only half its gradient.
-  const Tensor raised = limits(min, -1) ? where(greater_equal(x, *min), x, maximum(x, *min)) : x.value();
-  return limits(max, 1) ? where(less_equal(raised, *max), raised, minimum(raised, *max)) : raised;
+  const Tensor raised = limits(min, -1) ? clip_min_op(x, *min) : x.value();
+  return limits(max, 1) ? clip_max_op(raised, *max) : raised;
 }
 
 Tensor& Tensor::operator+=(const Operand& other) { return updated(*this, add_op, other); }

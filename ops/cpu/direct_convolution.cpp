@@ -7,6 +7,8 @@
 namespace brim::detail::cpu {
 namespace {
 
+bool shares_evenly(int64_t panels) { return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels; }
+
 class Convolution {
  public:
   Convolution(const TiledConvolution& op, const Array& image, const Array& response)
@@ -17,9 +19,10 @@ class Convolution {
         panels_(divide_up(columns_, kernels_.width)),
         panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * op.axes[0].window.kernel * (is_narrow_ ? 1 : op.axes[1].window.kernel)),
         // Where the weight is larger than the image, each thread reads its own part of the weight.
-        groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && panels_ % get_num_threads() == 0
+        groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_)
                     ? get_num_threads()
                     : 1),
+        group_panels_(divide_up(panels_, groups_)),
         patches_(op.axes, image, block_pixels(image, response), get_num_threads() / groups_) {
     const WindowAxis& across = op.axes[1].window;
     if (is_depthwise_) {
@@ -47,9 +50,10 @@ class Convolution {
 
   void operator()(Arrays inputs, Arrays outputs) const {
     // A narrow block needs all its panels before it can finish.
-    const int64_t steps = is_narrow_ ? 1 : panels_ / groups_;
+    const int64_t steps = is_narrow_ ? 1 : group_panels_;
     const int64_t tasks = groups_ * patches_.count() * steps;
-    parallel_for(tasks, outputs[0].count() / tasks * divide_up(panel_depth_, 32), [&](int64_t begin, int64_t end) {
+    const int64_t work = outputs[0].count() * divide_up(panel_depth_, is_depthwise_ ? 4 : 16) + inputs[1].count();
+    parallel_for(tasks, divide_up(work, tasks), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end;) {
         const int64_t count = std::min(end - task, steps - task % steps);
         const int64_t first = task / steps / patches_.count() * steps;
@@ -90,8 +94,8 @@ class Convolution {
 
     const Rows left{patch.data, windows};
     if (is_narrow_) return run_narrow(left, inputs[1], block, out, epilogue);
-    for (int64_t i = step; i < step + count; ++i) {
-      multiply(left, rows, inputs[1], first_panel + i, first_panel + (i + 1) % (panels_ / groups_), out, epilogue);
+    for (int64_t i = step; i < std::min(step + count, panels_ - first_panel); ++i) {
+      multiply(left, rows, inputs[1], first_panel + i, std::min(panels_ - 1, first_panel + (i + 1) % group_panels_), out, epilogue);
     }
   }
 
@@ -160,6 +164,7 @@ class Convolution {
   int64_t panels_;
   int64_t panel_depth_;
   int64_t groups_;
+  int64_t group_panels_;
   Patches patches_;
   std::vector<int64_t> segments_;
   int64_t segment_depth_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "brim/framework/dispatch.h"
 #include "brim/ops/cpu/tile_kernels.h"
@@ -83,7 +84,7 @@ HWY_INLINE V exponential(D d, V x) {
   constexpr float first_part = 0x1.62ep-1F;
   constexpr auto rest = static_cast<float>(std::numbers::ln2 - first_part);
   const V r = hn::NegMulAdd(n, hn::Set(d, rest), hn::NegMulAdd(n, hn::Set(d, first_part), x));
-  return scaled(d, polynomial(d, r, EXPC, 1.0F, 1.0F), n);
+  return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F), n);
 }
 
 /// Highway's functions need a bounded argument.
@@ -114,7 +115,8 @@ HWY_INLINE auto compute(D d, V a, V b) {
   if constexpr (Code == Opcode::round) return hn::Round(a);
   if constexpr (Code == Opcode::trunc) return hn::Trunc(a);
   if constexpr (Code == Opcode::sqrt) return hn::Sqrt(a);
-  if constexpr (Code == Opcode::exp || Code == Opcode::expm1 || Code == Opcode::tanh) return exponential<Code>(d, a);
+  if constexpr (Code == Opcode::exp) return exponential(d, a);
+  if constexpr (Code == Opcode::expm1 || Code == Opcode::tanh) return saturating<Code>(d, a);
   if constexpr (Code == Opcode::log) return with_log_limits(d, a, 0, hn::Log(d, a));
   if constexpr (Code == Opcode::log1p) return with_log_limits(d, a, -1, hn::Log1p(d, a));
   if constexpr (Code == Opcode::sin || Code == Opcode::cos) return periodic < Code == Opcode::sin > (d, a);
@@ -177,6 +179,39 @@ TileKernel find_pair(Opcode second, int position) {
   return second == maximum && position == 0 ? pair<First, maximum, false> : nullptr;
 }
 
+template <bool IsNumber, bool Negates>
+void logistic(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
+  const auto* a = static_cast<const float*>(first);
+  const float number = *a;
+  for_each_vector(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto b = hn::LoadU(d, static_cast<const float*>(second) + i);
+    const auto divisor = hn::Add(hn::Set(d, 1.0F), exponential(d, Negates ? hn::Neg(b) : b));
+    hn::StoreU(hn::Div(IsNumber ? hn::Set(d, number) : hn::LoadU(d, a + i), divisor), d, static_cast<float*>(result) + i);
+  });
+}
+
+template <Opcode Code>
+void fold_rows(float* out, const float* rows, int64_t count, int64_t columns) {
+  const hn::CappedTag<float, least_folded_columns> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto neutral = hn::Set(d, Code == Opcode::add ? -0.0F : -infinity);
+  const int64_t whole = (columns - 1) / lanes * lanes;
+  const auto overlap = hn::FirstN(d, whole + lanes - columns);
+  for (int64_t row = 0; row < count; ++row, rows += columns) {
+    // Two chains, so that neither waits for its own last result.
+    auto even = hn::IfThenElse(overlap, neutral, hn::LoadU(d, rows + columns - lanes));
+    auto odd = neutral;
+    for (int64_t i = 0; i < whole; i += lanes) {
+      const auto sum = compute<Code>(d, even, hn::LoadU(d, rows + i));
+      even = odd;
+      odd = sum;
+    }
+    const auto all = compute<Code>(d, even, odd);
+    const bool adds = Code == Opcode::add || !hn::AllFalse(d, hn::IsNaN(all));
+    out[row] = hn::GetLane(adds ? hn::SumOfLanes(d, all) : hn::MaxOfLanes(d, all));
+  }
+}
+
 // The compiler vectorises the loops below for this instruction set, and packs the mixed widths well.
 
 template <Opcode Code>
@@ -189,6 +224,19 @@ void compare(void* result, const void* first, const void* second, const void* /*
     if constexpr (Code == Opcode::not_equal) out[i] = a[i] != b[i];
     if constexpr (Code == Opcode::less) out[i] = a[i] < b[i];
     if constexpr (Code == Opcode::less_equal) out[i] = a[i] <= b[i];
+  }
+}
+
+/// Squares and cubes are common in models, and a call for each element would take a hundred times as long.
+template <bool IsNumber>
+void raise(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
+  auto* out = static_cast<float*>(result);
+  const auto* a = static_cast<const float*>(first);
+  const auto* b = static_cast<const float*>(second);
+  const float number = *b;
+  for (int64_t i = 0; i < count; ++i) {
+    const float n = IsNumber ? number : b[i];
+    out[i] = n == 2 ? a[i] * a[i] : n == 3 ? a[i] * a[i] * a[i] : std::pow(a[i], n);
   }
 }
 
@@ -263,6 +311,7 @@ TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
   if (operand != float32) return nullptr;
   using enum Opcode;
   if (opcode == where) return select;
+  if (opcode == power) return raise<false>;
   if (opcode == equal) return compare<equal>;
   if (opcode == not_equal) return compare<not_equal>;
   if (opcode == less) return compare<less>;
@@ -273,7 +322,8 @@ TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
 
 TileKernel find_number_kernel(Opcode opcode, int position) {
   using enum Opcode;
-  return position == 0 ? find_arithmetic<0, add, subtract, multiply, divide>(opcode)
+  if (opcode == power && position == 1) return raise<true>;
+  return position == 0 ? find_arithmetic<0, add, subtract, multiply, divide, maximum, minimum>(opcode)
                        : find_arithmetic<1, add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
@@ -281,6 +331,16 @@ TileKernel find_pair_kernel(Opcode first, Opcode second, int position) {
   if (first == Opcode::add) return find_pair<Opcode::add>(second, position);
   if (first == Opcode::subtract) return find_pair<Opcode::subtract>(second, position);
   return first == Opcode::multiply ? find_pair<Opcode::multiply>(second, position) : nullptr;
+}
+
+TileKernel find_logistic_kernel(bool a_is_number, bool negates) {
+  if (a_is_number) return negates ? logistic<true, true> : logistic<true, false>;
+  return negates ? logistic<false, true> : logistic<false, false>;
+}
+
+RowFoldKernel find_row_fold_kernel(Opcode combine) {
+  if (combine == Opcode::add) return fold_rows<Opcode::add>;
+  return combine == Opcode::maximum ? fold_rows<Opcode::maximum> : nullptr;
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE
@@ -292,6 +352,14 @@ namespace brim::detail::cpu {
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(find_number_kernel);
 HWY_EXPORT(find_pair_kernel);
+HWY_EXPORT(find_logistic_kernel);
+HWY_EXPORT(find_row_fold_kernel);
+
+TileKernel logistic_kernel(bool a_is_number, bool negates) {
+  return HWY_DYNAMIC_DISPATCH(find_logistic_kernel)(a_is_number, negates);
+}
+
+RowFoldKernel row_fold_kernel(Opcode combine) { return HWY_DYNAMIC_DISPATCH(find_row_fold_kernel)(combine); }
 
 TileKernel pair_kernel(Opcode first, Opcode second, int position) {
   return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(first, second, position);

@@ -67,7 +67,7 @@ const std::array listed{
     for_ops({"floor", "ceil", "round", "trunc", "relu"}, stepped_function),
     for_ops({"conj", "imag"}, complex_function),
     for_ops({"floor_divide", "remainder", "arctan2", "relu_gradient", "maximum", "minimum"}, real_pair),
-    for_ops({"hypot", "logaddexp"}, real_pair),
+    for_ops({"hypot", "logaddexp", "clip_min", "clip_max"}, real_pair),
     for_ops({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal", "less", "less_equal"}, any_pair),
     for_ops({"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}, bit_pair),
 };
