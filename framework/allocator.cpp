@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "brim/framework/check.h"
@@ -15,7 +17,7 @@
 namespace brim {
 namespace {
 
-constexpr size_t smallest_cached = 4096;  // below this, malloc's own caches are faster
+constexpr size_t smallest_cached = 4096;  // below this, a lock costs too much
 constexpr size_t huge_page = size_t{2} << 20U;
 constexpr size_t largest_request = size_t{1} << 40U;
 constexpr size_t on_gpu = SIZE_MAX;  // in place of a capacity, which the driver keeps itself
@@ -111,6 +113,32 @@ class BufferCache {
   uint64_t clock_ = 0;
 };
 
+/// One buffer of each size that is too small for the shared cache, and too large for malloc's quick one.
+class ThreadSpares {
+ public:
+  static bool covers(size_t capacity) { return use_cache && capacity > 1024 && capacity < smallest_cached; }
+  static size_t capacity_for(size_t bytes) { return bytes | (step - 1); }
+
+  /// Puts a buffer or null in the place for its capacity. Returns what was there, or what could not stay.
+  static std::byte* exchange(size_t capacity, std::byte* data) {
+    if (is_closed) return data;
+    thread_local ThreadSpares own;
+    return std::exchange(own.buffers_[capacity / step], data);
+  }
+
+ private:
+  static constexpr size_t step = 256;
+  // A tensor may outlive this thread's spares.
+  static inline thread_local bool is_closed = false;
+
+  ~ThreadSpares() {
+    is_closed = true;
+    for (std::byte* data : buffers_) std::free(data);
+  }
+
+  std::array<std::byte*, smallest_cached / step> buffers_{};
+};
+
 BufferCache& cache() {
   static auto* instance = new BufferCache;  // never destroyed: static tensors may outlive it otherwise
   return *instance;
@@ -136,8 +164,9 @@ Storage::Storage(int64_t bytes, Device device) : data_(inline_) {
     capacity_ = on_gpu;
     data_ = cuda::allocate(size);
   } else if (size < smallest_cached) {
-    capacity_ = size;
-    data_ = static_cast<std::byte*>(std::malloc(size));
+    capacity_ = ThreadSpares::covers(size) ? ThreadSpares::capacity_for(size) : size;
+    data_ = ThreadSpares::covers(size) ? ThreadSpares::exchange(capacity_, nullptr) : nullptr;
+    if (data_ == nullptr) data_ = static_cast<std::byte*>(std::malloc(capacity_));
   } else {
     capacity_ = use_cache ? size_class(size) : size;
     data_ = cache().take(capacity_);
@@ -151,7 +180,7 @@ Storage::~Storage() {
   } else if (capacity_ >= smallest_cached) {
     cache().give(data_, capacity_);
   } else if (capacity_ > 0) {
-    std::free(data_);
+    std::free(ThreadSpares::covers(capacity_) ? ThreadSpares::exchange(capacity_, data_) : data_);
   }
 }
 

@@ -10,6 +10,8 @@ Ints memory_order(const Array& array) {
   // The stride of a broadcast or size-1 axis says nothing, so such an axis keeps its place.
   const auto is_placed = [&](int64_t axis) { return array.sizes[axis] != 1 && array.strides[axis] != 0; };
   Ints order = axis_range(0, array.rank());
+  const auto is_wider = [](int64_t a, int64_t b) { return std::abs(a) > std::abs(b); };
+  if (std::is_sorted(array.strides.begin(), array.strides.end(), is_wider)) return order;
   for (int i = 1; i < array.rank(); ++i) {
     if (!is_placed(i)) continue;
     for (int position = i, before = i - 1; before >= 0; --before) {

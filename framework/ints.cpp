@@ -1,5 +1,6 @@
 #include "brim/framework/ints.h"
 
+#include <numeric>
 #include <vector>
 
 #include "brim/framework/check.h"
@@ -73,8 +74,8 @@ Ints normalize_axes(std::string_view op, const Ints& axes, int rank) {
 }
 
 Ints axis_range(int first, int last) {
-  Ints axes;
-  for (int axis = first; axis < last; ++axis) axes.push_back(axis);
+  Ints axes(std::max(0, last - first));
+  std::iota(axes.begin(), axes.end(), first);
   return axes;
 }
 

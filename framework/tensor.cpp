@@ -63,6 +63,20 @@ Scalar Tensor::item() const {
 }
 
 namespace detail {
+namespace {
+
+/// Builds the array where it will stay. In a small operator, each move of one shows.
+Tensor holding(Array&& array, std::shared_ptr<Storage>&& storage) {
+  struct Parts {
+    Array& array;
+    std::shared_ptr<Storage>& storage;
+
+    explicit operator TensorImpl() const { return {.array = std::move(array), .storage = std::move(storage)}; }
+  };
+  return Tensor(std::make_shared<TensorImpl>(Parts{array, storage}));
+}
+
+}  // namespace
 
 Arrays::List arrays_of(std::span<const Tensor> tensors) {
   Arrays::List arrays;
@@ -73,15 +87,10 @@ Arrays::List arrays_of(std::span<const Tensor> tensors) {
 Tensor allocate(Array layout) {
   auto storage = std::make_shared<Storage>(layout.bytes(), layout.device);
   layout.data = storage->data();
-  return share(std::move(layout), std::move(storage));
+  return holding(std::move(layout), std::move(storage));
 }
 
-Tensor share(Array array, std::shared_ptr<Storage> storage) {
-  auto impl = std::make_shared<TensorImpl>();
-  impl->array = std::move(array);
-  impl->storage = std::move(storage);
-  return Tensor(std::move(impl));
-}
+Tensor share(Array array, std::shared_ptr<Storage> storage) { return holding(std::move(array), std::move(storage)); }
 
 Tensor share_foreign(Array array, const std::shared_ptr<void>& owner) {
   return share(std::move(array), std::shared_ptr<Storage>(owner, nullptr));

@@ -46,7 +46,7 @@ std::string side_name(const Pad& pad, int axis, int side) {
 bool adds_constants(PadMode mode) { return mode == PadMode::constant || mode == PadMode::empty; }
 
 /// An option with `count` entries. `owners` names the modes that have it.
-void check_option(const Pad& pad, std::string_view option, size_t count, bool is_own, std::string_view owners) {
+inline void check_option(const Pad& pad, std::string_view option, size_t count, bool is_own, std::string_view owners) {
   if (count == 0) return;
   check(is_own, "pad: {} is an option of {}, not of {}", option, owners, pad.mode);
   check(count <= 2 || count == pad.widths.size(),
@@ -84,8 +84,10 @@ int64_t padded_size(const Pad& pad, int axis, int64_t size) {
   const int64_t before = width_of(pad, axis, 0);
   const int64_t after = width_of(pad, axis, 1);
   if (before == 0 && after == 0) return size;
-  check_width(pad, axis, 0, size);
-  check_width(pad, axis, 1, size);
+  if (std::min(before, after) < 0 || std::max(before, after) >= size) {
+    check_width(pad, axis, 0, size);
+    check_width(pad, axis, 1, size);
+  }
   const int64_t result = add_sizes("pad", add_sizes("pad", size, after), before);
   if (result == any_size) return result;
   check(result >= 0, "pad: widths ({}, {}) on axis {} crop more than its size {}", before, after, axis, size);

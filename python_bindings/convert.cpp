@@ -79,10 +79,10 @@ Dim Convert<Dim>::from(nb::handle object) {
     PyErr_Clear();
     wrong_type("an integer", object);
   }
-  const Scalar number = integer_from(object);
-  const auto* size = std::get_if<int64_t>(&number.value());
-  check(size != nullptr && *size != any_size, "{} is out of range for a size", number);
-  return *size;
+  int overflow = 0;
+  const int64_t size = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow != 0 || size == any_size) fail("{} is out of range for a size", integer_from(object));
+  return size;
 }
 
 nb::object Convert<Dim>::to(const Dim& size) { return size.is_symbolic() ? wrap_dim(size) : nb::int_(size.hint()); }

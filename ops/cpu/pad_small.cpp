@@ -24,7 +24,11 @@ std::span<const int64_t> list_rows(const PadNest& nest, RowOffsets& offsets) {
     int64_t* row = inner = end - loop.size * std::ssize(model);
     loop.for_each_stretch(0, loop.size, [&](int64_t /*position*/, int64_t count, Stretch stretch) {
       const int64_t step = stretch.step * loop.from_stride;
-      for (int64_t start = stretch.from * loop.from_stride; count > 0; --count, start += step) {
+      int64_t start = stretch.from * loop.from_stride;
+      if (model.size() == 1) {
+        for (start += model[0]; count > 0; --count, start += step) *row++ = start;
+      }
+      for (; count > 0; --count, start += step) {
         for (const int64_t offset : model) *row++ = start + offset;
       }
     });
@@ -53,7 +57,7 @@ void write_small(const PadNest& nest, std::byte* to, const std::byte* from) {
     const auto copy_all = [=](const auto& copy) {
       for (int64_t i = 0; i < count; ++i) {
         std::byte* block = first + i * bytes;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
         for (const int64_t row : rows) copy(std::exchange(block, block + row_bytes), source + i * step + row);
       }
     };
