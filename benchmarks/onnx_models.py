@@ -60,7 +60,9 @@ def main() -> None:
     print("| model |", *(f"Brim, batch {batch} | ONNX Runtime | times as fast |" for batch in options.batches))
     print("|" + " --- |" * (1 + 3 * len(options.batches)))
     rows = [measure(name, options.batches, options) for name in options.models or onnx_networks.NAMES]
-    print("| geometric mean |", *(f"| | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True)))
+    print(
+        "| geometric mean |", *(f"| | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True))
+    )
 
 
 if __name__ == "__main__":

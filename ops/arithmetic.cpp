@@ -79,15 +79,18 @@ Tensor bound_gradient(const Backward& b, int i, const Tensor& is_past) {
 }
 
 constexpr Elementwise clip_min_op{
-    "clip_min", 2, Domain::all, [](const Term* x) { return x[1].with(Opcode::maximum, x[0]); },
+    "clip_min",    2,
+    Domain::all,   [](const Term* x) { return x[1].with(Opcode::maximum, x[0]); },
     Keeps::inputs, [](const Backward& b, int i) { return bound_gradient(b, i, b.input(0) < b.input(1)); }};
 
 constexpr Elementwise clip_max_op{
-    "clip_max", 2, Domain::all, [](const Term* x) { return x[1].with(Opcode::minimum, x[0]); },
+    "clip_max",    2,
+    Domain::all,   [](const Term* x) { return x[1].with(Opcode::minimum, x[0]); },
     Keeps::inputs, [](const Backward& b, int i) { return bound_gradient(b, i, b.input(0) > b.input(1)); }};
 
-const bool registered = register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op,
-                                              &remainder_op, &power_op, &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op});
+const bool registered =
+    register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op, &remainder_op, &power_op,
+                          &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op});
 
 Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   op.update(target, other);

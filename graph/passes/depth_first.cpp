@@ -79,7 +79,9 @@ void repeat_expansions(Draft& draft) {
       const Array& layout = graph.layout(node.inputs[i]);
       const Node* maker = chunk_samples(layout) > 0 ? graph.producer(node.inputs[i]) : nullptr;
       const auto pooling = graph.role<cpu::MaxPooling>(maker);
-      if (!pooling || pooling->action != cpu::MaxPooling::spreads || 4 * graph.layout(maker->inputs[0]).count() > layout.count()) continue;
+      if (!pooling || pooling->action != cpu::MaxPooling::spreads ||
+          4 * graph.layout(maker->inputs[0]).count() > layout.count())
+        continue;
       inputs[i] = invoke(*maker->op, graph.tensors(maker->inputs))[0];
       return invoke(*node.op, inputs);
     }

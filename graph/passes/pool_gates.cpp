@@ -34,7 +34,8 @@ void gate_before_pools(Draft& draft) {
     if (node.inputs.size() != 2) return Tensors();
     const Node* spread = graph.sole_producer(node.inputs[1]);
     const auto gradient = graph.role<cpu::MaxPooling>(spread);
-    if (!gradient || gradient->action != cpu::MaxPooling::spreads || !is_gate(program_of(*node.op, graph.layouts(node.inputs))))
+    if (!gradient || gradient->action != cpu::MaxPooling::spreads ||
+        !is_gate(program_of(*node.op, graph.layouts(node.inputs))))
       return Tensors();
     const Node* pool = graph.producer(spread->inputs[1]);
     if (!graph.role<cpu::MaxPooling>(pool) || pool->inputs[0] != node.inputs[0]) return Tensors();

@@ -7,7 +7,9 @@
 namespace brim::detail::cpu {
 namespace {
 
-bool shares_evenly(int64_t panels) { return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels; }
+bool shares_evenly(int64_t panels) {
+  return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels;
+}
 
 class Convolution {
  public:
@@ -17,11 +19,11 @@ class Convolution {
         is_depthwise_(op.algorithm == Algorithm::depthwise),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
-        panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * op.axes[0].window.kernel * (is_narrow_ ? 1 : op.axes[1].window.kernel)),
+        panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * op.axes[0].window.kernel *
+                     (is_narrow_ ? 1 : op.axes[1].window.kernel)),
         // Where the weight is larger than the image, each thread reads its own part of the weight.
-        groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_)
-                    ? get_num_threads()
-                    : 1),
+        groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_) ? get_num_threads()
+                                                                                                 : 1),
         group_panels_(divide_up(panels_, groups_)),
         patches_(op.axes, image, block_pixels(image, response), get_num_threads() / groups_) {
     const WindowAxis& across = op.axes[1].window;
@@ -95,7 +97,8 @@ class Convolution {
     const Rows left{patch.data, windows};
     if (is_narrow_) return run_narrow(left, inputs[1], block, out, epilogue);
     for (int64_t i = step; i < std::min(step + count, panels_ - first_panel); ++i) {
-      multiply(left, rows, inputs[1], first_panel + i, std::min(panels_ - 1, first_panel + (i + 1) % group_panels_), out, epilogue);
+      multiply(left, rows, inputs[1], first_panel + i, std::min(panels_ - 1, first_panel + (i + 1) % group_panels_),
+               out, epilogue);
     }
   }
 
@@ -117,17 +120,17 @@ class Convolution {
       const float* after = slab + depth * columns.pitch;
       epilogue.rectifies = rectifies && is_last;
       kernel({.left = left,
-                         .rows = rows,
-                         .segments = std::span(segments_).subspan(part.first, part.size),
-                         .depth = segment_depth_,
-.step = segment_step_,
-                         .panel = std::exchange(slab, after),
-                         .columns = columns.size,
-                         .out = out,
-                         .epilogue = epilogue,
-                         .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
-                         .next_size = depth * (is_last ? next.pitch : columns.pitch),
-                         .is_out_cached = index > 0 || is_narrow_});
+              .rows = rows,
+              .segments = std::span(segments_).subspan(part.first, part.size),
+              .depth = segment_depth_,
+              .step = segment_step_,
+              .panel = std::exchange(slab, after),
+              .columns = columns.size,
+              .out = out,
+              .epilogue = epilogue,
+              .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
+              .next_size = depth * (is_last ? next.pitch : columns.pitch),
+              .is_out_cached = index > 0 || is_narrow_});
     }
   }
 

@@ -17,7 +17,8 @@ class Loop::Joiner {
 
   void run(const Program& program) {
     for (int i = 0; i < std::ssize(steps_); ++i) {
-      if (steps_[i].instruction.dtype == float32) join_logistic(steps_[i]) || join_pair(steps_[i], 0) || join_pair(steps_[i], 1);
+      if (steps_[i].instruction.dtype == float32)
+        join_logistic(steps_[i]) || join_pair(steps_[i], 0) || join_pair(steps_[i], 1);
       if (std::ranges::count(program.results(), i, &Result::value) > 0) last_result_ = i;
     }
   }
@@ -35,7 +36,8 @@ class Loop::Joiner {
     const int16_t other = step.instruction.operands[1 - position];
     if (other < 0 || !can_absorb(inner)) return false;
     const auto [a, b, c] = at(inner).operands;
-    if (!is_tile(a) || !is_tile(b) || c >= 0 || is_tile(other) == (step.instruction.opcode == Opcode::maximum)) return false;
+    if (!is_tile(a) || !is_tile(b) || c >= 0 || is_tile(other) == (step.instruction.opcode == Opcode::maximum))
+      return false;
     const TileKernel kernel = pair_kernel(at(inner).opcode, step.instruction.opcode, position);
     if (kernel == nullptr) return false;
     step.kernel = kernel;

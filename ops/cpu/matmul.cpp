@@ -58,15 +58,17 @@ class PanelMatmul {
 
   void operator()(Arrays inputs, Arrays outputs) const {
     const int64_t work = rows_ / blocks_ * kernels_.pitch(columns_) / panels_ * depth_;
-    parallel_for(matrices_ * blocks_ * panels_, 1 + work / (small_product / elements_per_thread), [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        std::array data{inputs[0].as<float>(), inputs[1].as<float>(), outputs[0].as<float>()};
-        for (int64_t axis = std::ssize(batch_sizes_), rest = task / panels_ / blocks_; axis-- > 0; rest /= batch_sizes_[axis]) {
-          for (int i = 0; i < 3; ++i) data[i] += rest % batch_sizes_[axis] * strides_[i][axis];
-        }
-        multiply(data, {rows_, blocks_, task / panels_ % blocks_}, {kernels_, columns_, task % panels_});
-      }
-    });
+    parallel_for(matrices_ * blocks_ * panels_, 1 + work / (small_product / elements_per_thread),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t task = begin; task < end; ++task) {
+                     std::array data{inputs[0].as<float>(), inputs[1].as<float>(), outputs[0].as<float>()};
+                     for (int64_t axis = std::ssize(batch_sizes_), rest = task / panels_ / blocks_; axis-- > 0;
+                          rest /= batch_sizes_[axis]) {
+                       for (int i = 0; i < 3; ++i) data[i] += rest % batch_sizes_[axis] * strides_[i][axis];
+                     }
+                     multiply(data, {rows_, blocks_, task / panels_ % blocks_}, {kernels_, columns_, task % panels_});
+                   }
+                 });
   }
 
  private:
@@ -84,19 +86,21 @@ class PanelMatmul {
       const Part slab(depth_, slabs, index);
       const Matrix source{data[1] + slab.first * row_stride(1) + columns.first * strides_[1].back(), row_stride(1),
                           strides_[1].back()};
-      const bool is_panel = source.column_stride == 1 && source.row_stride == columns.size && columns.size == columns.pitch;
+      const bool is_panel =
+          source.column_stride == 1 && source.row_stride == columns.size && columns.size == columns.pitch;
       float* panel = is_panel ? source.data : scratch.take<float>(slab.size * columns.pitch);
       if (!is_panel) kernels_.pack(panel, source, slab.size, columns.size);
-      kernels_.multiply({.left = {data[0] + rows.first * row_stride(0) + slab.first * strides_[0].back(), offsets_.data()},
-                         .rows = rows.size,
-                         .segments = one_segment,
-                         .depth = slab.size,
-                         .step = strides_[0].back(),
-                         .panel = panel,
-                         .columns = columns.size,
-                         .out = out,
-                         .epilogue = {.addend = index == 0 ? Rows() : out},
-                         .is_out_cached = index > 0});
+      kernels_.multiply(
+          {.left = {data[0] + rows.first * row_stride(0) + slab.first * strides_[0].back(), offsets_.data()},
+           .rows = rows.size,
+           .segments = one_segment,
+           .depth = slab.size,
+           .step = strides_[0].back(),
+           .panel = panel,
+           .columns = columns.size,
+           .out = out,
+           .epilogue = {.addend = index == 0 ? Rows() : out},
+           .is_out_cached = index > 0});
     }
   }
 
@@ -112,14 +116,14 @@ class PanelMatmul {
   std::vector<int64_t> offsets_;  // of a block's rows in a, and then in the product
 };
 
-/// oneDNN packs both operands, which pays if `a` would be read across its rows from memory, and has kernels for vectors.
+/// oneDNN packs both operands, which pays if `a` would be read across its rows from memory, and has kernels for
+/// vectors.
 bool suits_panels(const Array& a, const Array& b) {
   const PanelKernels& kernels = panel_kernels();
   if (a.dtype != float32 || !kernels.is_fast) return false;
   const int64_t rows = a.sizes[a.rank() - 2];
   const int64_t elements = rows * a.sizes.back();
   if (elements <= small_product / kernels.pitch(b.sizes.back())) return true;
-  if (getenv("OLDMM")) return false;
   return rows >= 12 && b.sizes.back() >= kernels.lanes && (a.strides.back() == 1 || elements <= cache_elements() / 4);
 }
 
@@ -127,7 +131,8 @@ bool suits_panels(const Array& a, const Array& b) {
 
 Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return [](Arrays /*inputs*/, Arrays outputs) { fill_array(outputs[0], 0); };
-  if (suits_panels(a, b) && (product.strides.back() == 1 || product.sizes.back() == 1)) return PanelMatmul(a, b, product);
+  if (suits_panels(a, b) && (product.strides.back() == 1 || product.sizes.back() == 1))
+    return PanelMatmul(a, b, product);
 
   const MatrixLayout left(a, product.rank());
   const MatrixLayout right(b, product.rank());

@@ -148,7 +148,8 @@ namespace {
 
 HWY_EXPORT(pool_row);
 
-void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions, MaxPooling::Action action) {
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions,
+                 MaxPooling::Action action) {
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
@@ -165,7 +166,8 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
   bool is_partition = true;
   for (int i = 0; i < 3; ++i) {
     const auto& [kernel, stride, dilation, before, after] = window[i];
-    is_partition = is_partition && kernel == stride && dilation == 1 && values.sizes[2 + i] * stride - before >= sizes[2 + i];
+    is_partition =
+        is_partition && kernel == stride && dilation == 1 && values.sizes[2 + i] * stride - before >= sizes[2 + i];
   }
   // Where windows may overlap, a sample's gradient is one thread's work.
   const bool adds = action == MaxPooling::spreads && !is_partition;
@@ -193,7 +195,7 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
                          .values = values.data + row * row_elements * item,
                          .positions = positions + row * row_elements,
                          .action = action,
-.is_partition = is_partition};
+                         .is_partition = is_partition};
       HWY_DYNAMIC_DISPATCH(pool_row)(task);
     }
   });

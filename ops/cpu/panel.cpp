@@ -110,7 +110,8 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
     Vector factor = IsDepthwise ? hn::Zero(d) : hn::Set(d, *from);
 #pragma GCC unroll 8
     for (int i = 0; i < Vectors; ++i, from += lanes) {
-      if constexpr (IsDepthwise) factor = i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      if constexpr (IsDepthwise)
+        factor = i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
       add_product(factor, right[i], sums[row][i]);
     }
   }
@@ -124,7 +125,8 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
   constexpr int64_t pitch = Vectors * lanes;
   const PanelProduct p = product;  // which no store can change
   auto [next, next_step] = lookahead;
-  const int64_t paired = HWY_NATIVE_FMA && !IsDepthwise && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+  const int64_t paired =
+      HWY_NATIVE_FMA && !IsDepthwise && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
   HWY_ALIGN float bias[pitch];
   for (int i = 0; i < pitch; i += lanes) {
     const float* given = p.epilogue.bias;
@@ -272,7 +274,8 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 }  // namespace
 
 const PanelKernels* find_kernels() {
-  static constexpr PanelKernels kernels{lanes, most_vectors * lanes, HWY_NATIVE_FMA != 0, multiply<false>, multiply<true>, copy};
+  static constexpr PanelKernels kernels{lanes,           most_vectors * lanes, HWY_NATIVE_FMA != 0,
+                                        multiply<false>, multiply<true>,       copy};
   return &kernels;
 }
 

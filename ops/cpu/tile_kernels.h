@@ -11,7 +11,8 @@ using TileKernel = void (*)(void* out, const void* a, const void* b, const void*
 TileKernel vector_kernel(Opcode opcode, DType operand, DType result);
 /// For float32, where the operand at `position` is one number.
 TileKernel number_kernel(Opcode opcode, int position);
-/// For float32: `first` of a and b is the operand of `second` at `position`, and c its other. For a maximum, c is one number.
+/// For float32: `first` of a and b is the operand of `second` at `position`, and c its other. For a maximum, c is one
+/// number.
 TileKernel pair_kernel(Opcode first, Opcode second, int position);
 /// For float32: a / (1 + exp(b)), or that of -b.
 TileKernel logistic_kernel(bool a_is_number, bool negates);

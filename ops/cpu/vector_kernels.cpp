@@ -99,7 +99,8 @@ template <class D, class V>
 HWY_INLINE V error_function(D d, V x) {
   const V one = hn::Set(d, 1.0F);
   const V square = hn::Mul(x, x);
-  const V above = polynomial(d, square, 2.04602e-6F, 2.8484513e-4F, 3.7726099e-3F, 0.052769482F, 0.19059512F, 1.1283791F);
+  const V above =
+      polynomial(d, square, 2.04602e-6F, 2.8484513e-4F, 3.7726099e-3F, 0.052769482F, 0.19059512F, 1.1283791F);
   const V below = polynomial(d, square, 3.8047783e-5F, 1.1638727e-3F, 0.014983317F, 0.114183284F, 0.5022433F, 1.0F);
   const V size = hn::Div(hn::Mul(hn::Abs(x), above), below);
   const auto is_one = hn::Or(hn::Gt(size, one), hn::Gt(square, hn::Set(d, 15.4F)));
@@ -186,7 +187,8 @@ void logistic(void* result, const void* first, const void* second, const void* /
   for_each_vector(count, [=](auto d, int64_t i) HWY_ATTR {
     const auto b = hn::LoadU(d, static_cast<const float*>(second) + i);
     const auto divisor = hn::Add(hn::Set(d, 1.0F), exponential(d, Negates ? hn::Neg(b) : b));
-    hn::StoreU(hn::Div(IsNumber ? hn::Set(d, number) : hn::LoadU(d, a + i), divisor), d, static_cast<float*>(result) + i);
+    hn::StoreU(hn::Div(IsNumber ? hn::Set(d, number) : hn::LoadU(d, a + i), divisor), d,
+               static_cast<float*>(result) + i);
   });
 }
 
@@ -316,8 +318,8 @@ TileKernel find_kernel(Opcode opcode, DType operand, DType result) {
   if (opcode == not_equal) return compare<not_equal>;
   if (opcode == less) return compare<less>;
   if (opcode == less_equal) return compare<less_equal>;
-  return find_arithmetic<-1, negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh, erf,
-                         add, subtract, multiply, divide, maximum, minimum>(opcode);
+  return find_arithmetic<-1, negative, abs, floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, sin, cos, tanh,
+                         erf, add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
 TileKernel find_number_kernel(Opcode opcode, int position) {

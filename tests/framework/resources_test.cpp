@@ -54,6 +54,19 @@ TEST(Allocator, ReusesAFreedBuffer) {
   EXPECT_EQ(memory_stats().cached_bytes, 0);
 }
 
+TEST(Allocator, KeepsSmallBuffersApart) {
+  for (int round = 0; round < 2; ++round) {
+    std::vector<std::pair<std::unique_ptr<detail::Storage>, int64_t>> held;
+    for (int64_t bytes = 1000; bytes < 4200; bytes += 8) {
+      held.emplace_back(std::make_unique<detail::Storage>(bytes, Device()), bytes);
+      std::fill_n(held.back().first->data(), bytes, std::byte(bytes / 8));
+    }
+    for (const auto& [storage, bytes] : held) {
+      ASSERT_EQ(std::count(storage->data(), storage->data() + bytes, std::byte(bytes / 8)), bytes);
+    }
+  }
+}
+
 TEST(Allocator, CountsWhatIsInUse) {
   constexpr int64_t bytes = 1 << 16;
   empty_cache();

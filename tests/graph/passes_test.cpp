@@ -87,6 +87,20 @@ TEST_F(Passes, FusionStopsAtReductionsViewsAndOtherShapes) {
   EXPECT_EQ(plan([](const Tensor& x) { return sum(exp(x), 2, true) + sum(exp(x), 3, true); }, image).kernel_count, 3);
 }
 
+TEST_F(Passes, JoinedInstructionsRoundAsTheyDoAlone) {
+  const Tensor other = randn({2, 16, 20, 20});
+  for (const char* first : {"add", "subtract", "multiply"}) {
+    for (const char* second : {"add", "subtract", "multiply", "maximum"}) {
+      for (const Tensor& third : {other, Tensor(per_channel), tensor(0.25)}) {
+        const auto inner = [&](const Tensor& x) { return invoke(first, {x, other})[0]; };
+        plan([&](const Tensor& x) { return invoke(second, {inner(x), third})[0]; }, image, true);
+        plan([&](const Tensor& x) { return invoke(second, {third, inner(x)})[0]; }, image, true);
+      }
+    }
+  }
+  plan([&](const Tensor& x) { return other / (1 + exp(-x)) + 3 / (1 + exp(x * 2)) + x / (2 + exp(x)); }, image, true);
+}
+
 TEST_F(Passes, FusionKeepsTheRoundingOfHalfTypes) {
   EXPECT_EQ(plan([](const Tensor& x) { return (x + 100) - 100; }, image.astype(bfloat16), true).kernel_count, 1);
 }
@@ -113,8 +127,30 @@ TEST_F(TiledPasses, ChooseAnAlgorithm) {
   EXPECT_EQ(with({32, 16, 3, 3}, {.stride = {2}})["algorithm=direct"], 1);
   EXPECT_EQ(with({32, 16, 3, 3}, {.dilation = {2}})["algorithm=direct"], 1);
   EXPECT_EQ(with({2, 16, 5, 5})["algorithm=narrow"], 1);
+  EXPECT_EQ(with({16, 1, 5, 3}, {.stride = {2}, .groups = 16})["algorithm=depthwise"], 1);
+  EXPECT_EQ(with({32, 1, 3, 3}, {.groups = 16})["tiled"], 0);
   EXPECT_EQ(with({32, 8, 3, 3}, {.groups = 2})["tiled"], 0);
   EXPECT_EQ(with({32, 16, 3, 3}, {}, true)["tiled"], 0);
+}
+
+TEST_F(TiledPasses, ADepthwiseConvolutionTakesAnyChannelsAndWindow) {
+  for (const int64_t channels : {2, 17, 64, 150}) {
+    const Buffer filters(randn({channels, 1, 3, 5}));
+    const Buffer bias(randn({channels}));
+    for (const ConvOptions& options : {ConvOptions{{1}, {2}, {2, 1}, channels}, {{2, 3}, {0}, {1, 2}, channels}}) {
+      const Function layer = [&](const Tensor& x) { return relu(convolution(x, filters, bias, options)); };
+      const Tensor x = randn({3, channels, 9, 13});
+      EXPECT_EQ(plan(layer, x).kernel_count, 1);
+      EXPECT_EQ(plan(layer, transpose(randn({3, 9, 13, channels}), {0, 3, 1, 2})).kernel_count, 1);
+      const Function slope = [&](const Tensor& y) { return grad({sum(square(layer(y)))}, {y})[0]; };
+      EXPECT_EQ(plan(slope, Parameter(x))["algorithm=depthwise"], options.stride[0] == 1 ? 2 : 1);
+    }
+  }
+}
+
+TEST_F(TiledPasses, ThreadsShareAnOddNumberOfPanels) {
+  const Buffer matrix(randn({15 * detail::cpu::panel_kernels().width - 3, 40}));
+  plan([&](const Tensor& x) { return nn::linear(x, matrix); }, randn({5, 40}));
 }
 
 TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
@@ -132,9 +168,9 @@ TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
 }
 
 TEST_F(Passes, OnlyAZeroPadFoldsIntoALibrarysConvolution) {
-  const Buffer filters(randn({16, 1, 3, 3}));
+  const Buffer filters(randn({16, 2, 3, 3}));
   const auto after = [&](const Function& before) {
-    return plan([&](const Tensor& x) { return convolution(before(x), filters, {}, {.groups = 16}); }, image)
+    return plan([&](const Tensor& x) { return convolution(before(x), filters, {}, {.groups = 8}); }, image)
         .kernel_count;
   };
   EXPECT_EQ(after([](const Tensor& x) { return framed(x); }), 1);
@@ -232,6 +268,28 @@ TEST_F(Passes, AReluIsGatedOnThePoolsResult) {
   EXPECT_EQ(plan(slope([](const Tensor& y) { return -y; }), Parameter(image))["relu_gradient"], 1);
 }
 
+TEST_F(Passes, ASumOverAPoolsGradientVisitsOnlyTheMaxima) {
+  const auto summing = [&](const PoolOptions& pool, const std::function<Tensor(Tensor, Tensor)>& total) {
+    const Function function = [&](const Tensor& x) {
+      return total(grad({sum(sin(max_pool(x, pool)))}, {x})[0], x.detach());
+    };
+    return plan(function, Parameter(randn({2, 19, 11, 12})))["max_pool_gradient("] == 0;
+  };
+  const auto weighted = [](const Tensor& g, const Tensor& x) { return sum(g * x, {2, 3}, true); };
+  const auto centered = [](const Tensor& g, const Tensor& x) {
+    return invoke("centered_sums", {x, tensor(0.5), g}, {{"axes", Ints{0, 2, 3}}})[1];
+  };
+  for (const PoolOptions& pool : {PoolOptions{{2}}, {{3}, {2}, {1}}, {.kernel_size = {2}, .ceil_mode = true}}) {
+    EXPECT_TRUE(summing(pool, centered));
+    EXPECT_FALSE(summing(pool, [&](const Tensor& g, const Tensor& x) { return centered(x, g); }));
+    EXPECT_FALSE(summing(pool, [&](const Tensor& g, const Tensor& /*x*/) { return centered(g, g); }));
+    EXPECT_FALSE(summing(pool, [&](const Tensor& g, const Tensor& x) { return weighted(g + 1, x); }));
+    EXPECT_FALSE(summing(pool, [](const Tensor& g, const Tensor& /*x*/) { return sum(g, 3, true); }));
+    EXPECT_FALSE(summing(pool, [](const Tensor& g, const Tensor& /*x*/) { return max(g, {2, 3}, true); }));
+  }
+  EXPECT_FALSE(summing({{2}, {1}}, centered));
+}
+
 TEST_F(TiledPasses, ALargeBatchGoesThroughAChainInChunks) {
   const Parameter filters(randn({32, 1, 3, 3}));
   const Parameter shift(randn({32, 1, 1}));
@@ -244,7 +302,8 @@ TEST_F(TiledPasses, ALargeBatchGoesThroughAChainInChunks) {
   set_num_threads(2);
   const Planned large = plan(slope, randn({96, 1, 26, 26}));
   set_num_threads(threads);
-  EXPECT_EQ(large["chain("], 3) << large.text;
+  EXPECT_EQ(large["chain("], 2) << large.text;
+  EXPECT_EQ(large["max_pool, at_maxima"], 1);
   EXPECT_EQ(large["(96, 32, 24, 24) = "], 1);  // the convolution's result, which the statistics need whole
   EXPECT_EQ(plan(slope, randn({4, 1, 26, 26}))["chain("], 0);
 }

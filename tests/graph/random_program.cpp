@@ -79,8 +79,8 @@ class RandomProgram::Builder {
 
   Tensor convolved(const Tensor& x) {
     const int64_t inputs = x.sizes()[1];
-    const int64_t groups = inputs % 2 == 0 && below(8) == 0 ? 2 : 1;
-    const int64_t outputs = groups * one_of({2, 3, 16, 16, 16, 32, 20, 80});
+    const int64_t groups = one_of<int64_t>({1, 1, 1, 1, 1, 1, inputs % 2 == 0 ? 2 : 1, inputs});
+    const int64_t outputs = groups * (groups > 2 ? one_of({1, 1, 2}) : one_of({2, 3, 16, 16, 16, 32, 20, 80}));
     const Ints kernel = one_of<Ints>({{1, 1}, {3, 3}, {3, 3}, {3, 3}, {2, 5}});
     ConvOptions options{{one_of({1, 1, 1, 2})}, {below(3)}, {one_of({1, 1, 1, 1, 2})}, groups};
     if (std::min(x.sizes()[2], x.sizes()[3]) < 9) options.padding = {4};

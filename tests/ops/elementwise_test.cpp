@@ -64,6 +64,48 @@ TEST(Elementwise, MatchesTheCLibraryOverTheWholeRange) {
   });
 }
 
+TEST(Elementwise, ExpAndErfAreCloseEverywhere) {
+  const Tensor x = linspace(-1, 1, 100'003);
+  for_each_instruction_set([&] {
+    const Tensor wide = x * 87;
+    EXPECT_LE(max(abs(exp(wide) / exp(wide.astype(float64)) - 1)).item<double>(), 2e-7);
+    const Tensor narrow = x * 4.5 + 1e-6;
+    EXPECT_LE(max(abs(erf(narrow) / erf(narrow.astype(float64)) - 1)).item<double>(), 5e-7);
+    EXPECT_EQ(max(abs(erf(narrow))).item<float>(), 1);
+    EXPECT_TRUE(close(exp(full({40}, -100.0)).astype(float64) / std::exp(-100.0), ones({40}), 0.02));  // subnormal
+  });
+}
+
+TEST(Elementwise, RaisesToOneExponentAsToMany) {
+  const Tensor x = concatenate({randn({100}), tensor({0.0, inf, -inf, not_a_number})});
+  for (const double exponent : {0.0, 2.0, 3.0, -1.0, 2.5}) {
+    const Tensor raised = power(x, tensor(exponent));
+    EXPECT_TRUE(same(raised, power(x, full({104}, exponent))));
+    EXPECT_TRUE(close(raised, power(x.astype(float64), exponent), 2e-7));
+  }
+}
+
+TEST(Elementwise, ClipGivesAnElementOnItsBoundAllTheGradient) {
+  const Parameter x(tensor({-2.0, -1.0, 0.0, 1.0, 2.0, 3.0}));
+  const Parameter low(tensor(-1.0));
+  const Parameter high(tensor(1.0));
+  const Tensors grads = grad({sum(clip(x, low, high))}, {x, low, high});
+  EXPECT_TRUE(same(grads[0], tensor({0.0, 1.0, 1.0, 1.0, 0.0, 0.0})));
+  EXPECT_TRUE(same(stack({grads[1], grads[2]}), tensor({1.0, 2.0})));
+}
+
+TEST(Elementwise, ReducesRowsOfAnyLength) {
+  for_each_instruction_set([&] {
+    for (const int64_t columns : {15, 16, 17, 32, 197, 1024, 1030}) {
+      const Tensor x = reshape(arange(7 * columns) * 37 % 101 - 200, {7, columns});
+      EXPECT_TRUE(same(sum(x.astype(float32), 1), sum(x, 1).astype(float32)));
+      EXPECT_TRUE(same(max(x.astype(float32), 1), max(x, 1).astype(float32)));
+      const Tensor one_in_each = where(eye(columns) == 1, not_a_number, 0);
+      EXPECT_TRUE(all(isnan(max(one_in_each, 1))).item<bool>());
+    }
+  });
+}
+
 TEST(Elementwise, CastsHalfTypesAsTheirElementsDo) {
   const Tensor x = concatenate({randn({999}) * exp(randn({999}) * 6), tensor({inf, -inf, not_a_number, 65520.0})});
   const auto floats = x.to_vector<float>();

@@ -42,6 +42,18 @@ TEST(Matmul, MatchesSumsOfProductsInAnyLayout) {
   }
 }
 
+TEST(Matmul, CrossesBlocksPanelsAndSlabs) {
+  // Small whole numbers add up exactly in any order.
+  const auto whole = [](const Shape& shape) { return randint(-3, 4, shape); };
+  const auto heads = [&](int64_t rows, int64_t columns) { return swapaxes(whole({2, rows, 3, columns}), 1, 2); };
+  for (const auto& [a, b] : {std::pair{whole({401, 530}), whole({530, 70})},
+                             {transpose(whole({300, 130})), transpose(whole({17, 300}))},
+                             {heads(45, 32), swapaxes(heads(150, 32), 2, 3)},
+                             {whole({3, 1, 20, 600}), whole({2, 600, 64})}}) {
+    EXPECT_TRUE(same(matmul(a.astype(float32), b.astype(float32)), matmul(a, b).astype(float32))) << a.shape();
+  }
+}
+
 TEST(Matmul, TakesMoreAxesThanOneDnn) {
   Shape shape(14, 1);
   shape[0] = 2;
