@@ -13,12 +13,12 @@ constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "w
 
 Outputs PackWeight::infer(Arrays inputs) const {
   const Ints& sizes = inputs[0].sizes;
-  const int64_t taps = for_winograd ? cpu::point_count : sizes[2] * sizes[3];
+  const int64_t taps = tile_side > 0 ? cpu::points_for(static_cast<int>(tile_side)) : sizes[2] * sizes[3];
   return {dense_array(name, float32, {}, {cpu::panel_kernels().pitch(sizes[0]) * sizes[1] * taps})};
 }
 
 Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
-  return for_winograd ? cpu::winograd_packing() : cpu::direct_packing();
+  return tile_side > 0 ? cpu::winograd_packing(static_cast<int>(tile_side)) : cpu::direct_packing();
 }
 
 Attributes TiledConvolution::attributes() {

@@ -38,9 +38,10 @@ struct PackWeight {
   static constexpr std::string_view name = "pack_weight";
   static constexpr Traits traits{};
 
-  bool for_winograd = false;
+  /// Of Winograd's tiles, or 0 for any other algorithm.
+  int64_t tile_side = 0;
 
-  Attributes attributes() { return {{"for_winograd", &for_winograd}}; }
+  Attributes attributes() { return {{"tile_side", &tile_side}}; }
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
@@ -53,6 +54,8 @@ struct TiledConvolution {
   Algorithm algorithm;
   TiledAxes axes;
   int64_t channels;
+  /// Of Winograd's tiles: 4 or 2.
+  int tile_side = 0;
   /// Winograd also takes a plain weight, and then transforms it piece by piece in the cache.
   bool is_packed = true;
   bool has_bias = false;

@@ -7,7 +7,7 @@
 #include "brim/graph/passes/rewriter.h"
 #include "brim/ops/cpu/convolution.h"
 #include "brim/ops/cpu/matmul.h"
-#include "brim/ops/cpu/panel.h"
+#include "brim/ops/cpu/tiled_convolution.h"
 #include "brim/ops/cpu/winograd_transforms.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/tiled_convolution.h"
@@ -47,8 +47,8 @@ bool has_unit_strides(const Window& window) { return window[0].stride == 1 && wi
 
 bool is_narrow(int64_t channels) { return 2 * channels <= cpu::panel_kernels().lanes; }
 
-int64_t count_tiles(const TiledAxes& axes, int64_t batch) {
-  return batch * divide_up(axes[0].size(), cpu::tile_side) * divide_up(axes[1].size(), cpu::tile_side);
+int64_t count_tiles(const TiledAxes& axes, int64_t batch, int side = 4) {
+  return batch * divide_up(axes[0].size(), side) * divide_up(axes[1].size(), side);
 }
 
 bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_t outputs) {
@@ -60,9 +60,18 @@ bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_
   // In multiplications for each pair of channels. The constants are measured: of a tile's transform for each channel,
   // and of moving or transforming a filter that has become four times as large.
   const double per_tile =
-      cpu::point_count * (1 + 8.0 / static_cast<double>(inputs) + 8.0 / static_cast<double>(outputs));
+      cpu::points_for(4) * (1 + 8.0 / static_cast<double>(inputs) + 8.0 / static_cast<double>(outputs));
   return static_cast<double>(count_tiles(axes, batch)) * per_tile + 400 <
          0.85 * static_cast<double>(9 * batch * axes[0].size() * axes[1].size());
+}
+
+/// With few tiles, the products wait for packed weights to come from memory, and those for small tiles are fewer.
+int tile_side_for_packed(const TiledAxes& axes, int64_t batch, int64_t weights) {
+  constexpr int64_t products_per_fetch = 33;  // measured
+  const auto cost = [&](int side) {
+    return cpu::points_for(side) * std::max(count_tiles(axes, batch, side), products_per_fetch);
+  };
+  return weights > cpu::cache_elements() / 4 && cost(2) < cost(4) ? 2 : 4;
 }
 
 Tensor response_of(const Window& window, const Tensor& image, Tensor weight, const Tensor& bias, bool is_steady) {
@@ -73,12 +82,13 @@ Tensor response_of(const Window& window, const Tensor& image, Tensor weight, con
     op.algorithm = Algorithm::depthwise;
   } else if (suits_winograd(op.axes, batch, sizes[1], sizes[0])) {
     op.algorithm = Algorithm::winograd;
+    op.tile_side = is_steady ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;
     op.is_packed = is_steady || count_tiles(op.axes, batch) > most_tiles_for_plain_weights;
   } else if (is_narrow(sizes[0]) && sizes[3] > 1 && window[1].stride == 1) {
     op.algorithm = Algorithm::narrow;
     weight = reshape(transpose(weight, {3, 0, 1, 2}), {sizes[3] * sizes[0], sizes[1], sizes[2], 1});
   }
-  Tensors inputs{image, op.is_packed ? call(PackWeight{op.algorithm == Algorithm::winograd}, {weight}) : weight};
+  Tensors inputs{image, op.is_packed ? call(PackWeight{op.tile_side}, {weight}) : weight};
   op.has_bias = bias.defined();
   if (op.has_bias) inputs.push_back(laid_out(bias, {0}));
   return call_all(std::move(op), inputs)[0];

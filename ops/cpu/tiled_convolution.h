@@ -10,7 +10,7 @@ Kernel direct_packing();
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& response);
 Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
 
-Kernel winograd_packing();
+Kernel winograd_packing(int tile_side);
 Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response);
 Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
 

@@ -1,4 +1,4 @@
-// 3x3 convolutions as one matrix product for each of Winograd's 36 points, in blocks of tiles that stay in the cache.
+// 3x3 convolutions as one matrix product for each of Winograd's points, in blocks of tiles that stay in the cache.
 
 #include "brim/framework/threads.h"
 #include "brim/ops/cpu/scratch.h"
@@ -13,11 +13,6 @@ constexpr int taps = 9;
 /// How many input channels of a panel are transformed at a time.
 constexpr int64_t weight_piece = 32;
 
-/// One line more for each point, so that they do not all fall on the same cache sets.
-Points take_points(Scratch& scratch, int64_t elements) {
-  return {scratch.take<float>(point_count * (elements + 16)), elements + 16};
-}
-
 std::vector<int64_t> multiples(int64_t count, int64_t step) {
   std::vector<int64_t> result(count);
   for (int64_t i = 0; i < count; ++i) result[i] = i * step;
@@ -27,34 +22,36 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
 /// The tiles of a response, counted on through the batch.
 class Tiles {
  public:
-  Tiles(const TiledAxes& axes, const Array& image, const Array& response)
+  Tiles(const TiledAxes& axes, int side, const Array& image, const Array& response)
       : axes_(axes),
-        down_(divide_up(response.sizes[2], tile_side)),
-        across_(divide_up(response.sizes[3], tile_side)),
+        side_(side),
+        down_(divide_up(response.sizes[2], side)),
+        across_(divide_up(response.sizes[3], side)),
         count_(response.sizes[0] * down_ * across_),
         zeros_(std::max(image.sizes[1], response.sizes[1])) {}
 
   int64_t count() const { return count_; }
   float* zeros() const { return const_cast<float*>(zeros_.data()); }
 
-  Pixels<point_side> in_image(const Array& image, int64_t tile, int64_t channel) const {
-    return find<point_side>(image, tile, channel, zeros(),
-                            [&](int axis, int64_t at) { return axes_[axis].source(at); });
+  Pixels in_image(const Array& image, int64_t tile, int64_t channel) const {
+    const auto source = [&](int axis, int64_t at) { return axes_[axis].source(at); };
+    return side_ == 4 ? find<6>(image, tile, channel, zeros(), source) : find<4>(image, tile, channel, zeros(), source);
   }
-  Pixels<tile_side> in_response(const Array& response, int64_t tile, int64_t channel, float* outside) const {
-    return find<tile_side>(response, tile, channel, outside,
-                           [&](int axis, int64_t at) { return at < response.sizes[2 + axis] ? at : -1; });
+  Pixels in_response(const Array& response, int64_t tile, int64_t channel, float* outside) const {
+    const auto source = [&](int axis, int64_t at) { return at < response.sizes[2 + axis] ? at : -1; };
+    return side_ == 4 ? find<4>(response, tile, channel, outside, source)
+                      : find<2>(response, tile, channel, outside, source);
   }
 
  private:
   template <int Side, class Source>
-  Pixels<Side> find(const Array& array, int64_t tile, int64_t channel, float* outside, const Source& source) const {
+  Pixels find(const Array& array, int64_t tile, int64_t channel, float* outside, const Source& source) const {
     std::array<int64_t, Side> columns;
-    for (int i = 0; i < Side; ++i) columns[i] = source(1, tile % across_ * tile_side + i);
+    for (int i = 0; i < Side; ++i) columns[i] = source(1, tile % across_ * side_ + i);
     const int64_t sample = tile / across_ / down_;
-    const int64_t first_row = tile / across_ % down_ * tile_side;
+    const int64_t first_row = tile / across_ % down_ * side_;
     const int64_t step = array.strides[3];
-    Pixels<Side> pixels;
+    Pixels pixels;
     for (int i = 0; i < Side; ++i) {
       const int64_t row = source(0, first_row + i);
       const int64_t start = pixel_offset(array, sample, row, 0) + channel;
@@ -66,6 +63,7 @@ class Tiles {
   }
 
   const TiledAxes& axes_;
+  int side_;
   int64_t down_;
   int64_t across_;
   int64_t count_;
@@ -87,8 +85,14 @@ class ChannelsLast {
 };
 
 struct Kernels {
+  const WinogradTransforms& transform;
   const PanelKernels& panel = panel_kernels();
-  const WinogradTransforms& transform = winograd_transforms();
+  int points = points_for(transform.tile_side);
+
+  /// One line more for each point, so that they do not all fall on the same cache sets.
+  Points take_points(Scratch& scratch, int64_t elements) const {
+    return {scratch.take<float>(points * (elements + 16)), elements + 16};
+  }
 
   /// Gives each point a panel with a row for each of the channels.
   void transform_weights(const Array& weight, const PanelColumns& columns, int64_t first_channel, int64_t channels,
@@ -105,14 +109,15 @@ struct Kernels {
 class Convolution {
  public:
   Convolution(const TiledConvolution& op, const Array& image, const Array& response)
-      : op_(op),
-        tiles_(op.axes, image, response),
+      : kernels_{winograd_transforms(op.tile_side)},
+        op_(op),
+        tiles_(op.axes, op.tile_side, image, response),
         depth_(image.sizes[1]),
         panels_(divide_up(op.channels, kernels_.panel.width)) {
     // Each block reads all the weights, so it must be large enough for their products to hide that.
-    const int64_t fitting = cache_elements() / (point_count * (depth_ + kernels_.panel.width)) / 6 * 6;
+    const int64_t fitting = cache_elements() / (kernels_.points * (depth_ + kernels_.panel.width)) / 6 * 6;
     const int64_t threads = get_num_threads();
-    const int64_t least = op.is_packed ? 24 : 64;
+    const int64_t least = op.is_packed && op.tile_side == 4 ? 24 : 64;
     blocks_ = divide_up(tiles_.count(), std::max(least, fitting));
     if (blocks_ * panels_ % threads != 0) blocks_ = std::min(tiles_.count(), divide_up(blocks_, threads) * threads);
     image_offsets_ = multiples(divide_up(tiles_.count(), blocks_), depth_);
@@ -122,11 +127,11 @@ class Convolution {
   void operator()(Arrays inputs, Arrays outputs) const {
     const ChannelsLast input(inputs[0]);
     const int64_t most_tiles = std::ssize(image_offsets_);
-    parallel_for(blocks_ * panels_, most_tiles * depth_ * point_count, [&](int64_t begin, int64_t end) {
+    parallel_for(blocks_ * panels_, most_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
       thread_local Scratch image_scratch;
       thread_local Scratch sum_scratch;
-      const Points image = take_points(image_scratch, most_tiles * depth_);
-      const Points sums = take_points(sum_scratch, most_tiles * kernels_.panel.width);
+      const Points image = kernels_.take_points(image_scratch, most_tiles * depth_);
+      const Points sums = kernels_.take_points(sum_scratch, most_tiles * kernels_.panel.width);
       for (int64_t task = begin; task < end; ++task) {
         const Part block(tiles_.count(), blocks_, task / panels_);
         const PanelColumns columns(kernels_.panel, op_.channels, task % panels_);
@@ -134,7 +139,7 @@ class Convolution {
           kernels_.transform.image(image + i * depth_, tiles_.in_image(*input, block.first + i, 0), depth_);
         }
         if (op_.is_packed) {
-          const Points panels{inputs[1].as<float>() + columns.first * depth_ * point_count, depth_ * columns.size};
+          const Points panels{inputs[1].as<float>() + columns.first * depth_ * kernels_.points, depth_ * columns.size};
           multiply(image, block.size, 0, depth_, panels, columns.size, sums);
         } else {
           multiply_by_pieces(image, block.size, inputs[1], columns, sums);
@@ -147,7 +152,7 @@ class Convolution {
  private:
   void multiply(Points image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels, int64_t columns,
                 Points sums) const {
-    for (int point = 0; point < point_count; ++point) {
+    for (int point = 0; point < kernels_.points; ++point) {
       const Rows out{sums[point], sum_offsets_.data()};
       kernels_.panel.multiply({.left = {image[point] + first_channel, image_offsets_.data()},
                                .rows = tiles,
@@ -165,7 +170,7 @@ class Convolution {
 
   void multiply_by_pieces(Points image, int64_t tiles, const Array& weight, PanelColumns columns, Points sums) const {
     thread_local Scratch scratch;
-    const Points panels = take_points(scratch, weight_piece * columns.size);
+    const Points panels = kernels_.take_points(scratch, weight_piece * columns.size);
     for (int64_t first = 0; first < depth_; first += weight_piece) {
       const int64_t channels = std::min(weight_piece, depth_ - first);
       kernels_.transform_weights(weight, columns, first, channels, panels);
@@ -175,7 +180,7 @@ class Convolution {
 
   void finish(Arrays inputs, const Array& response, Part block, PanelColumns columns, Points sums) const {
     const float* bias = op_.has_bias ? inputs[2].as<float>() + columns.first : nullptr;
-    Pixels<tile_side> addend;
+    Pixels addend;
     for (int64_t i = 0; i < block.size; ++i) {
       const int64_t tile = block.first + i;
       if (op_.has_addend) addend = tiles_.in_response(inputs[inputs.size() - 1], tile, columns.first, nullptr);
@@ -198,7 +203,7 @@ class Convolution {
 class WeightGradient {
  public:
   WeightGradient(const TiledAxes& axes, const Array& image, const Array& response)
-      : tiles_(axes, image, response),
+      : tiles_(axes, kernels_.transform.tile_side, image, response),
         panels_(divide_up(response.sizes[1], kernels_.panel.width)),
         groups_(divide_up(image.sizes[1], group_channels)),
         splits_(count_splits(panels_ * groups_, tiles_.count(), 4 * block_tiles)) {}
@@ -221,9 +226,9 @@ class WeightGradient {
                 float* result) const {
     thread_local std::array<Scratch, 4> scratch;
     const int64_t channels = std::min(group_channels, image.sizes[1] - first_channel);
-    const Points left = take_points(scratch[0], block_tiles * channels);
-    const Points panels = take_points(scratch[1], block_tiles * columns.size);
-    const Points sums = take_points(scratch[2], channels * kernels_.panel.width);
+    const Points left = kernels_.take_points(scratch[0], block_tiles * channels);
+    const Points panels = kernels_.take_points(scratch[1], block_tiles * columns.size);
+    const Points sums = kernels_.take_points(scratch[2], channels * kernels_.panel.width);
     const int64_t blocks = divide_up(tiles.size, block_tiles);
     for (int64_t index = 0; index < blocks; ++index) {
       const Part block(tiles.size, blocks, index);
@@ -232,7 +237,7 @@ class WeightGradient {
         kernels_.transform.response_adjoint(
             panels + i * columns.size, tiles_.in_response(response, tile, columns.first, tiles_.zeros()), columns.size);
       }
-      for (int point = 0; point < point_count; ++point) {
+      for (int point = 0; point < kernels_.points; ++point) {
         const Rows out{sums[point], sum_offsets_.data()};
         kernels_.panel.multiply({.left = {left[point], channel_offsets_.data()},
                                  .rows = channels,
@@ -256,7 +261,7 @@ class WeightGradient {
                         columns.size, channels * taps);
   }
 
-  Kernels kernels_;
+  Kernels kernels_{winograd_transforms(4)};
   Tiles tiles_;
   int64_t panels_;
   int64_t groups_;
@@ -267,8 +272,8 @@ class WeightGradient {
 
 }  // namespace
 
-Kernel winograd_packing() {
-  return [kernels = Kernels()](Arrays inputs, Arrays outputs) {
+Kernel winograd_packing(int tile_side) {
+  return [kernels = Kernels{winograd_transforms(tile_side)}](Arrays inputs, Arrays outputs) {
     const Array& weight = inputs[0];
     const int64_t depth = weight.sizes[1];
     const int64_t pieces = divide_up(depth, weight_piece);
@@ -277,7 +282,7 @@ Kernel winograd_packing() {
       for (int64_t task = begin; task < end; ++task) {
         const PanelColumns columns(kernels.panel, weight.sizes[0], task / pieces);
         const int64_t first = task % pieces * weight_piece;
-        const Points panels{outputs[0].as<float>() + columns.first * depth * point_count, depth * columns.size};
+        const Points panels{outputs[0].as<float>() + columns.first * depth * kernels.points, depth * columns.size};
         kernels.transform_weights(weight, columns, first, std::min(weight_piece, depth - first),
                                   panels + first * columns.size);
       }

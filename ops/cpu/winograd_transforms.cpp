@@ -83,6 +83,17 @@ HWY_INLINE Line<6> response_adjoint_line(const Line<4>& x) {
           x[3]};
 }
 
+// For the small tile the points are 0, 1, -1 and infinity.
+
+HWY_INLINE Line<4> image_line(const Line<4>& x) { return {x[0] - x[2], x[1] + x[2], x[2] - x[1], x[3] - x[1]}; }
+
+HWY_INLINE Line<4> small_weight_line(const Line<3>& x) {
+  const Vector even = times(0.5F, x[0] + x[2]);
+  return {x[0], times(0.5F, x[1], even), times(-0.5F, x[1], even), x[2]};
+}
+
+HWY_INLINE Line<2> response_line(const Line<4>& x) { return {x[0] + x[1] + x[2], x[1] - x[2] + x[3]}; }
+
 /// Applies a transform down the columns of a square and then along its rows. Elements are numbered row by row.
 template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load, class Store>
 HWY_INLINE void on_both_axes(int64_t channels, const Load& load, const Store& store) {
@@ -115,9 +126,9 @@ struct StoreTo {
 };
 
 struct StoreResponse {
-  const Pixels<tile_side>& pixels;
+  const Pixels& pixels;
   const float* bias;
-  const Pixels<tile_side>* addend;
+  const Pixels* addend;
   bool rectifies;
 
   HWY_INLINE void operator()(int index, int64_t channel, Vector value) const {
@@ -129,17 +140,20 @@ struct StoreResponse {
   }
 };
 
-void image(Points to, const Pixels<point_side>& from, int64_t channels) {
-  on_both_axes<6, 6, image_line>(channels, [&](int i) { return from[i]; }, StoreTo{to});
+template <int Side>
+void image(Points to, const Pixels& from, int64_t channels) {
+  on_both_axes<Side, Side, image_line>(channels, [&](int i) { return from[i]; }, StoreTo{to});
 }
 
+template <int Side, Line<Side> (*Transform)(const Line<3>&)>
 void weight(Points to, const float* from, int64_t channels) {
-  on_both_axes<3, 6, weight_line>(channels, [&](int i) { return from + i * channels; }, StoreTo{to});
+  on_both_axes<3, Side, Transform>(channels, [&](int i) { return from + i * channels; }, StoreTo{to});
 }
 
-void response(const Pixels<tile_side>& to, Points from, int64_t channels, const float* bias,
-              const Pixels<tile_side>* addend, bool rectifies) {
-  on_both_axes<6, 4, response_line>(
+template <int Side>
+void response(const Pixels& to, Points from, int64_t channels, const float* bias, const Pixels* addend,
+              bool rectifies) {
+  on_both_axes<Side, Side - 2, response_line>(
       channels, [&](int i) { return from[i]; }, StoreResponse{to, bias, addend, rectifies});
 }
 
@@ -147,15 +161,17 @@ void weight_adjoint(float* to, Points from, int64_t channels) {
   on_both_axes<6, 3, weight_adjoint_line>(channels, [&](int i) { return from[i]; }, StoreTo{{to, channels}});
 }
 
-void response_adjoint(Points to, const Pixels<tile_side>& from, int64_t channels) {
+void response_adjoint(Points to, const Pixels& from, int64_t channels) {
   on_both_axes<4, 6, response_adjoint_line>(channels, [&](int i) { return from[i]; }, StoreTo{to});
 }
 
 }  // namespace
 
-const WinogradTransforms* find_transforms() {
-  static constexpr WinogradTransforms transforms{image, weight, response, weight_adjoint, response_adjoint};
-  return &transforms;
+const WinogradTransforms* find_transforms(int tile_side) {
+  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, response<4>};
+  static constexpr WinogradTransforms large{4,           image<6>,       weight<6, weight_line>,
+                                            response<6>, weight_adjoint, response_adjoint};
+  return tile_side == small.tile_side ? &small : &large;
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE
@@ -166,7 +182,9 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_transforms);
 
-const WinogradTransforms& winograd_transforms() { return *HWY_DYNAMIC_DISPATCH(find_transforms)(); }
+const WinogradTransforms& winograd_transforms(int tile_side) {
+  return *HWY_DYNAMIC_DISPATCH(find_transforms)(tile_side);
+}
 
 }  // namespace brim::detail::cpu
 #endif

@@ -133,6 +133,21 @@ TEST_F(TiledPasses, ChooseAnAlgorithm) {
   EXPECT_EQ(with({32, 16, 3, 3}, {}, true)["tiled"], 0);
 }
 
+TEST_F(TiledPasses, LargeWeightsOnASmallImageTakeSmallTiles) {
+  const Buffer filters(randn({160, 160, 3, 3}) / 40);
+  const Buffer bias(randn({160}));
+  const auto tile_side_is_2 = [&](const Tensor& x) {
+    const Function layer = [&](const Tensor& y) {
+      return relu(convolution(framed(y, {PadMode::reflect}), filters, bias));
+    };
+    const Profile profile;
+    EXPECT_LE(relative_error(hybridize(layer)(x), layer(x)), 1e-4);
+    return profile.table().find("tile_side=2") != std::string::npos;
+  };
+  EXPECT_TRUE(tile_side_is_2(randn({1, 160, 13, 14})));
+  EXPECT_FALSE(tile_side_is_2(randn({3, 160, 13, 14})));
+}
+
 TEST_F(TiledPasses, ADepthwiseConvolutionTakesAnyChannelsAndWindow) {
   for (const int64_t channels : {2, 17, 64, 150}) {
     const Buffer filters(randn({channels, 1, 3, 5}));
