@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <exception>
 #include <vector>
@@ -14,9 +15,10 @@ namespace {
 
 constexpr int most_threads = 1024;
 
-// Cores differ in speed from moment to moment, so the second half of a thread's part is cut into pieces that a thread
-// with nothing left to do may take.
-constexpr int tail_pieces = 4;
+// Cores differ in speed from moment to moment, so the second half of a thread's part is cut into ever smaller pieces
+// that a thread with nothing left to do may take.
+constexpr std::array sixty_fourths_left{32, 22, 14, 8, 4, 2, 0};
+constexpr int tail_pieces = sixty_fourths_left.size() - 1;
 constexpr double least_seconds_to_share = 50e-6;
 
 struct alignas(64) Tail {
@@ -65,7 +67,7 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
     const auto start = [&](int64_t i) { return count / parts * i + std::min(i, count % parts); };
     const auto cut = [&](int part, int piece) {
       const int64_t size = start(part + 1) - start(part);
-      return start(part + 1) - size / 2 * (tail_pieces - std::min(piece, tail_pieces)) / tail_pieces;
+      return start(part + 1) - (size * sixty_fourths_left[std::min(piece, tail_pieces)] + 32) / 64;
     };
     const auto run_pieces = [&](int part, int pieces) {
       const int first = std::atomic_ref(tails[part].taken).fetch_add(pieces, std::memory_order_relaxed);
