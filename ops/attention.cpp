@@ -69,6 +69,7 @@ Tensor weights_of(const Tensor& query, const Tensor& keys, const Tensor& mask, c
 struct Attention {
   static constexpr std::string_view name = "attention";
   static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4, .keeps = Keeps::inputs, .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
 
   AttentionForm form;
 
@@ -136,8 +137,7 @@ struct Attention {
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const Array result = infer(arrays_of(inputs))[0];
     const Tensor mask = inputs.size() == 4 ? inputs[3] : Tensor();
-    if (result.count() == 0 || inputs[1].size(-2) == 0)
-      return Tensors{zeros(result.sizes, result.dtype, result.device)};
+    if (result.count() == 0 || inputs[1].size(-2) == 0) return {};
     if (!result.device.is_cpu() || result.dtype == float64 || inputs[0].size(-1) == 0) {
       return Tensors{in_blocks(inputs[0], inputs[1], inputs[2], mask, result)};
     }
@@ -163,6 +163,8 @@ struct Attention {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
+    if (outputs[0].count() == 0) return;
+    if (inputs[1].count() == 0) return fill_array(outputs[0], 0);
     const auto size = static_cast<double>(inputs[0].sizes.back());
     const double scale = form.over_root_size ? form.scale / std::sqrt(size) : form.scale;
     cpu::attention(inputs, outputs[0], static_cast<float>(scale), form.causal);

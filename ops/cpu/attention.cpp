@@ -20,59 +20,65 @@ int64_t offset_of(const Array& x, const Array& output, int64_t head) {
   return offset;
 }
 
-Matrix matrix_of(const Array& x, const Array& output, int64_t head) {
-  return {x.as<float>() + offset_of(x, output, head), x.strides[x.rank() - 2], x.strides.back()};
-}
+/// The size of an axis that is counted from the end, and may be missing.
+int64_t size_of(const Array& x, int axis) { return x.rank() + axis < 0 ? 1 : x.sizes[x.rank() + axis]; }
+int64_t stride_of(const Array& x, int axis) { return size_of(x, axis) == 1 ? 0 : x.strides[x.rank() + axis]; }
 
-/// The mask as bool or float32, with a dense row of all the keys. What was broadcast over other axes stays small.
-StagedInput stage_mask(Array mask, int64_t keys) {
-  while (mask.rank() < 2) {
-    mask.sizes.insert_at(0, 1);
-    mask.strides.insert_at(0, 0);
+/// With size 1 on the axes that it is broadcast along, so that a copy of it stays small.
+Array without_repeats(Array x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.strides[axis] == 0) x.sizes[axis] = 1;
   }
-  for (int axis = 0; axis < mask.rank(); ++axis) {
-    if (mask.strides[axis] == 0) mask.sizes[axis] = 1;
-  }
-  if (mask.sizes.back() == 1) mask.strides.back() = 0;
-  mask.sizes.back() = keys;
-  return {mask, mask.dtype == bool_ ? bool_ : float32, axis_range(0, mask.rank())};
+  return x;
 }
 
 }  // namespace
 
 void attention(Arrays inputs, const Array& output, float scale, bool causal) {
   const Array& key = inputs[1];
-  const AttentionHead common{.queries = output.sizes[output.rank() - 2],
-                             .keys = key.sizes[key.rank() - 2],
+  const Array& value = inputs[2];
+  // In decoding, the heads that share their keys count as the queries of one head, which reads those keys once.
+  const int64_t group =
+      size_of(output, -2) == 1 && !causal ? size_of(output, -3) / std::lcm(size_of(key, -3), size_of(value, -3)) : 1;
+  const int query_axis = group > 1 ? -3 : -2;
+  const AttentionHead common{.queries = size_of(output, -2) * group,
+                             .keys = size_of(key, -2),
                              .key_size = key.sizes.back(),
-                             .value_size = output.sizes.back(),
+                             .value_size = value.sizes.back(),
                              .scale = scale,
                              .causal = causal};
+  std::optional<StagedInput> staged;
+  if (inputs.size() == 4) {
+    const Array rows = without_repeats(inputs[3]);
+    staged.emplace(rows, rows.dtype == bool_ ? bool_ : float32, axis_range(0, rows.rank()));
+  }
+  const Array* mask = staged ? &**staged : nullptr;
+
   const int64_t heads = output.count() / (common.queries * common.value_size);
   const int64_t threads = get_num_threads();
   // Whole heads gather their keys only once, so a head is split only where threads would otherwise wait.
-  const int64_t parts =
-      heads >= 8 * threads ? 1 : std::min(threads / std::gcd(heads, threads), divide_up(common.queries, 64));
+  const int64_t parts = heads >= 8 * threads
+                            ? 1
+                            : std::min(threads / std::gcd(heads, threads), divide_up(common.queries, queries_per_part));
   const int64_t work = divide_up(common.queries, 8 * parts) * common.keys * (common.key_size + common.value_size);
-  const auto run = [&](const Array* mask) {
-    parallel_for(heads * parts, work, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        const int64_t index = task / parts;
-        AttentionHead head = common;
-        head.query = matrix_of(inputs[0], output, index);
-        head.key = matrix_of(key, output, index);
-        head.value = matrix_of(inputs[2], output, index);
-        head.out = matrix_of(output, output, index);
-        if (mask != nullptr) {
-          const int rows = mask->rank() - 2;
-          head.mask = {mask->data + offset_of(*mask, output, index) * item_size(mask->dtype),
-                       mask->sizes[rows] == 1 ? 0 : mask->strides[rows], mask->dtype == bool_};
-        }
-        attend(head, task % parts, parts);
-      }
-    });
-  };
-  inputs.size() == 4 ? run(&*stage_mask(inputs[3], common.keys)) : run(nullptr);
+  parallel_for(heads * parts, work, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const auto start = [&](const Array& x) {
+        return x.data + offset_of(x, output, task / parts * group) * item_size(x.dtype);
+      };
+      const auto matrix = [&](const Array& x, int axis) {
+        return Matrix{reinterpret_cast<float*>(start(x)), stride_of(x, axis), x.strides.back()};
+      };
+      AttentionHead head = common;
+      head.query = matrix(inputs[0], query_axis);
+      head.key = matrix(key, -2);
+      head.value = matrix(value, -2);
+      head.out = matrix(output, query_axis);
+      if (mask != nullptr)
+        head.mask = {start(*mask), stride_of(*mask, query_axis), stride_of(*mask, -1), mask->dtype == bool_};
+      attend(head, task % parts, parts);
+    }
+  });
 }
 
 }  // namespace brim::detail::cpu

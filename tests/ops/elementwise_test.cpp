@@ -1,25 +1,13 @@
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <limits>
 
-#include "testing.h"
+#include "instruction_sets.h"
 
 namespace brim::testing {
 namespace {
 
 constexpr double inf = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
-/// Runs `test` on the kernels of each instruction set that this processor has.
-void for_each_instruction_set(const std::function<void()>& test) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    test();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
 
 TEST(Elementwise, MatchesTheCLibraryOverTheWholeRange) {
   std::vector<float> inputs{0, 1, -1, 0.5, 1.5, 2.5, 88.5, 89, -87, -104, 1e-40F};

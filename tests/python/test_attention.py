@@ -17,6 +17,7 @@ SIZES = [
     (1, 1, 16, 16),
     (1, 200, 64, 80),
     (4, 97, 32, 64),
+    (8, 5, 16, 48),
     (3, 20, 5, 7),
     (17, 96, 8, 3),
     (197, 197, 64, 64),
@@ -73,10 +74,11 @@ def test_gradients(dtype, tolerance, options, queries, in_mode):
 
 @pytest.mark.parametrize("queries", [1, 30])
 def test_grouped_heads_and_transposed_keys(queries):
-    query, value = heads_of(queries, 16, 6), heads_of(50, 16, 2)
-    for key in (heads_of(50, 16, 2), torch.randn(2, 2, 16, 50).mT):
-        actual = attention(*map(brim.from_dlpack, (query, key, value)), enable_gqa=True)
-        assert_close(actual, expected_of(query, key, value, enable_gqa=True), 5e-6)
+    query, value = heads_of(queries, 16, 6), heads_of(150, 16, 2)
+    for key in (heads_of(150, 16, 2), torch.randn(2, 2, 16, 150).mT):
+        for mask in (torch.randn(6, queries, 150), torch.rand(1, 150) < 0.5):
+            actual = attention(*map(brim.from_dlpack, (query, key, value, mask)), enable_gqa=True)
+            assert_close(actual, expected_of(query, key, value, mask, enable_gqa=True), 5e-6)
 
 
 @pytest.mark.parametrize("queries", [1, 20])
@@ -138,7 +140,8 @@ def test_never_stores_all_the_scores(dtype, length, megabytes, hybridized):
             return int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) / 1024
 
         def attend(x):
-            return brim.nn.functional.scaled_dot_product_attention(x, x, x, x[:, 0] > -1, is_causal=True)
+            x = brim.nn.functional.scaled_dot_product_attention(x, x, x, x[:, 0] > -1, is_causal=True)
+            return brim.nn.functional.scaled_dot_product_attention(x, x, x, x[:, :1], is_causal=True)
 
         x = brim.randn({length}, 2).astype("{dtype}")
         before = peak()
