@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "brim/ops/elementwise.h"
 #include "brim/ops/separable.h"
 
 namespace brim {
@@ -10,6 +11,9 @@ namespace detail {
 namespace {
 
 constexpr std::array<std::string_view, 3> mode_names{"nearest", "linear", "cubic"};
+
+/// Pillow's 1, in the fixed point that it resizes 8-bit images in.
+constexpr int64_t fixed_one = 1 << 22;
 
 /// Visits every output position, those of one phase together: they share their weights, and so form long runs.
 template <class Visit>
@@ -93,13 +97,16 @@ struct Resize {
   Shape sizes;
   std::vector<Scalar> scale_factors;
   ResizeOptions options;
+  /// For the expansion: the input is int32, and the weights are whole multiples of 1 / `fixed_one`.
+  bool fixed_point = false;
 
   Attributes attributes() {
     return {{"sizes", &sizes},
             {"scale_factors", &scale_factors},
             {"mode", Choice(&options.mode, mode_names)},
             {"align_corners", &options.align_corners},
-            {"antialias", &options.antialias}};
+            {"antialias", &options.antialias},
+            {"fixed_point", &fixed_point}};
   }
 
   int64_t output_size(int axis, int64_t size) const {
@@ -123,7 +130,10 @@ struct Resize {
           "resize: {} is an option of mode linear or cubic, not of nearest",
           options.antialias ? "antialias" : "align_corners");
     check(!options.align_corners || !options.antialias, "resize: antialias cannot be combined with align_corners");
-    check<TypeError>(!blends || is_inexact(x.dtype), "resize: mode {} takes floating or complex input, not {}",
+    check<TypeError>(!fixed_point || (x.dtype == int32 && options.antialias),
+                     "resize: fixed_point needs int32 and antialias");
+    check<TypeError>(!blends || is_inexact(x.dtype) || fixed_point || (x.dtype == uint8 && options.antialias),
+                     "resize: mode {} takes floating or complex input, or with antialias uint8, not {}",
                      mode_names[static_cast<size_t>(options.mode)], x.dtype);
     Ints result = x.sizes;
     for (int axis = 2; axis < x.rank(); ++axis) {
@@ -131,7 +141,11 @@ struct Resize {
       check(result[axis] > 0 || result[axis] == any_size, "resize: axis {} of {} would get size {}; the least is 1",
             axis, x.sizes, result[axis]);
     }
-    return {dense_like(name, x, x.dtype, std::move(result))};
+    // The terms of a wide filter form no runs, so its axis goes outermost, where each term moves a long block.
+    Ints order = memory_order(x);
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int64_t axis) { return options.antialias && result[axis] != x.sizes[axis]; });
+    return {dense_array(name, x.dtype, x.device, std::move(result), order)};
   }
 
   AxisMap map(int axis, const Array& input, const Array& output) const {
@@ -144,8 +158,36 @@ struct Resize {
     }
     const double step = sizes.empty() ? 1 / spatial_entry(scale_factors, axis).to<double>()
                                       : static_cast<double>(from) / static_cast<double>(to);
-    if (options.antialias) return antialiased_map(from, to, step, options.mode == ResizeMode::cubic);
+    if (options.antialias) {
+      AxisMap blended = antialiased_map(from, to, step, options.mode == ResizeMode::cubic);
+      for (Run& run : blended) run.weight = fixed_point ? std::round(run.weight * fixed_one) : run.weight;
+      return blended;
+    }
     return options.mode == ResizeMode::nearest ? nearest_map(from, to, step) : blend(from, to, step, 0.5);
+  }
+
+  /// Wide filters cost less one axis at a time. A network notices the few levels by which bytes could round otherwise,
+  /// so those follow Pillow to the bit: the last axis first, in fixed point.
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    if (!options.antialias || fixed_point) return {};
+    Tensor x = inputs[0];
+    const bool is_bytes = x.dtype() == uint8;
+    Ints changed;
+    for (int axis = x.ndim() - 1; axis >= 2; --axis) {
+      if (output_size(axis, x.size(axis)) != x.size(axis)) changed.push_back(axis);
+    }
+    if (!is_bytes && changed.size() <= 1) return {};
+    for (const int64_t axis : changed) {
+      Resize pass{.options = options, .fixed_point = is_bytes};
+      for (int other = 2; other < x.ndim(); ++other) {
+        if (sizes.empty())
+          pass.scale_factors.push_back(other == axis ? spatial_entry(scale_factors, other) : Scalar(1));
+        if (!sizes.empty()) pass.sizes.push_back(other == axis ? spatial_entry(sizes, other) : x.size(other));
+      }
+      x = call(pass, {x.astype(is_bytes ? int32 : compute_dtype(x.dtype()))});
+      if (is_bytes) x = clip(floor_divide(x + fixed_one / 2, fixed_one), 0, 255);
+    }
+    return Tensors{x.astype(inputs[0].dtype())};
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {

@@ -180,3 +180,11 @@ def test_says_what_is_wrong_with_a_file(tmp_path):
             read_image(tmp_path / "bad")
     with pytest.raises(FileNotFoundError):
         read_image(tmp_path / "missing.png")
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(235, 352), (7, 640), (500, 3), (900, 700), (427, 640)])
+def test_bytes_are_resized_exactly_as_by_pillow(size, mode, in_mode):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(427, 640, 3), dtype="uint8"))
+    resize = in_mode(lambda x: brim.nn.functional.interpolate(x[None], size, mode=mode, antialias=True)[0])
+    assert_near(resize(brim.tensor(planes(noise))), noise.resize(size[::-1], Image.Resampling[mode.upper()]))

@@ -10,6 +10,8 @@ const OpSamples resize_samples("resize", [] {
                   {{complex_values({1, 1, 2, 3, 2})}, {{"sizes", {3, 2, 1}}, {"mode", "linear"}}},
                   {{values({1, 1, 3, 4})}, {{"sizes", {5, 3}}, {"mode", "cubic"}}},
                   {{values({1, 1, 9, 2})}, {{"sizes", {2, 3}}, {"mode", "cubic"}, {"antialias", true}}},
+                  {{integers({1, 1, 9, 2}, uint8) * 30}, {{"sizes", {2, 3}}, {"mode", "cubic"}, {"antialias", true}}},
+                  {{integers({1, 1, 4, 6}, uint8)}, {{"scale_factors", 0.6}, {"mode", "linear"}, {"antialias", true}}},
                   {{integers({1, 2, 3}, uint8)}, {{"scale_factors", 2}}},
                   {{values({0, 2, 3})}, {{"scale_factors", 2}}}},
                  {{{values({1, 1, 3})}, {}, "either sizes or scale_factors"},
