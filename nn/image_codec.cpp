@@ -36,6 +36,12 @@ struct Extent {
   int height, width, channels;
 };
 
+/// stb tries PNG first, and leaves that verdict standing where its JPEG decoder gives none.
+std::string_view failure_reason() {
+  const char* reason = stbi_failure_reason();
+  return reason == nullptr || reason == std::string_view("Not a PNG") ? "it is corrupt" : reason;
+}
+
 void append_to_string(void* text, void* bytes, int count) {
   static_cast<std::string*>(text)->append(static_cast<const char*>(bytes), count);
 }
@@ -84,8 +90,7 @@ Tensor decode_image(std::string_view bytes, int channels) {
       is_deep ? static_cast<void*>(stbi_load_16_from_memory(data, length, &width, &height, &stored, channels))
               : stbi_load_from_memory(data, length, &width, &height, &stored, channels),
       stbi_image_free);
-  if (!pixels)
-    fail("cannot be decoded: {}", stbi_failure_reason() != nullptr ? stbi_failure_reason() : "it is corrupt");
+  if (!pixels) fail("cannot be decoded: {}", failure_reason());
   return from_bytes(pixels.get(), {height, width, channels == 0 ? stored : channels}, is_deep ? uint16 : uint8);
 }
 
