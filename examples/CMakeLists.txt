@@ -1,4 +1,4 @@
-foreach(example accuracy fashion_mnist pad_modes)
+foreach(example accuracy classify_photo fashion_mnist pad_modes)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE brim::brim)
 endforeach()

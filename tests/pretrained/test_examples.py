@@ -1,0 +1,112 @@
+"""The examples that load published weights, against the libraries that those were published for."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import embed_sentences
+import generate_text
+import numpy as np
+import pytest
+import sklearn.datasets
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import brim
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CLASSIFY_PHOTO = Path(brim.__file__).parents[2] / "bin/classify_photo"
+PHOTOS = Path(sklearn.datasets.__file__).parent / "images"
+RESNET, MINILM, GPT2 = "timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
+
+
+def error_of(actual, expected):
+    """As a share of the output's range."""
+    assert actual.shape == expected.shape
+    error = np.abs(np.asarray(actual) - np.asarray(expected)).max() / np.ptp(np.asarray(expected))
+    print(f"error: {error:.1e}")
+    return error
+
+
+def output_of(*command):
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def timm_scores():
+    net = timm.create_model(f"hf-hub:{RESNET}", pretrained=True).eval()
+    preprocess = timm.data.create_transform(**timm.data.resolve_model_data_config(net))
+
+    def scores(path):
+        with Image.open(path) as photo:
+            return net(preprocess(photo.convert("RGB"))[None])[0].detach()
+
+    return scores
+
+
+# As PNG, since two decoders do not give the same pixels for a JPEG file.
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("flower.jpg", lambda photo: photo),
+        ("china.jpg", lambda photo: photo.rotate(90, expand=True)),
+        ("china.jpg", lambda photo: photo.crop((100, 100, 301, 250)).convert("L")),
+    ],
+)
+def test_resnet_from_a_folder(name, edit, timm_scores, tmp_path):
+    shutil.copy(hf_hub_download(RESNET, "model.safetensors"), tmp_path)
+    with Image.open(PHOTOS / name) as photo:
+        edit(photo).save(tmp_path / "photo.png")
+    (tmp_path / "labels.txt").write_text("".join(f"kind {i}\n" for i in range(1000)))
+    shown = output_of(
+        CLASSIFY_PHOTO, tmp_path, *(tmp_path / name for name in ("photo.png", "labels.txt", "scores.npy"))
+    )
+    expected = timm_scores(tmp_path / "photo.png")
+    assert error_of(np.load(tmp_path / "scores.npy"), expected) < 1e-4
+    assert shown.splitlines()[0].endswith(f"kind {expected.argmax()}")
+
+
+def test_resnet_by_name_on_a_jpeg(timm_scores):
+    lines = output_of(CLASSIFY_PHOTO, RESNET, PHOTOS / "china.jpg").splitlines()
+    assert [int(line.split()[2]) for line in lines] == timm_scores(PHOTOS / "china.jpg").topk(5).indices.tolist()
+
+
+def test_minilm():
+    reference = SentenceTransformer(MINILM, device="cpu")
+    net, tokenizer = embed_sentences.load(MINILM)
+    for sentences in (["One sentence."], ["A cat sleeps.", "", "Ünïcode 猫!", "It goes on, and it is cut off. " * 50]):
+        assert error_of(embed_sentences.embed(net, tokenizer, sentences), reference.encode(sentences)) < 1e-4
+    similarity = reference.similarity(*reference.encode(["A cat", "A kitten"])).item()
+    assert (
+        output_of(sys.executable, EXAMPLES / "embed_sentences.py", "A cat", "A kitten").split()[3]
+        == f"{similarity:.3f}"
+    )
+
+
+def test_gpt2(monkeypatch):
+    traces = []
+    forward = generate_text.Gpt2.forward
+    monkeypatch.setattr(generate_text.Gpt2, "forward", lambda *arguments: traces.append(1) or forward(*arguments))
+    reference, their_tokenizer = AutoModelForCausalLM.from_pretrained(GPT2), AutoTokenizer.from_pretrained(GPT2)
+    net, tokenizer = generate_text.load(GPT2)
+    for text in ("Once upon a time, a small framework", "In 1969, the first people to walk on the Moon were"):
+        prompt = their_tokenizer(text, return_tensors="pt")
+        expected = reference.generate(
+            **prompt, max_new_tokens=30, do_sample=False, output_logits=True, return_dict_in_generate=True
+        )
+        steps = generate_text.generate(net, tokenizer.encode(text).ids, 30)
+        first = next(steps)
+        with brim.Profile() as profile:
+            tokens, scores = zip(first, *steps, strict=True)
+        assert list(tokens) == expected.sequences[0, prompt.input_ids.shape[1] :].tolist()
+        assert len(tokens) == 30
+        assert error_of(brim.stack(scores), torch.cat(expected.logits)) < 1e-4
+        assert len(profile.plans()) == 1  # so no weight is packed again either
+    assert len(traces) == 1
+    shown = output_of(sys.executable, EXAMPLES / "generate_text.py", text)
+    assert shown == their_tokenizer.decode(expected.sequences[0]) + "\n"
