@@ -42,14 +42,23 @@ struct Softmax {
     const Tensor peak = evaluate(greatest, {x}, axes)[0];
 
     Program summing;
-    summing.reduce(Opcode::add, shifted(summing).with(Opcode::exp));
-    const Tensor total = evaluate(summing, {x, peak}, axes)[0];
+    const Term distance = shifted(summing);
+    const Term power = distance.with(Opcode::exp);
+    if constexpr (Log) {
+      // Added to the maximum's own 1, the small terms that make up a small loss would be rounded away.
+      const Term is_peak = distance.with(Opcode::equal, distance.constant(0));
+      summing.reduce(Opcode::add, is_peak.select(power.constant(0), power));
+      summing.reduce(Opcode::add, is_peak.cast(compute));
+    } else {
+      summing.reduce(Opcode::add, power);
+    }
+    const Tensors sums = evaluate(summing, {x, peak}, axes);
 
     Program scaling;
     const Term value = shifted(scaling);
     const Term divisor = scaling.load(2, compute);
     scaling.store((Log ? value - divisor : value.with(Opcode::exp) / divisor).cast(x.dtype()));
-    return evaluate(scaling, {x, peak, Log ? log(total) : total});
+    return evaluate(scaling, {x, peak, Log ? log1p(sums[0] + (sums[1] - 1)) : sums[0]});
   }
 
   Tensors gradient(const Backward& backward) const {

@@ -53,5 +53,11 @@ TEST(Softmax, SurvivesLargeAndMaskedInputs) {
   EXPECT_TRUE(close(log_softmax(x[1], 0), tensor({-1000 - std::log(4.0), std::log(0.25), std::log(0.75)}), 1e-6));
 }
 
+TEST(Softmax, TheLogarithmOfAProbabilityNearOneKeepsItsDigits) {
+  const Tensor logs = log_softmax(tensor({{0.0, -20.0, -20.0}, {3.0, 3.0, -200.0}}));
+  EXPECT_NEAR(logs[0][0].item<double>() / (-2 * std::exp(-20.0)), 1, 1e-6);
+  EXPECT_NEAR(logs[1][0].item<double>(), std::log(0.5), 1e-6);
+}
+
 }  // namespace
 }  // namespace brim::testing
