@@ -66,7 +66,9 @@ constexpr Documented<Tensor(const Tensor&)> unary_methods[] = {
 
 template <Tensor (*Function)(const Tensor&, const Tensor&)>
 Tensor on_truths(const Operand& a, const Operand& b) {
-  const auto truth = [](const Operand& x) { return x.to_tensor("logical", complex128); };  // any number fits
+  const auto truth = [](const Operand& x) {
+    return x.to_tensor("logical", is_complex(x.dtype()) ? complex128 : float64);
+  };
   return Function(truth(a), truth(b));
 }
 
