@@ -28,7 +28,9 @@ struct ModelFile {
   std::vector<StateEntry> state;
 };
 
-/// Atomic, as `save_tensors` is. Refuses an operator that is not registered.
+/// The file in memory. Refuses an operator that is not registered.
+Safetensors model_content(const ModelFile& model);
+/// Atomic, as `save_tensors` is.
 void write_model(const std::string& path, const ModelFile& model);
 
 /// The model on the CPU, with cells that require no gradient. Every fault in the file is a FileError.

@@ -107,11 +107,16 @@ class ModelWriter {
 
 }  // namespace
 
+Safetensors model_content(const ModelFile& model) {
+  const auto untaped = no_grad();
+  return ModelWriter(model).content();
+}
+
 void write_model(const std::string& path, const ModelFile& model) {
   check<FileError>(model.flow.nodes.size() <= most_model_nodes, "{}: a graph of {} nodes is past the limit of {}", path,
                    model.flow.nodes.size(), most_model_nodes);
   const auto untaped = no_grad();
-  const Safetensors content = ModelWriter(model).content();
+  const Safetensors content = model_content(model);
   const size_t graph_bytes = content.metadata.at(graph_metadata_key).size();
   check<FileError>(graph_bytes <= largest_graph_text, "{}: a graph of {} bytes is past the limit of {}", path,
                    graph_bytes, largest_graph_text);

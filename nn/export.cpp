@@ -46,9 +46,18 @@ void Module::export_to(const std::string& path, const Tensor& example, const Exp
 }
 
 void Module::export_to(const std::string& path, const Tensors& examples, const ExportOptions& options) const {
-  detail::ModelFile model;
-  EvalScope eval_scope;
-  walk([&](const std::string& prefix, const State& state) {
+  const detail::ModelFile model = detail::trace_model(*this, examples, options);
+  detail::run_long([&] { detail::write_model(path, model); });
+}
+
+}  // namespace brim::nn
+
+namespace brim::detail {
+
+ModelFile trace_model(const nn::Module& module, const Tensors& examples, const nn::ExportOptions& options) {
+  ModelFile model;
+  nn::EvalScope eval_scope;
+  module.walk([&](const std::string& prefix, const nn::Module::State& state) {
     eval_scope.add(state.training);
     for (const auto& [name, parameter] : state.parameters) model.state.push_back({prefix + name, parameter, true});
     for (const auto& [name, buffer] : state.buffers) model.state.push_back({prefix + name, buffer, false});
@@ -56,12 +65,12 @@ void Module::export_to(const std::string& path, const Tensors& examples, const E
 
   // Nodes traced with the tape off pass no gradient, and the loaded model could never be trained.
   const GradMode grad_mode(true);
-  model.flow = detail::trace([this](const Tensors& inputs) { return (*this)(inputs); }, examples);
+  model.flow = trace([&](const Tensors& inputs) { return module(inputs); }, examples);
 
-  const ExportOptions defaults = default_export_options();
-  rename(model.flow.inputs, (options.input_names.empty() ? defaults : options).input_names, "input_names");
-  rename(model.flow.outputs, (options.output_names.empty() ? defaults : options).output_names, "output_names");
-  detail::run_long([&] { detail::write_model(path, model); });
+  const nn::ExportOptions defaults = module.default_export_options();
+  nn::rename(model.flow.inputs, (options.input_names.empty() ? defaults : options).input_names, "input_names");
+  nn::rename(model.flow.outputs, (options.output_names.empty() ? defaults : options).output_names, "output_names");
+  return model;
 }
 
-}  // namespace brim::nn
+}  // namespace brim::detail

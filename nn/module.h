@@ -13,9 +13,13 @@
 
 namespace brim::nn {
 class Module;
-}
+struct ExportOptions;
+}  // namespace brim::nn
 
 namespace brim::detail {
+struct ModelFile;
+/// What `export_to` writes.
+ModelFile trace_model(const nn::Module& module, const Tensors& examples, const nn::ExportOptions& options);
 /// Makes `layer` one more handle to the parameters, buffers, children and mode of `owner`.
 void share_state(nn::Module& layer, const nn::Module& owner);
 }  // namespace brim::detail
@@ -135,6 +139,7 @@ class Module {
  private:
   struct State;
   friend void detail::share_state(Module& layer, const Module& owner);
+  friend detail::ModelFile detail::trace_model(const nn::Module&, const Tensors&, const nn::ExportOptions&);
 
   void require_acyclic(const std::string& name, const Module* child) const;
   static void require_whole(const Module& child, const std::type_info& static_type);

@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "brim/framework/long_work.h"
+#include "brim/graph/model_file.h"
 #include "brim/graph/trace.h"
 #include "brim/nn/loaded_module.h"
 #include "tracing.h"
@@ -76,6 +77,14 @@ void bind_files(nb::class_<Native>& type) {
            [](const Native& self, const Path& path, nb::handle function, const Tensors& examples, Names input_names,
               const nb::list& output_names) {
              Exported(*self.module, function, output_names).export_to(path, examples, {std::move(input_names)});
+           })
+      .def("trace",
+           [](const Native& self, nb::handle function, const Tensors& examples, Names input_names,
+              const nb::list& output_names) {
+             const Exported module(*self.module, function, output_names);
+             const auto content =
+                 detail::model_content(detail::trace_model(module, examples, {std::move(input_names)}));
+             return nb::make_tuple(content.metadata.at(detail::graph_metadata_key), content.tensors);
            })
       .def_static("load",
                   [](const Path& path) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,9 @@ class LoadedModule(Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph again, with the present weights."""
         self._layer.save(path)
+
+    def _for_export(self, examples: tuple[Any, ...], input_names: Sequence[str], output_names: Sequence[str]) -> Any:
+        return super()._for_export(examples, input_names or self.input_names, output_names or self.output_names)
 
     def extra_repr(self) -> str:
         return self._layer.extra_repr()

@@ -56,7 +56,13 @@ class Module(Members):
 
         The examples fix ranks and dtypes, not sizes. Nested inputs and outputs become flat lists.
         """
-        function, tensors = _hybrid.flat_call(self, example_inputs, {})
+        self._tree.export(path, *self._for_export(example_inputs, input_names, output_names))
+
+    def _for_export(
+        self, examples: tuple[Any, ...], input_names: Sequence[str], output_names: Sequence[str]
+    ) -> tuple[Callable[..., Any], list[Any], Sequence[str], list[str]]:
+        """What C++ traces: a flat function, its examples, and the names."""
+        function, tensors = _hybrid.flat_call(self, examples, {})
         names = [*output_names]  # C++ reads them after the trace
 
         def outputs_alone(inputs: list[Tensor]) -> tuple[list[Any], None]:
@@ -65,7 +71,7 @@ class Module(Members):
                 names.extend(map(str, _tree.top_keys(structure) or ()))
             return outputs[: len(outputs) - len(changed)], None
 
-        self._tree.export(path, outputs_alone, tensors, input_names, names)
+        return outputs_alone, tensors, input_names, names
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if param is not None and not isinstance(param, Parameter):
