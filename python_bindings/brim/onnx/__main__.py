@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import brim
@@ -18,21 +19,35 @@ def _assignment(text: str) -> tuple[str, list[int]]:
     return name, [int(size) for size in sizes.split(",") if sizes]
 
 
-def _example(declared: Any, shapes: dict[str, list[int]]) -> brim.Tensor:
-    shape = shapes.get(declared.name)
-    if shape is None:
-        if declared.shape is None:
-            raise ValueError(f"the model does not say how many axes {declared.name!r} has; give --shape")
-        guesses = [_BATCH, *[_OTHER_SIZES] * len(declared.shape)]
-        shape = [size if isinstance(size, int) else guess for size, guess in zip(declared.shape, guesses, strict=False)]
-    return brim.broadcast_to(brim.ones((), declared.dtype), shape)
+def _examples(inputs: Sequence[Any], given: dict[str, list[int]]) -> list[brim.Tensor]:
+    """Free axes of one name get one size."""
+    named = {
+        name: size
+        for x in inputs
+        for name, size in zip(x.shape or (), given.get(x.name, ()), strict=False)
+        if name != "?"
+    }
+
+    def size_of(axis: int, declared: int | str) -> int:
+        guess = _OTHER_SIZES if axis else _BATCH
+        return (
+            declared if isinstance(declared, int) else guess if declared == "?" else named.setdefault(declared, guess)
+        )
+
+    examples = []
+    for x in inputs:
+        if x.name not in given and x.shape is None:
+            raise ValueError(f"the model does not say how many axes {x.name!r} has; give --shape")
+        shape = given[x.name] if x.name in given else [size_of(*entry) for entry in enumerate(x.shape)]
+        examples.append(brim.ones(shape, x.dtype))
+    return examples
 
 
 def _convert(source: str, target: str, shapes: dict[str, list[int]]) -> None:
     net = brim.onnx.load(source)
     for name in shapes.keys() - set(net.input_names):
         raise ValueError(f"the model has no input {name!r}; its inputs are {net.input_names}")
-    examples = [_example(declared, shapes) for declared in net._inputs]
+    examples = _examples(net._inputs, shapes)
     try:
         net.export(target, *examples)
     except brim.FileError:

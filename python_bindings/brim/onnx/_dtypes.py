@@ -1,5 +1,8 @@
 """ONNX's element types and Brim's dtypes."""
 
+from typing import Any
+
+import numpy as np
 from onnx import TensorProto
 
 import brim
@@ -38,3 +41,12 @@ def dtype_of(element_type: int) -> DType:
     if element_type not in DTYPES:
         raise UnsupportedError(f"Brim lacks {describe(element_type)}")
     return DTYPES[element_type]
+
+
+def extreme(dtype: DType, highest: bool) -> Any:
+    if dtype in FLOATS:
+        return np.inf if highest else -np.inf
+    if dtype == brim.bool:
+        return highest
+    limits = np.iinfo(dtype.name)
+    return limits.max if highest else limits.min

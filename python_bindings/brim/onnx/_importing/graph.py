@@ -43,6 +43,8 @@ class Node:
                 raise UnsupportedError(f"Brim computes {len(results)} of its {len(self.outputs)} outputs")
         except (ValueError, TypeError) as error:
             raise type(error)(f"{self}: {error}") from error
+        except (IndexError, ArithmeticError) as error:
+            raise ValueError(f"{self}: its inputs do not suit it: {error}") from error
         return {name: result for name, result in zip(self.outputs, results, strict=False) if name}
 
 

@@ -58,7 +58,7 @@ class ImportedModule(Module):
         nodes = weights.untie(initializers, reader.nodes(model.graph.node))
         reader.refuse_what_is_lacking()
 
-        cells = weights.make_cells(initializers, nodes)
+        cells = weights.make_cells(initializers, nodes, self.input_names)
         constants = {name: constant(array) for name, array in initializers.items() if name not in cells}
         self._graph = reader.graph([*self.input_names, *cells], constants, nodes, outputs).folded()
         self._paths: tuple[str, ...] = ()
@@ -107,20 +107,8 @@ class ImportedModule(Module):
         outputs = self(*(inputs[name] for name in self.input_names))
         return dict(zip(self.output_names, outputs if isinstance(outputs, tuple) else [outputs], strict=True))
 
-    def export(
-        self,
-        path: str | os.PathLike[str],
-        *example_inputs: Any,
-        input_names: Sequence[str] = (),
-        output_names: Sequence[str] = (),
-    ) -> None:
-        """As `Module.export`, and the names are by default the model's own."""
-        super().export(
-            path,
-            *example_inputs,
-            input_names=input_names or self.input_names,
-            output_names=output_names or self.output_names,
-        )
+    def _for_export(self, examples: tuple[Any, ...], input_names: Sequence[str], output_names: Sequence[str]) -> Any:
+        return super()._for_export(examples, input_names or self.input_names, output_names or self.output_names)
 
     def extra_repr(self) -> str:
         return f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"

@@ -12,6 +12,7 @@ from brim.onnx import UnsupportedError, _dtypes
 from brim.onnx._importing import operators as operators
 from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
 from brim.onnx._importing.graph import Graph, Node
+from brim.onnx._importing.operators.layers import plain_attention
 from brim.onnx._importing.values import Value, as_tensor, constant
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -46,7 +47,12 @@ class Reader:
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
         if onnx.external_data_helper.uses_external_data(tensor):
             raise ValueError(f"the data of {tensor.name!r} is in another file; give the model's path, to find it by")
-        return np.empty(0) if self.dtype(tensor.data_type) is None else numpy_helper.to_array(tensor)
+        if self.dtype(tensor.data_type) is None:
+            return np.empty(0)
+        try:
+            return numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise ValueError(f"the tensor {tensor.name!r} cannot be read: {error}") from error
 
     def initializers(self, graph: onnx.GraphProto) -> dict[str, np.ndarray]:
         if graph.sparse_initializer:
@@ -79,7 +85,7 @@ class Reader:
 
         inputs, outputs = _without_last_blanks(proto.input), _without_last_blanks(proto.output)
         node = Node(op, self.opset, proto.name or next(iter(outputs), ""), inputs, outputs, given)
-        _check_against(schema, node)
+        _check_against(schema, node, proto)
         if converter is None:
             return _ExpandedNode(node, proto)
         self.lacking.update(f"{op} with {name}" for name in given if name not in converter.parameters)
@@ -141,14 +147,17 @@ def _capture(node: Node) -> None:
         branch.inputs = captured
 
 
-def _check_against(schema: onnx.defs.OpSchema, node: Node) -> None:
+def _check_against(schema: onnx.defs.OpSchema, node: Node, proto: NodeProto) -> None:
     if not schema.min_input <= len(node.inputs) <= schema.max_input:
         raise ValueError(f"{node}: it cannot have {len(node.inputs)} inputs")
     for formal, name in zip(schema.inputs, node.inputs, strict=False):
         if not name and formal.option != schema.FormalParameterOption.Optional:
             raise ValueError(f"{node}: the input {formal.name} is missing")
-    for name in node.attributes.keys() - schema.attributes.keys():
-        raise ValueError(f"{node}: it has no attribute {name!r} in opset {node.opset}")
+    for given in proto.attribute:
+        if given.name not in schema.attributes:
+            raise ValueError(f"{node}: it has no attribute {given.name!r} in opset {node.opset}")
+        if given.type != int(schema.attributes[given.name].type):
+            raise ValueError(f"{node}: the attribute {given.name} must be {schema.attributes[given.name].type.name}")
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in node.attributes:
             raise ValueError(f"{node}: the attribute {name} is missing")
@@ -163,6 +172,10 @@ class _ExpandedNode(Node):
         self._bodies: dict[Any, Graph] = {}
 
     def compute(self, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        if self.op == "Attention" and len(self.outputs) == 1:
+            result = plain_attention(*inputs, **self.attributes)
+            if result is not None:
+                return [result]
         types = tuple(None if x is None else self._type(i, as_tensor(x)) for i, x in enumerate(inputs))
         if types not in self._bodies:
             self._bodies[types] = self._body(types)

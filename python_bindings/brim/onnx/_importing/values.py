@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 import brim
-from brim import Dim, DType, Tensor
+from brim import Dim, Tensor
 from brim._core import detail
 from brim.onnx._dtypes import FLOATS, HALVES
 
@@ -20,6 +20,7 @@ Numbers = list[Any]
 Number = Annotated[Any, "one number"]
 
 _LARGEST_ARRAY = 1024
+_MOST_SIZES = 64  # two for each axis
 
 
 def constant(value: Value) -> Value:
@@ -34,7 +35,7 @@ def sizes(items: Any) -> np.ndarray:
 
 
 def are_sizes(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype in (np.int64, object)
+    return isinstance(value, np.ndarray) and value.dtype in (np.int64, object) and value.size <= _MOST_SIZES
 
 
 def as_tensor(value: Value) -> Tensor:
@@ -67,11 +68,6 @@ def number(value: Value) -> Number:
     return items[0]
 
 
-def larger(a: Any, b: Any) -> Any:
-    """`max` of two sizes, with no guard."""
-    return detail.as_size(brim.maximum(a, b)) if Dim in (type(a), type(b)) else max(a, b)
-
-
 def axis_in(axis: Any, rank: int) -> int:
     if not -rank <= int(axis) < rank:
         raise ValueError(f"axis {axis} is out of range for {rank} axes")
@@ -82,28 +78,9 @@ def axes_in(axes: Iterable[Any], rank: int) -> list[int]:
     return [axis_in(axis, rank) for axis in axes]
 
 
-def along(axis: int, key: Any) -> tuple[Any, ...]:
-    """The index that applies `key` to one axis."""
-    return (*[slice(None)] * axis, key)
-
-
-def on_axis(x: Tensor, axis: int, rank: int) -> Tensor:
-    """`x` with axes of size 1 added at its end, so that it broadcasts from `axis` of a tensor of that rank."""
-    return x.reshape((*x.shape, *[1] * (rank - axis - x.ndim)))
-
-
 def widened(x: Tensor) -> Tensor:
     """For a formula of several steps, which a half type would round after each."""
     return x.astype(brim.float32) if x.dtype in HALVES else x
-
-
-def extreme(dtype: DType, highest: bool) -> Any:
-    if dtype in FLOATS:
-        return np.inf if highest else -np.inf
-    if dtype == brim.bool:
-        return highest
-    limits = np.iinfo(dtype.name)
-    return limits.max if highest else limits.min
 
 
 def check_choice(attribute: str, value: Any, *known: Any) -> None:

@@ -1,21 +1,21 @@
 """Tells a model's weights from its constants, which ONNX stores alike."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from brim.nn import Buffer, Parameter
 from brim.onnx._importing.graph import Node
 
 _LAYERS = frozenset({
-    "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "GroupNormalization", "InstanceNormalization",
-    "LayerNormalization", "MatMul", "PRelu", "RMSNormalization",
+    "BatchNormalization", "Conv", "ConvTranspose", "GRU", "Gemm", "GroupNormalization", "InstanceNormalization", "LSTM",
+    "LayerNormalization", "MatMul", "PRelu", "RMSNormalization", "RNN",
 })  # fmt: skip
+_MEASURING = ("Shape", "Size")
 _RUNNING_STATISTICS = (("BatchNormalization", 3), ("BatchNormalization", 4))
 # Floating inputs that are taken as tensors, and are no weights.
 _SETTINGS = frozenset({
-    ("Clip", 1), ("Clip", 2), ("NegativeLogLikelihoodLoss", 2), ("OneHot", 2), ("Pow", 1), ("RotaryEmbedding", 1),
-    ("RotaryEmbedding", 2), ("SoftmaxCrossEntropyLoss", 2), ("STFT", 2),
+    ("Clip", 1), ("Clip", 2), ("NegativeLogLikelihoodLoss", 2), ("OneHot", 2), ("RotaryEmbedding", 1),
+    ("RotaryEmbedding", 2), ("SoftmaxCrossEntropyLoss", 2), ("STFT", 2), ("GRU", 5), ("LSTM", 5), ("LSTM", 6),
+    ("RNN", 5), ("GridSample", 1),
 })  # fmt: skip
 
 
@@ -30,28 +30,44 @@ def untie(initializers: dict[str, np.ndarray], nodes: list[Node]) -> list[Node]:
     return rest
 
 
-def make_cells(initializers: dict[str, np.ndarray], nodes: list[Node]) -> dict[str, Parameter | Buffer]:
-    """For those initializers that are weights or running statistics."""
-    uses = defaultdict(list)
-    for node in nodes:
-        for position, name in enumerate(node.inputs):
-            uses[name].append((node, position))
-    products = {name for node in nodes if node.op == "MatMul" for name in node.outputs}
+def _sources(starts: set[str], nodes: list[Node], from_data: set[str]) -> set[str]:
+    """Those values and all that they are computed from, as far as no input's data has a part in it."""
+    found = set(starts)
+    for node in reversed(nodes):
+        if node.op not in _MEASURING and from_data.isdisjoint(node.outputs) and not found.isdisjoint(node.outputs):
+            found.update(node.inputs[:1] if node.op == "CastLike" else node.inputs)
+    return found
 
-    def is_weight(array: np.ndarray, node: Node, position: int) -> bool:
-        if (node.op, position) in _SETTINGS or not (node.takes_tensor(position) or node.op == "If"):
-            return False
-        # A lone number is a factor or an epsilon of the model's source, unless a layer takes it.
-        is_bias = node.op == "Add" and array.ndim == 1 and not products.isdisjoint(node.inputs)
-        return array.size > 1 or (array.size == 1 and (node.op in _LAYERS or is_bias))
+
+def make_cells(
+    initializers: dict[str, np.ndarray], nodes: list[Node], inputs: list[str]
+) -> dict[str, Parameter | Buffer]:
+    """For those initializers that are weights or running statistics."""
+    from_data = set(inputs)
+    statistics, settings, operands, of_layers = set(), set(), set(), set()
+    products = {name for node in nodes if node.op == "MatMul" for name in node.outputs}
+    for node in (node for node in nodes if node.op not in _MEASURING):
+        if not from_data.isdisjoint(node.inputs):
+            from_data.update(filter(None, node.outputs))
+        for position, name in enumerate(node.inputs):
+            if (node.op, position) in _RUNNING_STATISTICS:
+                statistics.add(name)
+            elif (node.op, position) in _SETTINGS or not (node.takes_tensor(position) or node.op == "If"):
+                settings.add(name)
+            elif node.op in _LAYERS or (node.op == "Add" and not products.isdisjoint(node.inputs)):
+                of_layers.add(name)
+            operands.add(name)
+    statistics, settings = _sources(statistics, nodes, from_data), _sources(settings, nodes, from_data)
 
     cells: dict[str, Parameter | Buffer] = {}
     for name, array in initializers.items():
-        if "float" not in array.dtype.name or not uses[name]:
+        if "float" not in array.dtype.name or name not in operands or name in settings:
             continue
-        if any((node.op, position) in _RUNNING_STATISTICS for node, position in uses[name]):
+        # A lone number is a factor or an epsilon of the model's source, unless a layer takes it.
+        is_lone = array.ndim == 0 or array.size == 0 or (array.size == 1 and name not in of_layers)
+        if name in statistics:
             cells[name] = Buffer(array)
         # Infinities mark a mask, which a step of training would turn into NaN.
-        elif all(is_weight(array, *use) for use in uses[name]) and not np.isinf(array).any():
+        elif not is_lone and not np.isinf(array).any():
             cells[name] = Parameter(array)
     return cells

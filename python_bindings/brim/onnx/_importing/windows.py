@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import brim
 from brim import Dim, Tensor
-from brim.onnx._importing.values import check_choice, larger
+from brim.onnx._importing.values import check_choice
+from brim.onnx._sizes import larger
 
 
 class Window(NamedTuple):

@@ -1,6 +1,5 @@
 """Activations with attributes, and softmax."""
 
-import math
 from collections.abc import Callable
 
 import brim
@@ -8,7 +7,8 @@ import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.shapes import flatten
-from brim.onnx._importing.values import axis_in, check_choice, on_axis
+from brim.onnx._importing.values import axis_in
+from brim.onnx._sizes import on_axis
 
 
 @imports("LeakyRelu")
@@ -48,15 +48,12 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @imports("Swish")
 def swish(x: Tensor, *, alpha: float) -> Tensor:
-    return x * brim.sigmoid(x * alpha)
+    return F.silu(x) if alpha == 1 else x * brim.sigmoid(x * alpha)
 
 
 @imports("Gelu")
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
-    check_choice("approximate", approximate, "none", "tanh")
-    if approximate == "none":
-        return x * 0.5 * (1 + brim.erf(x * math.sqrt(0.5)))
-    return x * 0.5 * (1 + brim.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return F.gelu(x, approximate)
 
 
 @imports("Softplus")

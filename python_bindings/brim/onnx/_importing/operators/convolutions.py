@@ -3,8 +3,9 @@
 import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import check_choice, on_axis
+from brim.onnx._importing.values import check_choice
 from brim.onnx._importing.windows import auto_padded, explicit_window
+from brim.onnx._sizes import on_axis
 
 
 @imports("Conv")

@@ -18,12 +18,11 @@ from brim.onnx._importing.values import (
     axis_in,
     constant,
     is_readable,
-    larger,
     number,
-    on_axis,
     sizes,
     widened,
 )
+from brim.onnx._sizes import larger, on_axis
 
 
 @imports("Constant")

@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 import brim
 from brim import Tensor
 from brim.onnx._dtypes import FLOATS, dtype_of
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.size_rules import truncated_quotient
-from brim.onnx._importing.values import axis_in, check_choice, on_axis
+from brim.onnx._importing.values import Value, as_tensor, axis_in, check_choice, is_readable
+from brim.onnx._sizes import on_axis
 
 
 def _register_unary(op: str, function: Callable[[Tensor], Tensor]) -> None:
@@ -95,6 +98,14 @@ for _op, _binary in _BINARY.items():
 _register_variadic("Max", brim.maximum)
 _register_variadic("Min", brim.minimum)
 _register_variadic("Sum", brim.add)
+
+
+@imports("Pow", since=7)
+def power(base: Tensor, exponent: Value) -> Tensor:
+    """Given a number, Brim can square by a product."""
+    if base.dtype in FLOATS and exponent.ndim == 0 and isinstance(exponent, np.ndarray) and is_readable(exponent):
+        return base ** exponent.item()
+    return _power(base, as_tensor(exponent))
 
 
 @imports("Mean")

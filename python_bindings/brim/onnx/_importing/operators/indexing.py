@@ -4,20 +4,10 @@ from typing import Any
 
 import brim
 from brim import Tensor
-from brim.onnx import UnsupportedError
 from brim.onnx._dtypes import FLOATS
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import (
-    Value,
-    along,
-    are_sizes,
-    as_tensor,
-    axis_in,
-    check_choice,
-    number,
-    on_axis,
-    widened,
-)
+from brim.onnx._importing.values import Value, are_sizes, as_tensor, axis_in, check_choice, number, widened
+from brim.onnx._sizes import along, on_axis
 
 
 @imports("Gather")
@@ -76,7 +66,18 @@ def _scatter(x: Tensor, positions: Tensor, updates: Tensor, reduction: str) -> T
 
 
 def _combine(flat: Tensor, positions: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    raise UnsupportedError(f"Brim lacks the reduction {reduction}")
+    """Sorts the updates so that the last one for a position, which wins an assignment, stands for them all."""
+    if reduction != "mul":
+        updates, order = brim.topk(updates, updates.size, largest=reduction == "min")
+        winners = _put(flat, positions.take(order), updates)
+        return brim.maximum(flat, winners) if reduction == "max" else brim.minimum(flat, winners)
+    positions, order = brim.topk(positions, positions.size)
+    products, reach = updates.take(order), 1
+    while reach < positions.size:
+        factors = brim.where(positions[reach:] == positions[:-reach], products[:-reach], 1).astype(flat.dtype)
+        products = products * brim.pad(factors, (reach, 0), constant_values=1)
+        reach *= 2
+    return flat * _put(brim.ones_like(flat), positions, products)
 
 
 @imports("Scatter", "ScatterElements")

@@ -1,4 +1,6 @@
-"""Matrix products, dropout and losses."""
+"""Matrix products, attention, dropout and losses."""
+
+from typing import Any
 
 import brim
 import brim.nn.functional as F
@@ -40,6 +42,26 @@ def gemm(
 @imports("Einsum")
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     return brim.einsum(equation.replace(" ", ""), *operands).astype(operands[0].dtype)
+
+
+def plain_attention(
+    *inputs: Value | None, is_causal: int = 0, scale: float | None = None, **other_attributes: Any
+) -> Tensor | None:
+    """The case of Attention that Brim's own computes without storing the scores, or None for any other."""
+    tensors = [as_tensor(value) for value in inputs if value is not None]
+    if len(tensors) < len(inputs) or len(inputs) > 4 or any(other_attributes.values()):
+        return None
+    if other_attributes.keys() & {"left_window_size", "right_window_size"}:
+        return None
+    query, key, value, *masks = tensors
+    if query.ndim != 4 or value.dtype != query.dtype:
+        return None
+    # ONNX pads a mask that is too short, where Brim would broadcast it.
+    if any(mask.dtype not in (brim.bool, query.dtype) or mask.shape[-1] != key.shape[2] for mask in masks):
+        return None
+    mask = masks[0] if masks else None
+    is_grouped = query.shape[1] != key.shape[1]
+    return F.scaled_dot_product_attention(query, key, value, mask, 0, bool(is_causal), scale, is_grouped)
 
 
 @imports("Dropout")

@@ -8,6 +8,7 @@ from brim import Tensor
 from brim.onnx._dtypes import dtype_of
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.values import axes_in, axis_in, check_choice, widened
+from brim.onnx._sizes import on_axis
 
 
 def _moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
@@ -52,7 +53,14 @@ def batch_norm(
 
 @imports("InstanceNormalization")
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return F.instance_norm(x, weight=scale, bias=bias, eps=epsilon)
+    # Not F.instance_norm, which refuses a single position.
+    operands = [x, on_axis(scale, 1, x.ndim), on_axis(bias, 1, x.ndim)]
+    return brim.invoke("normalize", operands, axes=list(range(2, x.ndim)), eps=epsilon)[0]
+
+
+def _spans(scale: Tensor, axes: range) -> bool:
+    """Whether it has the sizes of those axes, as Brim's layers want it, and does not broadcast."""
+    return scale.ndim == len(axes) and 1 not in scale.shape
 
 
 @imports("LayerNormalization")
@@ -67,10 +75,10 @@ def layer_norm(
     output_count: int,
 ) -> tuple[Tensor, ...]:
     axes = range(axis_in(axis, x.ndim), x.ndim)
-    if scale.ndim == len(axes) and 1 not in scale.shape and (bias is None or bias.shape == scale.shape):
+    if _spans(scale, axes) and (bias is None or bias.shape == scale.shape):
         y = F.layer_norm(x, scale.shape, scale, bias, epsilon)
     else:
-        scaled = brim.invoke("normalize", [x], axes=list(axes), eps=epsilon)[0] * scale
+        scaled = brim.invoke("normalize", [x, 1.0, 0.0], axes=list(axes), eps=epsilon)[0] * scale
         y = scaled if bias is None else scaled + bias
     if output_count == 1:
         return (y,)
@@ -80,7 +88,10 @@ def layer_norm(
 
 @imports("RMSNormalization")
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int) -> Tensor:
-    squares = widened(x).square().mean(list(range(axis_in(axis, x.ndim), x.ndim)), keepdims=True)
+    axes = range(axis_in(axis, x.ndim), x.ndim)
+    if _spans(scale, axes) and scale.dtype == x.dtype:
+        return F.rms_norm(x, scale.shape, scale, epsilon)
+    squares = widened(x).square().mean(list(axes), keepdims=True)
     return (x * brim.rsqrt(squares + epsilon)).astype(scale.dtype) * scale
 
 

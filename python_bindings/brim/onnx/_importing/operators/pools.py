@@ -8,9 +8,11 @@ import brim
 import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx import UnsupportedError
+from brim.onnx._dtypes import extreme
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import along, extreme, larger, on_axis, widened
+from brim.onnx._importing.values import widened
 from brim.onnx._importing.windows import Window, auto_padded, explicit_window
+from brim.onnx._sizes import along, larger, on_axis
 
 
 def _is_native(window: Window) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 import brim
 from brim import Tensor
-from brim.onnx._dtypes import FLOATS
+from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.elementwise import divide
-from brim.onnx._importing.values import Number, Numbers, along, axes_in, axis_in, extreme, widened
+from brim.onnx._importing.values import Number, Numbers, axes_in, axis_in, widened
+from brim.onnx._sizes import along
 
 # It keeps the reduced axes if its last argument says so.
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
@@ -74,6 +75,11 @@ for _op, _reduce in _REDUCTIONS.items():
     _register_reduction(_op, _reduce)
 _register_search("ArgMax", brim.argmax)
 _register_search("ArgMin", brim.argmin)
+
+
+@imports("TopK")
+def top_k(x: Tensor, k: Number, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
+    return brim.topk(x, k, axis, bool(largest))
 
 
 def _register_scan(op: str, scan: Callable[[Tensor, int], Tensor], neutral: Any) -> None:

@@ -11,18 +11,10 @@ import brim.nn.functional as F
 from brim import Dim, Tensor
 from brim._core import detail
 from brim.onnx._dtypes import FLOATS
+from brim.onnx._filters import blend_weights
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import (
-    Numbers,
-    Value,
-    as_tensor,
-    axes_in,
-    check_choice,
-    is_readable,
-    numbers,
-    on_axis,
-    widened,
-)
+from brim.onnx._importing.values import Numbers, Value, as_tensor, axes_in, check_choice, is_readable, numbers, widened
+from brim.onnx._sizes import on_axis
 
 _TRANSFORMATIONS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn",
@@ -82,14 +74,6 @@ class _Method:
             return brim.where(is_single, 0, centres - 0.5)
         return centres if self.transformation == "tf_half_pixel_for_nn" else centres - 0.5
 
-    def weights(self, distance: Tensor) -> Tensor:
-        if self.mode == "linear":
-            return brim.maximum(1 - distance, 0)
-        a = self.cubic_a
-        near = ((a + 2) * distance - (a + 3)) * distance.square() + 1
-        far = a * (distance - 1) * (distance - 2).square()
-        return brim.where(distance <= 1, near, brim.where(distance < 2, far, 0))
-
     def interpolate(self, x: Tensor, axis: _Axis, sources: Tensor) -> Tensor:
         old = x.shape[axis.position]
         radius: Any = 1 if self.mode == "linear" else 2
@@ -97,7 +81,7 @@ class _Method:
         if self.antialias:
             radius = -_whole(-radius / stretch)
         taps = brim.floor(sources)[:, None] + brim.arange(1 - radius, radius + 1)
-        weights = self.weights(abs(taps - sources[:, None]) * stretch)
+        weights = blend_weights(abs(taps - sources[:, None]) * stretch, self.mode, self.cubic_a)
         if self.exclude_outside:
             weights = brim.where((taps >= 0) & (taps < old), weights, 0)
         weights = (weights / weights.sum(1, keepdims=True)).astype(x.dtype).to(x.device)
@@ -111,7 +95,9 @@ class _Method:
             old = x.shape[axis.position]
             sources = self.sources(axis, old)
             if self.mode == "nearest":
-                y = y.take(brim.clip(_ROUNDINGS[self.rounding](sources).astype(brim.int64), 0, old - 1), axis.position)
+                # The error of a division must not decide a tie.
+                nearest = _ROUNDINGS[self.rounding](sources.round(9)).astype(brim.int64)
+                y = y.take(brim.clip(nearest, 0, old - 1), axis.position)
             else:
                 y = self.interpolate(y, axis, sources)
             is_outside = is_outside | on_axis((sources < 0) | (sources > old - 1), axis.position, x.ndim)
@@ -121,14 +107,16 @@ class _Method:
 
     def native_options(self, x: Tensor, may_become_single: bool) -> dict[str, Any] | None:
         """For `F.interpolate`, if that computes the same."""
-        if not 3 <= x.ndim <= 5 or self.antialias or self.mode == "cubic":
+        if not 3 <= x.ndim <= 5 or self.antialias:
+            return None
+        if self.mode == "cubic" and (x.ndim, self.cubic_a, self.exclude_outside) != (4, -0.75, 0):
             return None
         if self.mode == "nearest":
             return {} if (self.transformation, self.rounding) == ("asymmetric", "floor") else None
         alike = ("half_pixel", "align_corners", *(() if may_become_single else ("pytorch_half_pixel",)))
         if self.transformation not in alike or x.dtype not in FLOATS:
             return None
-        mode = ("linear", "bilinear", "trilinear")[x.ndim - 3]
+        mode = ("", "bi", "tri")[x.ndim - 3] + self.mode
         return {"mode": mode, "align_corners": self.transformation == "align_corners"}
 
     def keeps_equal_sizes(self) -> bool:

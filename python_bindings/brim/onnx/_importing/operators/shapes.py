@@ -12,15 +12,14 @@ from brim.onnx._importing.values import (
     Number,
     Numbers,
     Value,
-    along,
     as_tensor,
     axes_in,
     axis_in,
     check_choice,
     is_readable,
-    larger,
     number,
 )
+from brim.onnx._sizes import along, larger
 
 
 def _unless(size: Any, special: int, replacement: Any) -> Any:

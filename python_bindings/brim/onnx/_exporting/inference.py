@@ -1,0 +1,76 @@
+"""What is known of a program's values whatever its free sizes are, and which sizes those are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import brim
+from brim import DType, Tensor
+from brim._core import detail
+from brim.onnx._exporting.program import Program, invoke
+
+Shape = Sequence[int | None]  # None for a free size
+
+
+def _known(size: Any) -> int | None:
+    return None if size == None else int(size)  # noqa: E711 - a free Dim equals None
+
+
+class Facts:
+    """Brim's own inference, on a graph built by hand. Raises a ValueError if the program does not take the shapes."""
+
+    def __init__(self, program: Program, shapes: Sequence[Shape]) -> None:
+        graph = brim.Graph()
+        self._values = dict(program.tensors)
+        for i, ((_, value), shape) in enumerate(zip(program.inputs, shapes, strict=True)):
+            self._values[value] = graph.input(str(i), list(shape), program.tensors[value].dtype)
+        self.sizes: dict[int, int] = {}  # the values that are sizes, and fixed
+        # Within the graph's scope, operators on weights alone are inferred too, and not computed.
+        detail.call_in_graph(lambda _: self._infer(program), (graph.input("scope", []),), {})
+        self._shapes = {value: [_known(size) for size in x.shape] for value, x in self._values.items()}
+
+    def _infer(self, program: Program) -> None:
+        for node in program.nodes:
+            results = invoke(node.op, [self._values[value] for value in node.inputs], node.bind(self._size))
+            self._values.update(zip(node.outputs, results, strict=True))
+            if node.op == "size":
+                self._size(node.outputs[0])
+        for value, expected in program.guards.items():
+            self._size(value)
+            if self.sizes.get(value, expected) != expected:
+                raise ValueError("a guard fails")
+
+    def _size(self, value: int) -> Any:
+        size = detail.as_size(self._values[value])
+        known = _known(size)
+        return size if known is None else self.sizes.setdefault(value, known)
+
+    def dtype(self, value: int) -> DType:
+        return self._values[value].dtype
+
+    def shape(self, value: int) -> Shape:
+        return self._shapes[value]
+
+
+def _accepts(program: Program, shapes: Sequence[Shape]) -> bool:
+    try:
+        Facts(program, shapes)
+    except (ValueError, MemoryError):
+        return False
+    return True
+
+
+def input_shapes(program: Program) -> list[Shape]:
+    """An axis is free if the program takes another size there. The weights fix the channels, and a guard may any."""
+    examples: list[Tensor] = [program.tensors[value] for _, value in program.inputs]
+    shapes: list[list[int | None]] = [[None] * x.ndim for x in examples]
+    for shape, example in zip(shapes, examples, strict=True):
+        for axis, size in enumerate(example.shape):
+            # The last one leaves the same remainder as the example, for any small divisor.
+            for other in (2 * size, size + 1, size - 1, size // 2, size + 5040):
+                shape[axis] = other
+                if other > 0 and other != size and _accepts(program, shapes):
+                    shape[axis] = None
+                    break
+            else:
+                shape[axis] = size
+    return list(shapes)

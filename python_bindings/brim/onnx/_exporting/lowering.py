@@ -1,0 +1,75 @@
+"""Rewrites a program until it has only operators and dtypes that ONNX has too, by tracing it again under rules."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import brim
+from brim import Tensor
+from brim._core import detail
+from brim.nn import Module
+from brim.onnx._exporting import rules as rules
+from brim.onnx._exporting.calls import RULES, Call
+from brim.onnx._exporting.inference import Facts, Shape
+from brim.onnx._exporting.program import Named, Program, invoke, trace
+
+
+class _Rewritten(Module):
+    """The program under one round of rules. It takes the weights as further inputs."""
+
+    def __init__(self, program: Program, facts: Facts) -> None:
+        super().__init__()
+        self._replay = functools.partial(_replay, program, facts)
+        self.has_changed = False
+
+    def forward(self, *sources: Tensor) -> list[Tensor]:
+        outputs, self.has_changed = self._replay(sources)
+        return outputs
+
+
+def _replay(program: Program, facts: Facts, sources: Sequence[Tensor]) -> tuple[list[Tensor], bool]:
+    values = dict(program.tensors)
+    values.update(zip((value for _, value in program.inputs + program.weights), sources, strict=True))
+    has_changed = False
+
+    def size_of(value: int) -> Any:
+        return facts.sizes[value] if value in facts.sizes else detail.as_size(values[value])
+
+    for node in program.nodes:
+        if node.outputs[0] in facts.sizes:
+            values[node.outputs[0]] = brim.tensor(facts.sizes[node.outputs[0]])
+            continue
+        inputs = [values[value] for value in node.inputs]
+        shapes = [facts.shape(value) for value in node.inputs]
+        call = Call(node.op, inputs, node.bind(size_of), shapes, [facts.dtype(value) for value in node.outputs])
+        results = next((found for rule in RULES[node.op] if (found := rule(call)) is not None), None)
+        has_changed |= results is not None
+        if results is None:
+            results = invoke(call.op, inputs, call.attributes)
+        results = results if isinstance(results, list) else [results]
+        values.update((value, x.astype(facts.dtype(value))) for value, x in zip(node.outputs, results, strict=True))
+    for value in program.guards:
+        int(size_of(value))  # records the guard again
+    return [values[value] for _, value in program.outputs], has_changed
+
+
+def _renamed(values: Sequence[Named], originals: Sequence[Named]) -> list[Named]:
+    return [Named(name, value) for (_, value), (name, _) in zip(values, originals, strict=True)]
+
+
+def lowered(program: Program, shapes: Sequence[Shape]) -> Program:
+    """What a rule gives may need another rule, so this takes a few rounds."""
+    while True:
+        rewritten = _Rewritten(program, Facts(program, shapes))
+        sources = [program.tensors[value] for _, value in program.inputs + program.weights]
+        traced = trace(rewritten, sources)
+        count = len(program.inputs)
+        program = replace(
+            traced,
+            inputs=_renamed(traced.inputs[:count], program.inputs),
+            weights=_renamed(traced.inputs[count:], program.weights),
+            outputs=_renamed(traced.outputs, program.outputs),
+        )
+        if not rewritten.has_changed:
+            return program

@@ -1,0 +1,109 @@
+"""From a module to an ONNX file."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+import brim
+from brim import Tensor
+from brim.nn import Module
+from brim.onnx import UnsupportedError
+from brim.onnx._dtypes import ELEMENT_TYPES
+from brim.onnx._exporting import layer_emitters as layer_emitters
+from brim.onnx._exporting.builder import Builder
+from brim.onnx._exporting.calls import RULES
+from brim.onnx._exporting.emitters import EMITTERS, Value
+from brim.onnx._exporting.inference import Facts, input_shapes
+from brim.onnx._exporting.lowering import lowered
+from brim.onnx._exporting.program import Program, trace
+
+OPSET = 20
+IR_VERSION = 9
+# Protobuf takes no message of 2 GiB, so beyond this the weights get a file of their own.
+_MOST_INLINE_BYTES = 2**31 - 2**27
+
+
+def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], **names: Sequence[str]) -> None:
+    if not isinstance(net, Module):
+        raise TypeError(f"onnx.export: expected an nn.Module, and got {type(net).__name__}")
+    program = trace(net, examples, **names)
+    shapes = input_shapes(program)
+    _refuse_what_onnx_lacks(program, Facts(program, shapes))
+    with brim.autocast(enabled=False):  # the first trace has its casts
+        program = lowered(program, shapes)
+    model = _model(program, Facts(program, shapes), type(net).__name__)
+    _save(model, Path(path), sum(program.tensors[value].nbytes for _, value in program.weights) > _MOST_INLINE_BYTES)
+
+
+def _refuse_what_onnx_lacks(program: Program, facts: Facts) -> None:
+    lacking = {"state that changes from call to call"} if program.changes_state else set()
+    for node in program.nodes:
+        if any(facts.dtype(value) in (brim.complex64, brim.complex128) for value in node.inputs + node.outputs):
+            lacking.add(f"{node.op} of complex numbers")
+        elif node.op not in EMITTERS and not RULES[node.op]:
+            lacking.add(node.op)
+    if lacking:
+        raise UnsupportedError(f"onnx.export: the model needs what ONNX lacks: {', '.join(sorted(lacking))}")
+    for name in {name for name, _ in program.inputs} & {name for name, _ in program.outputs}:
+        raise ValueError(f"onnx.export: {name!r} cannot name both an input and an output")
+
+
+def _sources(b: Builder, program: Program, facts: Facts) -> dict[int, Value]:
+    names = {value: name for name, value in program.inputs}
+    names |= {value: b.initializer(name, np.asarray(program.tensors[value])) for name, value in program.weights}
+    values = {value: Value(name, facts.dtype(value), facts.shape(value)) for value, name in names.items()}
+    constants: dict[int, Tensor] = {value: x for value, x in program.tensors.items() if value not in names}
+    return values | {value: Value(b.constant(x, x.dtype), x.dtype, x.shape, data=x) for value, x in constants.items()}
+
+
+def _model(program: Program, facts: Facts, name: str) -> onnx.ModelProto:
+    b = Builder([name for name, _ in program.inputs + program.outputs])
+    values = _sources(b, program, facts)
+    for node in program.nodes:
+        operands = [values[value] for value in node.inputs]
+        attributes = node.bind(lambda value: facts.sizes.get(value, values[value].name))
+        results = EMITTERS[node.op](b, *operands, **attributes)
+        for value, result in zip(node.outputs, [results] if isinstance(results, str) else results, strict=True):
+            values[value] = Value(result, facts.dtype(value), facts.shape(value), node.op, operands)
+
+    outputs = {name: values[value].name for name, value in program.outputs}
+    # A guard that fixing an axis has not settled is checked at each run, on the way to every output.
+    guards = [b("Equal", values[value].name, b.constant(expected)) for value, expected in program.guards.items()]
+    if guards:
+        zero = b.check(functools.reduce(lambda x, y: b("And", x, y), guards), "the graph does not serve these sizes")
+        outputs = {name: b("Reshape", x, b("Add", b("Shape", x), zero), allowzero=1) for name, x in outputs.items()}
+
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = onnx.ModelProto(
+        ir_version=IR_VERSION, opset_import=opsets, producer_name="brim", producer_version=brim.__version__
+    )
+    model.graph.name = name
+    model.graph.input.extend(_declaration(name, values[value]) for name, value in program.inputs)
+    model.graph.output.extend(_declaration(name, values[value]) for name, value in program.outputs)
+    b.finish(outputs, model.graph)
+    return model
+
+
+def _declaration(name: str, value: Value) -> onnx.ValueInfoProto:
+    shape = [f"{name}_{axis}" if size is None else size for axis, size in enumerate(value.shape)]
+    return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
+
+
+def _save(model: onnx.ModelProto, path: Path, is_large: bool) -> None:
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            data = f"{path.name}.data"
+            onnx.save(model, Path(folder, path.name), "protobuf", save_as_external_data=is_large, location=data)
+            for written in sorted(Path(folder).iterdir(), reverse=True):  # the model last, since it names the data
+                with written.open("rb") as file:
+                    os.fsync(file.fileno())
+                written.replace(path.with_name(written.name))
+    except OSError as error:
+        raise brim.FileError(f"{path}: cannot be written: {error.strerror}") from error
