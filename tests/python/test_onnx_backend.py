@@ -24,12 +24,13 @@ LACKING = """Bernoulli BitCast Col2Im ConvInteger DeformConv DequantizeLinear De
 OTHER_LACKS = r"ai\.onnx\..*|.*Sequence.*|Optional.*|inputs of \w+ type|the type (STRING|FLOAT[468]E\w+|U?INT[24])"
 REFUSED_AT_A_CALL = r"test_training_dropout(_default)?(_mask)?|test_averagepool_3d_dil.*_pad_is_1_ceil_mode_is_True"
 
-# These ask for more than their dtype holds: a log-softmax written out as log(1 + tiny), the rounding errors of another
-# FFT where the result is 0, and those of another order of float16 sums. They are held to a unit in the last place of
-# the largest result, and do not count as passed.
-PAST_THEIR_PRECISION = (
-    r"test_logsoftmax_small_log_probability_.*_expanded.*|test_dft_inverse(_opset19)?"
-    r"|test_attention_4d_causal_fp16_expanded"
+# These differ by more than their tolerance where terms cancel. They are held to a unit in the last place of the largest
+# result, and do not count as passed.
+ROUNDED = (
+    r"test_logsoftmax_small_log_probability_.*_expanded.*",  # written out as log(1 + 3e-8)
+    r"test_geglu(_approximate_none|_float16)?(_expanded)?",  # 1 + erf(-2.8)
+    r"test_dft_inverse(_opset19)?",  # they expect another FFT's rounding errors in place of 0
+    r"test_attention_4d_causal_fp16_expanded",  # and here another order of float16 sums
 )
 
 
@@ -71,7 +72,7 @@ def judge(case):
     for inputs, outputs in case.data_sets:
         expected = [numpy_helper.to_array(y) if isinstance(y, onnx.TensorProto) else np.asarray(y) for y in outputs]
         atol = case.atol
-        if re.fullmatch(PAST_THEIR_PRECISION, case.name):
+        if re.fullmatch("|".join(ROUNDED), case.name):
             verdict, atol = "rounded", np.finfo(expected[0].dtype).eps * np.abs(expected[0]).max()
         prepared.module.hybridize(False)
         Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, atol)

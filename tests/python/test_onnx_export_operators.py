@@ -1,14 +1,12 @@
 """Each operator, exported: the model passes ONNX's checker, and ONNX Runtime gives what Brim does."""
 
-import itertools
-
 import numpy as np
 import pytest
 from function_cases import CREATORS, FLOATS, TABLE
 from onnx.reference import ReferenceEvaluator
 from onnx_cases import as_list, assert_alike, exported, normal, runtime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as RuntimeLacksKernel
-from pad_cases import MODES, sample
+from pad_cases import MODES, Wrapped, sample
 from test_functions import EAGER_ONLY, SPECIAL, Call, calls_of, names_in
 from test_layers import LAYERS
 
@@ -16,6 +14,8 @@ import brim
 from brim import nn
 from brim.nn import functional as F
 from brim.onnx._exporting import model as exporting
+from brim.onnx._exporting.inference import Facts
+from brim.onnx._exporting.program import trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -54,17 +54,24 @@ def with_gradients(function, order=1):
     return both
 
 
-def chosen_calls(name):
-    """Every call in one dtype, and a call in each of the others."""
-    calls = [(dtype, call) for dtype, call in calls_of(name) if "complex" not in dtype + call[1].get("dtype", "")]
-    groups = [list(group) for _, group in itertools.groupby(calls, lambda pair: pair[0])]
-    usual = "float32" if "float32" in dict(calls) else "int32"
-    return [pair for group in groups for pair in (group if group[0][0] == usual else group[:1])]
+def operators_of(function, arrays):
+    """Each with its dtypes."""
+    program = trace(Wrapped(function), arrays)
+    facts = Facts(program, [array.shape for array in arrays])
+    return {(node.op, *map(facts.dtype, node.inputs + node.outputs)) for node in program.nodes}
+
+
+@pytest.fixture(scope="module")
+def tried():
+    return set()
 
 
 @pytest.mark.parametrize("name", sorted(set(names_in(TABLE)) - set(EAGER_ONLY)))
-def test_function(name):
-    for dtype, spelling in chosen_calls(name):
+def test_function(name, tried):
+    """Every call in float32, with its gradients. In another dtype, those that bring an operator a new dtype."""
+    for dtype, spelling in calls_of(name):
+        if "complex" in dtype + spelling[1].get("dtype", ""):
+            continue
         call = Call(spelling, dtype)
 
         def function(*inputs, call=call, dtype=dtype):
@@ -75,8 +82,11 @@ def test_function(name):
             return [y.astype("float32") if y.dtype == brim.bfloat16 else y for y in results]
 
         arrays = call.converted("float32" if dtype == "bfloat16" else dtype)
-        tested = with_gradients(function) if dtype == "float32" else function
-        assert_exports(tested, arrays, tolerance=TOLERANCES.get(dtype, 1e-5), context=call)
+        if dtype == "float32":
+            assert_exports(with_gradients(function), arrays, context=call)
+        elif new := operators_of(function, arrays) - tried:
+            tried |= new
+            assert_exports(function, arrays, tolerance=TOLERANCES.get(dtype, 1e-5), context=call)
 
 
 @pytest.mark.parametrize("name", names_in(CREATORS))

@@ -59,6 +59,8 @@ _ALIKE = {
     "argmax": "ArgMax",
     "argmin": "ArgMin",
     "ceil": "Ceil",
+    "clip_max": "Min",
+    "clip_min": "Max",
     "concatenate": "Concat",
     "cos": "Cos",
     "cosh": "Cosh",

@@ -140,11 +140,11 @@ def select(call: Call) -> list[Tensor] | None:
 
 
 @rewrites(
-    "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "avg_pool", "ceil", "cos", "cosh",
-    "cumsum", "divide", "erf", "exp", "floor", "floor_divide", "gelu", "gelu_tanh", "log", "log_softmax", "max",
-    "maximum", "min", "minimum", "multiply", "negative", "normalize", "power", "prod", "relu", "remainder", "round",
-    "rsqrt", "scale_shift", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "sqrt", "subtract", "sum", "tan",
-    "tanh",
+    "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "avg_pool", "ceil", "clip_max",
+    "clip_min", "cos", "cosh", "cumsum", "divide", "erf", "exp", "floor", "floor_divide", "gelu", "gelu_tanh", "log",
+    "log_softmax", "max", "maximum", "min", "minimum", "multiply", "negative", "normalize", "power", "prod", "relu",
+    "remainder", "round", "rsqrt", "scale_shift", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "sqrt",
+    "subtract", "sum", "tan", "tanh",
 )  # fmt: skip
 def in_wide_dtype(call: Call) -> list[Tensor] | None:
     return _in_dtype(call, wide(call.dtypes[0]))
