@@ -1,5 +1,6 @@
-// Gives each float32 convolution on the CPU the fastest of Brim's own algorithms, with its weight packed by a node of
-// its own. Groups of several channels, three spatial axes and a strided transposed convolution stay with oneDNN.
+// Gives each convolution that the CPU computes in float32 the fastest of Brim's own algorithms, with its weight packed
+// by a node of its own. Groups of several channels, three spatial axes and a strided transposed convolution stay with
+// oneDNN.
 
 #include <numeric>
 
@@ -129,33 +130,41 @@ Tensor multiply_by_packed(const Tensor& a, const Tensor& b) {
   return transpose(squeeze(response_of(Window(2), image, weight, {}, true), Axes{0, 2}));
 }
 
+/// Undefined if it stays with oneDNN. The inputs are float32.
+Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
+  const int rank = graph.layout(node.outputs[0]).rank();
+  const bool is_steady = graph.is_steady(node.inputs[1]);
+  std::optional<Problem> problem = graph.role<Problem>(&node);
+  if (!problem) return rank == 2 && is_steady ? multiply_by_packed(inputs[0], inputs[1]) : Tensor();
+  if (rank > 4 || !std::ranges::all_of(problem->window, is_moderate)) return {};
+  if (rank == 4) return convolve(*problem, inputs, is_steady);
+  // A line is an image of one row.
+  problem->window.insert_at(0, {});
+  for (const int i : {0, 1}) inputs[i] = expand_dims(inputs[i], 2);
+  const Tensor result = convolve(*problem, inputs, is_steady);
+  return result.defined() ? squeeze(result, 2) : result;
+}
+
 }  // namespace
 
 void choose_convolutions(Draft& draft) {
   if (!cpu::panel_kernels().is_fast) return;
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
+    if (node.inputs.size() < 2 || (!graph.role<Problem>(&node) && !graph.role<cpu::MatrixProduct>(&node)))
+      return Tensor();
     const Array& output = graph.layout(node.outputs[0]);
     const auto is_empty = [&](ValueId id) { return graph.layout(id).count() == 0; };
-    if (node.inputs.size() < 2 || output.dtype != float32 || !output.device.is_cpu() || output.count() == 0 ||
+    const bool computes_in_float32 =
+        output.dtype == float32 || (is_half(output.dtype) && !cpu::has_library_kernels(output.dtype));
+    if (!computes_in_float32 || !output.device.is_cpu() || output.count() == 0 ||
         std::ranges::any_of(node.inputs, is_empty)) {
       return Tensor();
     }
     if (graph.is_steady(node.outputs[0])) return Tensor();  // it will hardly ever run
-    const bool is_steady = graph.is_steady(node.inputs[1]);
-    if (graph.role<cpu::MatrixProduct>(&node) && output.rank() == 2 && is_steady) {
-      return multiply_by_packed(graph.tensor(node.inputs[0]), graph.tensor(node.inputs[1]));
-    }
-    std::optional<Problem> problem = graph.role<Problem>(&node);
-    if (!problem || output.rank() > 4 || !std::ranges::all_of(problem->window, is_moderate)) {
-      return Tensor();
-    }
     Tensors inputs = graph.tensors(node.inputs);
-    if (output.rank() == 4) return convolve(*problem, inputs, is_steady);
-    // A line is an image of one row.
-    problem->window.insert_at(0, {});
-    for (const int i : {0, 1}) inputs[i] = expand_dims(inputs[i], 2);
-    const Tensor result = convolve(*problem, inputs, is_steady);
-    return result.defined() ? squeeze(result, 2) : result;
+    for (Tensor& input : inputs) input = input.astype(float32);
+    const Tensor result = replacement(graph, node, inputs);
+    return result.defined() ? result.astype(output.dtype) : result;
   });
 }
 

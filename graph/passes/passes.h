@@ -59,6 +59,7 @@ void fold_scales(Draft& draft);
 void choose_convolutions(Draft& draft);
 void fold_pads(Draft& draft);
 void fuse_epilogues(Draft& draft);
+void pack_library_weights(Draft& draft);
 void split_cuda_convolutions(Draft& draft);
 void hoist_steady_values(Draft& draft);
 void fuse_programs(Draft& draft);

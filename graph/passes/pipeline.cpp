@@ -22,6 +22,7 @@ std::vector<Pass>& pipeline() {
       {"convolutions", choose_convolutions, false},
       {"fold_pads", fold_pads, false},
       {"epilogues", fuse_epilogues, false},
+      {"library_weights", pack_library_weights, true},
       {"cuda_convolutions", split_cuda_convolutions, false},
       {"steady_values", hoist_steady_values, true},
       {"fusion", fuse_programs, true},

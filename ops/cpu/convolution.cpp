@@ -1,5 +1,6 @@
 #include "brim/ops/cpu/convolution.h"
 
+#include "brim/framework/threads.h"
 #include "brim/ops/cpu/onednn.h"
 #include "brim/ops/staging.h"
 
@@ -24,14 +25,15 @@ Layout activation_layout(const Ints& sizes, DType working) {
 }
 
 onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints weight_sizes, const Ints& response_sizes,
-                       bool has_bias, DType working) {
+                       bool has_bias, DType working, const std::optional<Layout>& weight_layout) {
   if (problem.groups > 1) {
     weight_sizes[0] /= problem.groups;
     weight_sizes.insert_at(0, problem.groups);
   }
   const Layout image = activation_layout(image_sizes, working);
   const Layout response = activation_layout(response_sizes, working);
-  const Layout weight = dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())), working);
+  const Layout weight =
+      weight_layout.value_or(dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())), working));
   const Layout packed(onednn::to_dims(weight_sizes), onednn::to_data_type(working), dnnl::memory::format_tag::any);
   const Layout bias = has_bias ? dense_layout({response_sizes[1]}, {0}, float32) : Layout();
 
@@ -95,16 +97,16 @@ Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays 
   };
 }
 
-}  // namespace
-
-Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
+bool needs_plain_loops(const Problem& problem, Arrays inputs, const Array& output) {
   const auto [image, weight, response] = problem.parts(inputs, output);
-  if (output.dtype == float64 || image->count() == 0 || response->count() == 0 ||
-      !suits_library(problem.window, std::max(image->sizes[1], response->sizes[1]))) {
-    return [problem](Arrays inputs, Arrays outputs) { convolve_directly(problem, inputs, outputs[0]); };
-  }
-  if (subsamples(problem.window, *image, *response)) return prepare_on_subsample(op, problem, inputs, output);
+  return output.dtype == float64 || image->count() == 0 || response->count() == 0 ||
+         !suits_library(problem.window, std::max(image->sizes[1], response->sizes[1]));
+}
 
+/// Without a layout, the weight is in row-major order.
+onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays inputs, const Array& output,
+                             const std::optional<Layout>& weight_layout = {}) {
+  const auto [image, weight, response] = problem.parts(inputs, output);
   const bool has_bias = inputs.size() == 3;
   const DType working = onednn::working_dtype(output.dtype);
   CacheKey key;
@@ -113,15 +115,19 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
   key.add(has_bias);
   key.add(static_cast<int>(working));
   for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
-  onednn::CachedCall call(
-      op, key, std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias, working));
+  key.add(weight_layout ? get_num_threads() : 0);  // which decided that layout
+  return {op, key,
+          std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias, working,
+                          weight_layout)};
+}
 
-  return [call = std::move(call), working, gives_weight = problem.unknown == Problem::weight](Arrays inputs,
-                                                                                              Arrays outputs) {
+Kernel staging_kernel(onednn::CachedCall call, bool gives_weight, bool is_packed) {
+  return [call = std::move(call), gives_weight, is_packed](Arrays inputs, Arrays outputs) {
+    const DType working = onednn::working_dtype(outputs[0].dtype);
     const Ints channels_last = channels_last_order(outputs[0].rank());
-    const Ints row_major = axis_range(0, outputs[0].rank());
+    const Ints row_major = axis_range(0, inputs[1].rank());
     const StagedInput first(inputs[0], working, channels_last);
-    const StagedInput second(inputs[1], working, gives_weight ? channels_last : row_major);
+    const StagedInput second(inputs[1], is_packed ? uint8 : working, gives_weight ? channels_last : row_major);
     const StagedOutput result(outputs[0], working, gives_weight ? row_major : channels_last);
     if (inputs.size() == 3) {
       const StagedInput bias(inputs[2], float32, {0});
@@ -132,5 +138,32 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
     result.commit();
   };
 }
+
+}  // namespace
+
+Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
+  if (needs_plain_loops(problem, inputs, output)) {
+    return [problem](Arrays inputs, Arrays outputs) { convolve_directly(problem, inputs, outputs[0]); };
+  }
+  const auto [image, weight, response] = problem.parts(inputs, output);
+  if (subsamples(problem.window, *image, *response)) return prepare_on_subsample(op, problem, inputs, output);
+  return staging_kernel(find_call(op, problem, inputs, output), problem.unknown == Problem::weight, false);
+}
+
+std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const Problem& problem, Arrays inputs,
+                                                            const Array& output) {
+  const auto [image, weight, response] = problem.parts(inputs, output);
+  if (needs_plain_loops(problem, inputs, output) || subsamples(problem.window, *image, *response)) return {};
+  const onednn::CachedCall plain = find_call(op, problem, inputs, output);
+  const Layout& layout = plain.wanted(1);
+  const auto pack = [plain](Arrays in, Arrays out) {
+    const StagedInput given(in[0], onednn::working_dtype(in[0].dtype), axis_range(0, in[0].rank()));
+    plain.pack(1, given->data, out[0].data);
+  };
+  return PackedConvolution{onednn::to_string(layout), static_cast<int64_t>(layout.get_size()), pack,
+                           staging_kernel(find_call(op, problem, inputs, output, layout), false, true)};
+}
+
+bool has_library_kernels(DType half) { return onednn::working_dtype(half) == half; }
 
 }  // namespace brim::detail::cpu

@@ -25,6 +25,21 @@ struct ConvolutionProblem {
 
 Kernel prepare_convolution(std::string_view op, const ConvolutionProblem& problem, Arrays inputs, const Array& output);
 
+/// A convolution in two steps: its weight is copied into the layout that oneDNN wants, and then takes input 1's place.
+struct PackedConvolution {
+  std::string layout;  // equal for equal layouts
+  int64_t bytes;
+  Kernel pack;
+  Kernel convolve;
+};
+
+/// Empty unless oneDNN computes it as it stands. The weight must be known.
+std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const ConvolutionProblem& problem,
+                                                            Arrays inputs, const Array& output);
+
+/// True if oneDNN computes in this half type, and not on float32 copies.
+bool has_library_kernels(DType half);
+
 /// By direct loops in float64, for any sizes.
 void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& output);
 

@@ -56,6 +56,18 @@ Layout dense_layout(const Ints& sizes, const Ints& order, DType working) {
   return {to_dims(sizes), to_data_type(working), to_dims(dense.strides)};
 }
 
+std::string to_string(const Layout& layout) {
+#if DNNL_VERSION_MAJOR >= 3
+  const auto strides = layout.get_strides(), blocks = layout.get_inner_blks(), axes = layout.get_inner_idxs();
+#else
+  const auto& blocking = layout.data.format_desc.blocking;
+  const std::span strides(blocking.strides, layout.data.ndims), blocks(blocking.inner_blks, blocking.inner_nblks),
+      axes(blocking.inner_idxs, blocking.inner_nblks);
+#endif
+  return text("({}) in blocks ({}) of axes ({})", comma_separated(strides), comma_separated(blocks),
+              comma_separated(axes));
+}
+
 Call::Call(const dnnl::primitive_desc& description, const std::vector<Argument>& arguments)
     : main_{dnnl::primitive(description), description.scratchpad_desc()} {
   for (const Argument& argument : arguments) {
@@ -97,6 +109,13 @@ void Call::run(std::span<std::byte* const> data) const {
   if (output.reorder) output.reorder->run({{DNNL_ARG_FROM, result}, {DNNL_ARG_TO, given}});
 }
 
+void Call::pack(size_t argument, std::byte* from, std::byte* to) const {
+  const Slot& slot = slots_[argument];
+  if (!slot.reorder) return static_cast<void>(std::copy_n(from, bytes_of(slot.wanted), to));
+  slot.reorder->run({{DNNL_ARG_FROM, dnnl::memory(slot.given.layout, engine(), from)},
+                     {DNNL_ARG_TO, dnnl::memory(slot.wanted, engine(), to)}});
+}
+
 CachedCall::CachedCall(std::string_view op, const CacheKey& key, std::function<Call()> make)
     : op_(op), key_(key.bytes()), make_(std::move(make)), threads_(get_num_threads()), call_(look_up(threads_)) {}
 
@@ -111,6 +130,10 @@ void CachedCall::run(std::span<std::byte* const> data) const {
   // A primitive divides its work when it is made, and a plan may outlive the thread count.
   const int threads = get_num_threads();
   in_library(op_, threads, [&] { (threads == threads_ ? *call_ : *look_up(threads)).run(data); });
+}
+
+void CachedCall::pack(size_t argument, std::byte* from, std::byte* to) const {
+  in_library(op_, threads_, [&] { call_->pack(argument, from, to); });
 }
 
 }  // namespace brim::detail::onednn

@@ -25,6 +25,9 @@ dnnl::memory::data_type to_data_type(DType working);
 /// With no gaps, its axes in `order`.
 Layout dense_layout(const Ints& sizes, const Ints& order, DType working);
 
+/// The sizes of its blocks and their strides.
+std::string to_string(const Layout& layout);
+
 /// The description of a primitive. `arguments` are those of version 3, between the engine and `hints`.
 template <class Primitive, class... Arguments>
 auto describe(const Arguments&... arguments) {
@@ -51,6 +54,9 @@ class Call {
 
   /// `data` holds the address of each argument.
   void run(std::span<std::byte* const> data) const;
+  const Layout& wanted(size_t argument) const { return slots_[argument].wanted; }
+  /// Only copies an input into the layout that is wanted.
+  void pack(size_t argument, std::byte* from, std::byte* to) const;
 
  private:
   struct Step {
@@ -76,6 +82,9 @@ class CachedCall {
   CachedCall(std::string_view op, const CacheKey& key, std::function<Call()> make);
 
   void run(std::span<std::byte* const> data) const;
+  // These two hold for the thread count at which it was made.
+  const Layout& wanted(size_t argument) const { return call_->wanted(argument); }
+  void pack(size_t argument, std::byte* from, std::byte* to) const;
 
  private:
   std::shared_ptr<const Call> look_up(int threads) const;

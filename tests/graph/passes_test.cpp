@@ -182,6 +182,39 @@ TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
   }
 }
 
+TEST_F(Passes, ALibrarysSteadyWeightIsPackedOnce) {
+  const Buffer grouped(randn({32, 8, 3, 3}));
+  const Buffer volume(randn({24, 2, 3, 3, 3}));
+  const Buffer bias(randn({24}));
+  const std::vector<Function> layers{[&](const Tensor& x) { return convolution(x, grouped, {}, {.groups = 2}); },
+                                     [&](const Tensor& x) { return convolution(expand_dims(x, 0), volume, bias); },
+                                     [&](const Tensor& x) { return conv_transpose(x, weight, {}, {.stride = {2}}); }};
+  for (const Function& layer : layers) {
+    for (const bool exact : {false, true}) {
+      const Planned found = plan(layer, image, exact);
+      EXPECT_EQ(found["library_convolution("], 1) << found.text;
+      EXPECT_EQ(found.kernel_count, 1);
+    }
+  }
+  const auto graph = hybridize(layers[0]);
+  graph(image);
+  grouped.assign(grouped * 2);
+  for (const Tensor& x : {image, randn({1, 16, 3, 3})}) EXPECT_LE(relative_error(graph(x), layers[0](x)), 1e-4);
+  const Parameter trained(grouped);
+  EXPECT_EQ(plan([&](const Tensor& x) { return convolution(x, trained, {}, {.groups = 2}); }, image)["library_"], 0);
+}
+
+TEST_F(TiledPasses, HalfTypesWithoutInstructionsRunOnFloat32Copies) {
+  const Buffer half(weight.astype(float16));
+  const auto graph = hybridize([&](const Tensor& x) { return convolution(x, half); });
+  const Tensor x = image.astype(float16);
+  const Profile profile;
+  const Tensor result = graph(x);
+  EXPECT_EQ(result.dtype(), float16);
+  EXPECT_TRUE(close(result, convolution(x.astype(float64), half.astype(float64)), 1e-3));
+  EXPECT_NE(profile.table().find("algorithm=winograd"), std::string::npos);
+}
+
 TEST_F(Passes, OnlyAZeroPadFoldsIntoALibrarysConvolution) {
   const Buffer filters(randn({16, 2, 3, 3}));
   const auto after = [&](const Function& before) {
@@ -269,9 +302,10 @@ TEST_F(Passes, ABorderNeitherTurnsALayoutNorAddsIntoWhatIsStillRead) {
 
 TEST_F(Passes, ScalesDoNotFoldIntoFloat16) {
   const Buffer half(weight.astype(float16));
-  EXPECT_EQ(
-      plan([&](const Tensor& x) { return convolution(x, half) * 1e-5; }, (image * 999).astype(float16)).kernel_count,
-      2);
+  const Function scaled = [&](const Tensor& x) { return convolution(x, half) * 1e-5; };
+  const Tensor x = (image * 999).astype(float16);
+  // Folded, the weights would be subnormal, and off by a tenth.
+  EXPECT_LE(relative_error(hybridize(scaled)(x), scaled(x)), 2e-3);
 }
 
 TEST_F(Passes, AReluIsGatedOnThePoolsResult) {
