@@ -68,6 +68,7 @@ Tensor preprocess(const Tensor& photo) {
 std::string find_weights(const std::string& model) {
   if (std::filesystem::exists(model)) return model;
   setenv("MODEL", model.c_str(), 1);  // so that the shell takes none of it as syntax
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed
   FILE* output = popen("hf download --quiet -- \"$MODEL\" model.safetensors", "r");
   char path[4096];
   const bool has_path = output != nullptr && std::fscanf(output, "%4095[^\n]", path) == 1;
