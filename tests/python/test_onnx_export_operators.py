@@ -206,6 +206,12 @@ def test_other_operators(name):
     assert_exports(with_gradients(OTHERS[name], order=2), [normal(3, 5)], [normal(6, 8)], tolerance=1e-4)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_bytes_are_resized_to_the_bit(mode):
+    images = [[np.random.default_rng(0).integers(0, 256, (1, 3, *size), np.uint8)] for size in [(30, 41), (5, 9)]]
+    assert_exports(lambda x: F.interpolate(x, (8, 9), mode=mode, antialias=True), *images)
+
+
 def test_random_numbers_are_drawn_anew():
     run = runtime(exported(lambda x: (brim.rand(x.shape), brim.rand(x.shape), brim.randn(x.shape)), normal(2)))
     first, second, bell = run(normal(20000))

@@ -16,7 +16,7 @@ from twins import run_script
 import brim
 from brim.onnx import UnsupportedError
 from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
-from brim.onnx._importing.reader import EXPANDED
+from brim.onnx._importing.functions import EXPANDED
 
 LINEAR = "g (float[N, 3] x) => (float[N, 2] y) { y = Gemm <transB=1> (x, w, b) }"
 
@@ -182,7 +182,7 @@ def test_all_that_is_lacking_is_listed():
         ("y = Relu <alpha=1.0> (x)", "Relu 'y': it has no attribute 'alpha'"),
         ("y = LeakyRelu <alpha=[1, 2]> (x)", "LeakyRelu 'y': the attribute alpha must be FLOAT"),
         ("y = Cast(x)", "Cast 'y': the attribute to is missing"),
-        ("y = Swish(x)", "Swish is not an operator of opset 20"),
+        ("y = Swish(x)", "Brim lacks: Swish of opset 20"),
         ("y = Softmax <axis=5> (x)", "Softmax 'y': axis 5 is out of range for 2 axes"),
         ("y = MatMul(x, x)", r"MatMul 'y': matmul: shapes \(4, 3\) and \(4, 3\)"),
         ('s = Shape(x) y = Pad <mode="mirror"> (x, s)', "Pad 'y': mode 'mirror' is not one of constant,"),

@@ -29,10 +29,10 @@ def _examples(inputs: Sequence[Any], given: dict[str, list[int]]) -> list[brim.T
     }
 
     def size_of(axis: int, declared: int | str) -> int:
+        if isinstance(declared, int):
+            return declared
         guess = _OTHER_SIZES if axis else _BATCH
-        return (
-            declared if isinstance(declared, int) else guess if declared == "?" else named.setdefault(declared, guess)
-        )
+        return guess if declared == "?" else named.setdefault(declared, guess)
 
     examples = []
     for x in inputs:
@@ -47,7 +47,7 @@ def _convert(source: str, target: str, shapes: dict[str, list[int]]) -> None:
     net = brim.onnx.load(source)
     for name in shapes.keys() - set(net.input_names):
         raise ValueError(f"the model has no input {name!r}; its inputs are {net.input_names}")
-    examples = _examples(net._inputs, shapes)
+    examples = _examples(net._interface.inputs, shapes)
     try:
         net.export(target, *examples)
     except brim.FileError:

@@ -63,7 +63,7 @@ def average_pool(b: Builder, x: Value, count_include_pad: bool, **attributes: An
 
 @emits("resize")
 def resize(
-    b: Builder, x: Value, sizes: list[Size], scale_factors: list[float], mode: str, align_corners: bool, antialias: bool
+    b: Builder, x: Value, sizes: list[Size], scale_factors: list[float], mode: str, align_corners: bool, **_: Any
 ) -> str:
     rank = len(x.shape) - 2
     if sizes:

@@ -45,6 +45,14 @@ class Input(NamedTuple):
         return x
 
 
+class _Interface:
+    """No tuple or dataclass, which a hybridized call would compare item by item to see that its trace still holds."""
+
+    def __init__(self, inputs: list[Input]) -> None:
+        self.inputs = inputs
+        self.cell_paths: list[str] = []
+
+
 class ImportedModule(Module):
     """A model from ONNX. Its graph stays as it was exported, whatever `train()` says."""
 
@@ -53,7 +61,7 @@ class ImportedModule(Module):
         model = _open(path_or_proto)
         reader = Reader(_opset(model))
         initializers = reader.initializers(model.graph)
-        self._inputs = tuple(_input(reader, info) for info in model.graph.input if info.name not in initializers)
+        self._interface = _Interface([_input(reader, x) for x in model.graph.input if x.name not in initializers])
         outputs = [_text(info.name) for info in model.graph.output]
         nodes = weights.untie(initializers, reader.nodes(model.graph.node))
         reader.refuse_what_is_lacking()
@@ -61,8 +69,7 @@ class ImportedModule(Module):
         cells = weights.make_cells(initializers, nodes, self.input_names)
         constants = {name: constant(array) for name, array in initializers.items() if name not in cells}
         self._graph = reader.graph([*self.input_names, *cells], constants, nodes, outputs).folded()
-        self._paths: tuple[str, ...] = ()
-        self._paths = tuple(self._add_cell(_text(name), cell) for name, cell in cells.items())
+        self._interface.cell_paths = [self._add_cell(_text(name), cell) for name, cell in cells.items()]
         self.eval()
 
     def _add_cell(self, name: str, cell: Parameter | Buffer) -> str:
@@ -84,7 +91,7 @@ class ImportedModule(Module):
 
     @property
     def input_names(self) -> list[str]:
-        return [declared.name for declared in self._inputs]
+        return [declared.name for declared in self._interface.inputs]
 
     @property
     def output_names(self) -> list[str]:
@@ -92,10 +99,10 @@ class ImportedModule(Module):
 
     def forward(self, *inputs: TensorLike) -> Any:
         """Returns a tensor, or a tuple where there are several."""
-        if len(inputs) != len(self._inputs):
+        if len(inputs) != len(self._interface.inputs):
             raise ValueError(f"the model takes the inputs {self.input_names}, and got {len(inputs)}")
-        tensors = [declared.accept(x) for declared, x in zip(self._inputs, inputs, strict=True)]
-        cells: list[Any] = [functools.reduce(getattr, path.split("."), self) for path in self._paths]
+        tensors = [declared.accept(x) for declared, x in zip(self._interface.inputs, inputs, strict=True)]
+        cells: list[Any] = [functools.reduce(getattr, path.split("."), self) for path in self._interface.cell_paths]
         # An input or a cell that is also an output must not be changed through it.
         outputs = [brim.positive(as_tensor(value)) for value in self._graph.run(tensors + cells)]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -7,25 +7,16 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
-from brim import DType, Tensor
+from brim import DType
 from brim.onnx import UnsupportedError, _dtypes
 from brim.onnx._importing import operators as operators
 from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
+from brim.onnx._importing.functions import EXPANDED, function_body, input_types
 from brim.onnx._importing.graph import Graph, Node
 from brim.onnx._importing.operators.layers import plain_attention
-from brim.onnx._importing.values import Value, as_tensor, constant
+from brim.onnx._importing.values import Value, constant
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-
-# These run through the bodies that ONNX defines them by. The bodies of others need loops or random numbers.
-EXPANDED = frozenset({
-    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
-    "GroupedMatMul", "HammingWindow", "HannWindow", "Mish", "Pack", "RotaryEmbedding", "Shrink", "Softsign", "SwiGLU",
-    "ThresholdedRelu", "Unpack",
-})  # fmt: skip
-# The inputs on whose sizes a body depends.
-_SIZED_INPUTS = (("CausalConvWithState", 1),)
-_Type = tuple[int, tuple[int | None, ...]]
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
@@ -77,7 +68,8 @@ class Reader:
             self.lacking.add(op if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{op}")
             return None
         if not onnx.defs.has(op, self.opset):
-            raise ValueError(f"{op} is not an operator of opset {self.opset}")
+            self.lacking.add(f"{op} of opset {self.opset}")
+            return None
         schema = onnx.defs.get_schema(op, self.opset)
         if schema.since_version > NEWEST_OPSET:
             self.lacking.add(f"{op} of opset {schema.since_version}")
@@ -176,51 +168,14 @@ class _ExpandedNode(Node):
             result = plain_attention(*inputs, **self.attributes)
             if result is not None:
                 return [result]
-        types = tuple(None if x is None else self._type(i, as_tensor(x)) for i, x in enumerate(inputs))
+        types = input_types(self.op, inputs)
         if types not in self._bodies:
-            self._bodies[types] = self._body(types)
+            self._bodies[types] = self._read(function_body(self._proto, self.opset, types))
         results = iter(self._bodies[types].run([value for value in inputs if value is not None]))
         return [next(results) if name else np.empty(0) for name in self.outputs]
 
-    def _type(self, position: int, x: Tensor) -> _Type:
-        is_sized = (self.op, position) in _SIZED_INPUTS
-        return _dtypes.ELEMENT_TYPES[x.dtype], tuple(int(size) if is_sized else None for size in x.shape)
-
-    def _body(self, types: Sequence[_Type | None]) -> Graph:
-        schema = onnx.defs.get_schema(self.op, self.opset)
-        if schema.has_context_dependent_function:
-            protos = [helper.make_tensor_type_proto(*t) if t else onnx.TypeProto() for t in types]
-            version = schema.context_dependent_function_opset_versions[-1]
-            body = onnx.FunctionProto.FromString(
-                schema.get_context_dependent_function_with_opset_version(
-                    version, self._proto, [proto.SerializeToString() for proto in protos]
-                )
-            )
-        else:
-            body = onnx.FunctionProto.FromString(
-                schema.get_function_with_opset_version(schema.function_opset_versions[-1])
-            )
-        if not body.node:
-            raise ValueError("ONNX does not define it for these inputs and attributes")
-
-        attributes = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
-        attributes |= {a.name: a for a in NodeProto.FromString(self._proto).attribute}
-        _bind(body.node, attributes)
+    def _read(self, body: onnx.FunctionProto) -> Graph:
         reader = Reader(next(entry.version for entry in body.opset_import if entry.domain in STANDARD_DOMAINS))
         inputs = [formal for formal, name in zip(body.input, self.inputs, strict=False) if name]
         outputs = [formal for formal, name in zip(body.output, self.outputs, strict=False) if name]
         return reader.graph(inputs, {}, reader.nodes(body.node), outputs)
-
-
-def _bind(nodes: Iterable[NodeProto], values: dict[str, AttributeProto]) -> None:
-    """Replaces the references to a function's attributes by their values."""
-    for node in nodes:
-        for attribute in list(node.attribute):
-            name, reference = attribute.name, attribute.ref_attr_name
-            if reference in values:
-                attribute.CopyFrom(values[reference])
-                attribute.name = name
-            elif reference:
-                node.attribute.remove(attribute)
-            else:
-                _bind(attribute.g.node, values)

@@ -32,10 +32,10 @@ def untie(initializers: dict[str, np.ndarray], nodes: list[Node]) -> list[Node]:
 
 def _sources(starts: set[str], nodes: list[Node], from_data: set[str]) -> set[str]:
     """Those values and all that they are computed from, as far as no input's data has a part in it."""
-    found = set(starts)
+    found = starts - {""}
     for node in reversed(nodes):
         if node.op not in _MEASURING and from_data.isdisjoint(node.outputs) and not found.isdisjoint(node.outputs):
-            found.update(node.inputs[:1] if node.op == "CastLike" else node.inputs)
+            found.update(filter(None, node.inputs[:1] if node.op == "CastLike" else node.inputs))
     return found
 
 

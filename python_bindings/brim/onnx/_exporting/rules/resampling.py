@@ -8,12 +8,16 @@ import brim
 import brim.nn.functional as F
 from brim import Tensor
 from brim._core import detail
+from brim.onnx import UnsupportedError
 from brim.onnx._dtypes import FLOATS
 from brim.onnx._exporting.calls import Call, register_adjoint, rewrites
 from brim.onnx._exporting.rules.arithmetic import wide
 from brim.onnx._exporting.windows import each, pool_window
 from brim.onnx._filters import blend_weights
 from brim.onnx._sizes import larger, on_axis, smaller
+
+# Bytes are blended in fixed point, the last axis first.
+_FIXED_ONE = 1 << 22
 
 
 def _real(size: Any) -> Tensor:
@@ -46,12 +50,16 @@ def _blend(call: Call, x: Tensor, axis: int, new: Any, step: Tensor) -> Tensor:
     weights = blend_weights(abs(taps - sources) / width, mode, -0.5 if antialias else -0.75)
     if antialias:
         weights = brim.where((taps >= 0) & (taps < old), weights, 0)
-    return _weighted_sums(x, axis, taps, weights / weights.sum(1, keepdims=True))
+    weights = weights / weights.sum(1, keepdims=True)
+    if x.dtype != brim.uint8:
+        return _weighted_sums(x, axis, taps, weights)
+    sums = _weighted_sums(x, axis, taps, (weights * _FIXED_ONE).round())
+    return brim.clip((sums + _FIXED_ONE // 2) // _FIXED_ONE, 0, 255).astype(brim.uint8)
 
 
 def _resize_by_gathering(call: Call) -> Tensor:
     x = call.inputs[0]
-    for axis in range(2, x.ndim):
+    for axis in reversed(range(2, x.ndim)):
         old = x.shape[axis]
         if call["sizes"]:
             new = each(call["sizes"], x.ndim - 2)[axis - 2]
@@ -70,6 +78,8 @@ def _resize_by_gathering(call: Call) -> Tensor:
 @rewrites("resize")
 def resize(call: Call) -> Tensor | list[Tensor] | None:
     x, factors = call.inputs[0], call["scale_factors"]
+    if call["fixed_point"]:
+        raise UnsupportedError("onnx.export: ONNX lacks resize with fixed_point; resize uint8 instead")
     is_native = x.dtype in FLOATS and not call["antialias"] and all(factor % 1 == 0 for factor in factors)
     if call["mode"] == "nearest":
         # Brim multiplies by 1 / factor in float32, which falls short of a whole position if that was rounded down.
