@@ -72,6 +72,17 @@ def test_resize(target, mode, transformation, tmp_path):
     assert_imports(model_of(graph(body), fixed=[1, 16], **scales), tmp_path, [(1, 2, 8, 7), (3, 2, 10, 5)])
 
 
+def test_resize_by_a_scale_that_float32_rounds(tmp_path):
+    body = 'y = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (x, "", scales)'
+    assert_imports(model_of(graph(body), scales=np.float32([1, 1, 0.6, 1.2])), tmp_path)
+
+
+def test_cubic_resizing_of_bytes_does_not_wrap():
+    text = graph('y = Resize <mode="cubic"> (x, "", scales)', inputs="uint8[N] x")
+    y = brim.onnx.load(model_of(text, scales=np.float32([4])))(np.uint8([0, 0, 255, 255])).tolist()
+    assert y == sorted(y) and (y[0], y[-1]) == (0, 255)
+
+
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 @pytest.mark.parametrize("pads", [[1, 2, 3, 0], [-1, 2, 2, -2]])
 def test_pad_crops_first(mode, pads, tmp_path):

@@ -10,7 +10,7 @@ import brim
 import brim.nn.functional as F
 from brim import Dim, Tensor
 from brim._core import detail
-from brim.onnx._dtypes import FLOATS
+from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._filters import blend_weights
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.values import Numbers, Value, as_tensor, axes_in, check_choice, is_readable, numbers, widened
@@ -95,15 +95,17 @@ class _Method:
             old = x.shape[axis.position]
             sources = self.sources(axis, old)
             if self.mode == "nearest":
-                # The error of a division must not decide a tie.
-                nearest = _ROUNDINGS[self.rounding](sources.round(9)).astype(brim.int64)
+                # Neither a division's error nor that of a float32 scale, such as 0.6, must decide a tie.
+                nearest = _ROUNDINGS[self.rounding](sources.round(9).astype(brim.float32)).astype(brim.int64)
                 y = y.take(brim.clip(nearest, 0, old - 1), axis.position)
             else:
                 y = self.interpolate(y, axis, sources)
             is_outside = is_outside | on_axis((sources < 0) | (sources > old - 1), axis.position, x.ndim)
         if self.transformation == "tf_crop_and_resize":
             y = brim.where(is_outside.to(x.device), self.outside_value, y)
-        return (y if x.dtype in FLOATS or self.mode == "nearest" else y.round()).astype(x.dtype)
+        if x.dtype not in FLOATS and self.mode != "nearest":
+            y = brim.clip(y.round(), extreme(x.dtype, False), extreme(x.dtype, True))
+        return y.astype(x.dtype)
 
     def native_options(self, x: Tensor, may_become_single: bool) -> dict[str, Any] | None:
         """For `F.interpolate`, if that computes the same."""
