@@ -40,6 +40,7 @@
 #include "brim/nn/activation.h"
 #include "brim/nn/attention.h"
 #include "brim/nn/batch_norm.h"
+#include "brim/nn/checkpoint.h"
 #include "brim/nn/clip_grad.h"
 #include "brim/nn/convolution.h"
 #include "brim/nn/data_loader.h"

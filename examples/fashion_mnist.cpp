@@ -1,4 +1,5 @@
 // Trains a small convolutional network on Fashion-MNIST, and exports it for `brim run`.
+// If it is stopped, the same command goes on from the last checkpoint.
 #include <brim/brim.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@ using namespace brim;
 namespace {
 
 constexpr int epochs = 3;
+constexpr int batches_per_checkpoint = 200;
 
 nn::Sequential conv_block(int64_t inputs, int64_t outputs) {
   return nn::Sequential{nn::ReflectionPad2d(1), nn::Conv2d(inputs, outputs, 3), nn::BatchNorm2d(outputs), nn::ReLU(),
@@ -21,16 +23,16 @@ nn::Sequential conv_block(int64_t inputs, int64_t outputs) {
 Tensor read_images(const std::string& path) { return expand_dims(data::read_idx(path), 1) / 255; }
 
 /// A terminal gets a moving bar, and a log one line per epoch.
-void show_progress(int epoch, int64_t done, int64_t total, double loss) {
+void show_progress(int64_t epoch, int64_t done, int64_t total, double loss) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
   if (!on_terminal && done < total) return;
   const std::string bar(30 * done / total, '#');
-  std::printf("%sepoch %d/%d [%-30s] loss %.3f%s", on_terminal ? "\r" : "", epoch, epochs, bar.c_str(), loss,
+  std::printf("%sepoch %ld/%d [%-30s] loss %.3f%s", on_terminal ? "\r" : "", epoch, epochs, bar.c_str(), loss,
               done == total ? "\n" : "");
   std::fflush(stdout);
 }
 
-void train(const nn::Module& net, const Tensor& images, const Tensor& labels) {
+void train(const nn::Module& net, const Tensor& images, const Tensor& labels, const std::string& checkpoint) {
   const data::DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true});
   const optim::Adam adam(net.parameters(), {.lr = 2e-3});
   const optim::lr_scheduler::CosineAnnealingLR schedule(adam, epochs * loader.size());
@@ -45,14 +47,25 @@ void train(const nn::Module& net, const Tensor& images, const Tensor& labels) {
     return loss;
   });
 
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
-    int64_t done = 0;
-    double total_loss = 0;
+  const Buffer batches_done(zeros({}, int64));
+  const Buffer total_loss(zeros({}, float64));
+  const std::vector<CheckpointEntry> state{{"model", net},     {"optimizer", adam},    {"schedule", schedule},
+                                           {"loader", loader}, {"done", batches_done}, {"loss", total_loss}};
+  if (std::filesystem::exists(checkpoint)) {
+    load_checkpoint(checkpoint, state);
+    std::printf("going on from %s\n", checkpoint.c_str());
+  }
+
+  for (int64_t epoch = loader.epoch() + 1; epoch <= epochs; ++epoch) {
     for (const auto& [x, y] : loader) {
-      total_loss += step(x, y).item<double>();
-      ++done;
-      show_progress(epoch, done, loader.size(), total_loss / static_cast<double>(done));
+      total_loss.assign(total_loss + step(x, y).item<double>());
+      batches_done.assign(batches_done + 1);
+      const auto done = batches_done.item<int64_t>();
+      show_progress(epoch, done, loader.size(), (total_loss / done).item<double>());
+      if (done % batches_per_checkpoint == 0) save_checkpoint(checkpoint, state);
     }
+    batches_done.assign(0);
+    total_loss.assign(0);
   }
 }
 
@@ -77,9 +90,10 @@ int main(int argc, char** argv) try {
                            nn::ReLU(),        nn::Dropout(0.25),  nn::Linear(128, 10)};
   net.to(device);
   train(net, read_images(dataset / "train-images-idx3-ubyte.gz").to(device),
-        data::read_idx(dataset / "train-labels-idx1-ubyte.gz").to(device));
+        data::read_idx(dataset / "train-labels-idx1-ubyte.gz").to(device), output / "fashion.ckpt");
   net.export_to(output / "fashion.brim", slice(test_images, 0, 0, 8).to(device),
                 {.input_names = {"images"}, .output_names = {"scores"}});
+  std::filesystem::remove(output / "fashion.ckpt");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
   return 1;

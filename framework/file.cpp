@@ -1,6 +1,8 @@
 #include "brim/framework/file.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -96,6 +98,7 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   temporary_ = std::filesystem::path(target_).replace_filename(text(".brim-{:08x}.tmp", std::random_device()()));
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   require_success(descriptor_ >= 0);
+  flock(descriptor_, LOCK_EX);  // tells `remove_abandoned_files` that the writer lives
   if (exists) fchmod(descriptor_, existing.st_mode & 0777U);
 }
 
@@ -124,7 +127,6 @@ void AtomicFile::write(const Tensor& tensor) {
 
 void AtomicFile::commit() {
   require_success(fsync(descriptor_) == 0);
-  require_success(close(std::exchange(descriptor_, -1)) == 0);
   require_success(rename(temporary_.c_str(), target_.c_str()) == 0);
   temporary_.clear();
   // The new name survives a power cut only once its folder is synced.
@@ -132,6 +134,20 @@ void AtomicFile::commit() {
   if (folder >= 0) {
     fsync(folder);
     close(folder);
+  }
+}
+
+void remove_abandoned_files(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path folder = fs::weakly_canonical(fs::absolute(path, error), error).parent_path();
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
+    if (fnmatch(".brim-????????.tmp", entry->path().filename().c_str(), 0) != 0) continue;
+    const int descriptor = open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (descriptor < 0) continue;
+    // An empty one may be so new that its writer has not locked it yet.
+    if (lseek(descriptor, 0, SEEK_END) > 0 && flock(descriptor, LOCK_SH | LOCK_NB) == 0) unlink(entry->path().c_str());
+    close(descriptor);
   }
 }
 

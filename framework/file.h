@@ -62,6 +62,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// Removes the temporary files that killed writers left in the folder of `path`, as far as it may.
+void remove_abandoned_files(const std::string& path);
+
 /// Turns big-endian elements, just read into `array`, into this machine's.
 void swap_bytes(const Array& array);
 

@@ -17,16 +17,16 @@ void require_fit(const std::string& name, const Tensor& cell, const Tensor& valu
                    "load_state_dict: '{}' has dtype {}, which {} cannot hold", name, value.dtype(), cell.dtype());
 }
 
-void require_all_paired(const nn::IncompatibleKeys& keys) {
+}  // namespace
+
+void require_all_paired(std::string_view context, const nn::IncompatibleKeys& keys) {
   std::string faults;
   if (!keys.missing_keys.empty()) faults = "missing keys: " + comma_separated(keys.missing_keys);
   if (!keys.unexpected_keys.empty()) {
     faults += text("{}unexpected keys: {}", faults.empty() ? "" : "; ", comma_separated(keys.unexpected_keys));
   }
-  check(faults.empty(), "load_state_dict: {}", faults);
+  check(faults.empty(), "{}: {}", context, faults);
 }
-
-}  // namespace
 
 TensorDict snapshot(const nn::Named<Tensor>& cells) {
   TensorDict state;
@@ -52,7 +52,7 @@ nn::IncompatibleKeys restore(const nn::Named<Tensor>& cells, const TensorDict& s
   for (const auto& [name, value] : state) {
     if (!known.contains(name)) keys.unexpected_keys.push_back(name);
   }
-  if (strict) require_all_paired(keys);
+  if (strict) require_all_paired("load_state_dict", keys);
   for (const auto& [cell, value] : assignments) cell.assign(value);
   return keys;
 }

@@ -7,6 +7,8 @@
 // What modules, optimizers and schedulers all do with their cells.
 namespace brim::detail {
 
+/// Throws a ValueError that starts with `context` and lists the keys, if there are any.
+void require_all_paired(std::string_view context, const nn::IncompatibleKeys& keys);
 TensorDict snapshot(const nn::Named<Tensor>& cells);
 /// Checks every key, shape and dtype before it assigns to any cell.
 nn::IncompatibleKeys restore(const nn::Named<Tensor>& cells, const TensorDict& state, bool strict);

@@ -1,14 +1,25 @@
 #include "brim/nn/data_loader.h"
 
+#include <mutex>
+
 #include "brim/framework/check.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/random.h"
 #include "brim/ops/shape.h"
 
 namespace brim::detail {
 
+struct Batches::Progress {
+  std::mutex mutex;
+  Position position;
+  bool resumes = false;
+  uint64_t latest_pass = 0;  // the only one that moves the position
+};
+
 Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options)
-    : tensors_(std::move(tensors)), options_(options) {
+    : tensors_(std::move(tensors)), options_(options), progress_(std::make_shared<Progress>()) {
   check(options.batch_size > 0, "DataLoader: batch_size must be at least 1, but is {}", options.batch_size);
   for (size_t i = 0; i < tensors_.size(); ++i) {
     check(tensors_[i].ndim() > 0, "DataLoader: tensor {} is 0-d, so it has no axis of samples", i);
@@ -19,22 +30,82 @@ Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options)
   }
 }
 
-int64_t Batches::size() const {
-  return options_.drop_last ? samples_ / options_.batch_size : divide_up(samples_, options_.batch_size);
+Batches Batches::sharded(const Shard& shard) const {
+  Batches result(tensors_, options_);
+  result.shard_ = shard;
+  const std::lock_guard lock(progress_->mutex);
+  result.progress_->position = progress_->position;
+  result.progress_->resumes = progress_->resumes;
+  return result;
 }
 
-Tensor Batches::draw_order() const { return options_.shuffle ? randperm(samples_) : Tensor(); }
+// All shards have as many, so that none waits for a batch that another lacks.
+int64_t Batches::own_samples() const {
+  return options_.drop_last ? samples_ / shard_.count : divide_up(samples_, shard_.count);
+}
 
-Tensors Batches::batch(int64_t index, const Tensor& order) const {
+Tensor Batches::own_order(const Tensor& order) const {
+  if (shard_.count == 1 || samples_ == 0) return order;
+  const Tensor places = (arange(own_samples()) * shard_.count + shard_.index) % samples_;
+  return order.defined() ? take(order, places, 0) : places;
+}
+
+int64_t Batches::size() const {
+  return options_.drop_last ? own_samples() / options_.batch_size : divide_up(own_samples(), options_.batch_size);
+}
+
+Batches::Pass Batches::begin() const {
+  // Kernels and other ranks are waited for outside the lock.
+  std::unique_lock lock(progress_->mutex);
+  Position& position = progress_->position;
+  if (!std::exchange(progress_->resumes, false)) {
+    lock.unlock();
+    Tensor drawn = options_.shuffle ? randperm(samples_) : Tensor();
+    if (drawn.defined() && shard_.common_order != nullptr) drawn = shard_.common_order(drawn);
+    lock.lock();
+    position = {position.epoch, 0, std::move(drawn)};
+  }
+  Pass pass{++progress_->latest_pass, position.taken.value_or(0), position.order};
+  lock.unlock();
+  pass.order = own_order(pass.order);
+  return pass;
+}
+
+Tensors Batches::batch(const Pass& pass, int64_t index) const {
   check<IndexError>(index < size(), "DataLoader: there is no batch {} among {}", index, size());
   const int64_t first = index * options_.batch_size;
-  const int64_t stop = first + std::min(options_.batch_size, samples_ - first);
+  const int64_t stop = first + std::min(options_.batch_size, own_samples() - first);
   Tensors result;
   for (const Tensor& tensor : tensors_) {
-    result.push_back(order.defined() ? take(tensor, slice(order, 0, first, stop).to(tensor.device()), 0)
-                                     : slice(tensor, 0, first, stop));
+    result.push_back(pass.order.defined() ? take(tensor, slice(pass.order, 0, first, stop).to(tensor.device()), 0)
+                                          : slice(tensor, 0, first, stop));
   }
+  const std::lock_guard lock(progress_->mutex);
+  if (pass.number == progress_->latest_pass) progress_->position.taken = index + 1;
   return result;
+}
+
+void Batches::reach(const Pass& pass, int64_t index) const {
+  const std::lock_guard lock(progress_->mutex);
+  if (pass.number != progress_->latest_pass) return;
+  if (index < size()) {
+    progress_->position.taken = index;
+  } else {
+    progress_->position = {progress_->position.epoch + 1};
+    ++progress_->latest_pass;
+  }
+}
+
+Batches::Position Batches::position() const {
+  const std::lock_guard lock(progress_->mutex);
+  return progress_->position;
+}
+
+void Batches::resume_at(Position position) const {
+  const std::lock_guard lock(progress_->mutex);
+  progress_->resumes = position.taken.has_value();
+  progress_->position = std::move(position);
+  ++progress_->latest_pass;
 }
 
 }  // namespace brim::detail

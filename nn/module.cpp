@@ -1,8 +1,5 @@
 #include "brim/nn/module.h"
 
-#include <cxxabi.h>
-
-#include <cstdlib>
 #include <ostream>
 #include <unordered_set>
 
@@ -10,6 +7,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/nn/cells.h"
+#include "brim/nn/class_name.h"
 #include "brim/nn/module_state.h"
 
 namespace brim::nn {
@@ -255,14 +253,7 @@ void Module::hybridize(bool active, bool exact) const {
   state_->traces = active ? std::make_shared<const detail::HybridCache>(exact) : nullptr;
 }
 
-std::string Module::type_name() const {
-  const char* mangled = typeid(*this).name();
-  const std::unique_ptr<char, decltype(&std::free)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
-                                                             &std::free);
-  const std::string name = readable ? readable.get() : mangled;
-  const size_t qualifier = name.rfind("::", name.find('<'));
-  return qualifier == std::string::npos ? name : name.substr(qualifier + 2);
-}
+std::string Module::type_name() const { return detail::class_name(typeid(*this)); }
 
 std::string to_string(const Module& module) { return indented_text(module, ""); }
 

@@ -17,7 +17,7 @@ endforeach()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_DOMAIN brim NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE brim::brim fmt::fmt)
+target_link_libraries(_core PRIVATE brim::brim fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_definitions(_core PRIVATE BRIM_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 

@@ -1,10 +1,12 @@
-// Optimizers, schedules, initialisation, clipping and batches.
+// Optimizers, schedules, initialisation, clipping, batches and checkpoints.
 
 #include "bindings.h"
+#include "brim/nn/checkpoint_objects.h"
 #include "brim/nn/clip_grad.h"
 #include "brim/nn/data_loader.h"
 #include "brim/nn/init.h"
 #include "brim/nn/lr_scheduler.h"
+#include "module.h"
 
 namespace brim::python {
 namespace {
@@ -52,6 +54,8 @@ void bind_optimizers(nb::module_& scope) {
       .def("step", &Optimizer::step)
       .def("zero_grad", &Optimizer::zero_grad)
       .def("lr", [](const Optimizer& self, size_t group) -> Tensor { return self.lr(group); })
+      .def("options_json",
+           [](const Optimizer& self, size_t group) { return detail::dump_json(detail::group_options(self, group)); })
       .def("state_dict", &Optimizer::state_dict)
       .def("load_state_dict", &Optimizer::load_state_dict);
   bind_optimizer<SGD, sgd_options>(scope, "SGD");
@@ -97,21 +101,41 @@ void bind_init(nb::module_& scope) {
   }
 }
 
+CheckpointEntry checkpoint_entry(const std::string& name, nb::handle object) {
+  if (nb::isinstance<Native>(object)) return {name, *nb::cast<const Native&>(object).module};
+  if (nb::isinstance<Optimizer>(object)) return {name, nb::cast<const Optimizer&>(object)};
+  if (nb::isinstance<LRScheduler>(object)) return {name, nb::cast<const LRScheduler&>(object)};
+  if (nb::isinstance<detail::Batches>(object))
+    return {name, data::DataLoader<1>(nb::cast<const detail::Batches&>(object))};
+  return {name, from<Tensor>(object)};
+}
+
+template <auto Use>
+void use_checkpoint(const Path& path, const nb::dict& objects) {
+  std::vector<CheckpointEntry> entries;
+  for (const auto [name, object] : objects) entries.push_back(checkpoint_entry(from<std::string>(name), object));
+  Use(path, entries);
+}
+
 }  // namespace
 
 void bind_training(Scopes& scopes) {
   nb::module_& scope = scopes.detail;
   bind_optimizers(scope);
   bind_init(scope);
+  scope.def("save_checkpoint", use_checkpoint<save_checkpoint>).def("load_checkpoint", use_checkpoint<load_checkpoint>);
   scope.def("clip_grad_norm_", nn::clip_grad_norm_).def("clip_grad_value_", nn::clip_grad_value_);
+  nb::class_<detail::Batches::Pass>(scope, "Pass").def_ro("first_batch", &detail::Batches::Pass::first_batch);
   nb::class_<detail::Batches>(scope, "Batches")
       .def("__init__",
            [](detail::Batches* self, Tensors tensors, int64_t batch_size, bool shuffle, bool drop_last) {
              new (self) detail::Batches(std::move(tensors), {batch_size, shuffle, drop_last});
            })
       .def("size", &detail::Batches::size)
-      .def("draw_order", &detail::Batches::draw_order)
-      .def("batch", &detail::Batches::batch, "index"_a, "order"_a.none());
+      .def("epoch", [](const detail::Batches& self) { return self.position().epoch; })
+      .def("begin", &detail::Batches::begin)
+      .def("batch", &detail::Batches::batch)
+      .def("reach", &detail::Batches::reach);
 }
 
 }  // namespace brim::python

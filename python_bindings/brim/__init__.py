@@ -14,6 +14,8 @@ from brim._autograd import custom_function as custom_function
 from brim._autograd import enable_grad as enable_grad
 from brim._autograd import no_grad as no_grad
 from brim._autograd import set_grad_enabled as set_grad_enabled
+from brim._checkpoint import load_checkpoint as load_checkpoint
+from brim._checkpoint import save_checkpoint as save_checkpoint
 from brim._core import *  # noqa: F403
 from brim._core import DType as _DType
 from brim._core import detail as _detail

@@ -46,6 +46,16 @@ class DataLoader:
         """The number of batches in a pass."""
         return self._batches.size()
 
+    @property
+    def epoch(self) -> int:
+        """How many passes have run to their end."""
+        return self._batches.epoch()
+
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        order = self._batches.draw_order()
-        return (tuple(self._batches.batch(index, order)) for index in range(len(self)))
+        """Starts a pass. After `load_checkpoint`, it goes on with the one that was under way."""
+        return self._batches_of(self._batches.begin())
+
+    def _batches_of(self, current: detail.Pass) -> Iterator[tuple[Tensor, ...]]:
+        for index in range(current.first_batch, len(self)):
+            yield tuple(self._batches.batch(current, index))
+        self._batches.reach(current, len(self))
