@@ -22,7 +22,7 @@ include(cmake/Dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 # Sources say `brim/ops/pad.h`, as users do, so the build tree links each folder under that prefix.
-set(layers framework ops autograd graph nn)
+set(layers framework ops autograd graph nn distributed)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/brim)
 foreach(entry IN LISTS layers ITEMS brim.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/brim/${entry} SYMBOLIC)
@@ -37,6 +37,7 @@ set(private_libraries DNNL::dnnl hwy::hwy fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 include(cmake/Cuda.cmake)
+include(cmake/Mpi.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(brim_objects PRIVATE brim_headers nlohmann_json::nlohmann_json ${private_libraries})

@@ -60,3 +60,5 @@
 #include "brim/nn/pooling.h"
 #include "brim/nn/reshaping.h"
 #include "brim/nn/sequential.h"
+
+#include "brim/distributed/distributed.h"

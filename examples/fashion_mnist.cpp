@@ -1,9 +1,10 @@
 // Trains a small convolutional network on Fashion-MNIST, and exports it for `brim run`.
-// If it is stopped, the same command goes on from the last checkpoint.
+// If it is stopped, the same command goes on from the last checkpoint. Under `mpirun`, the processes share each batch.
 #include <brim/brim.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
@@ -13,6 +14,11 @@ namespace {
 
 constexpr int epochs = 3;
 constexpr int batches_per_checkpoint = 200;
+
+/// A single process needs no MPI.
+bool is_parallel() { return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr; }
+/// One process prints and writes for all.
+bool is_first() { return !is_parallel() || distributed::rank() == 0; }
 
 nn::Sequential conv_block(int64_t inputs, int64_t outputs) {
   return nn::Sequential{nn::ReflectionPad2d(1), nn::Conv2d(inputs, outputs, 3), nn::BatchNorm2d(outputs), nn::ReLU(),
@@ -25,7 +31,7 @@ Tensor read_images(const std::string& path) { return expand_dims(data::read_idx(
 /// A terminal gets a moving bar, and a log one line per epoch.
 void show_progress(int64_t epoch, int64_t done, int64_t total, double loss) {
   const bool on_terminal = isatty(STDOUT_FILENO) != 0;
-  if (!on_terminal && done < total) return;
+  if (!is_first() || (!on_terminal && done < total)) return;
   const std::string bar(30 * done / total, '#');
   std::printf("%sepoch %ld/%d [%-30s] loss %.3f%s", on_terminal ? "\r" : "", epoch, epochs, bar.c_str(), loss,
               done == total ? "\n" : "");
@@ -33,7 +39,12 @@ void show_progress(int64_t epoch, int64_t done, int64_t total, double loss) {
 }
 
 void train(const nn::Module& net, const Tensor& images, const Tensor& labels, const std::string& checkpoint) {
-  const data::DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true});
+  const int processes = is_parallel() ? distributed::world_size() : 1;
+  data::DataLoader loader({images, labels}, {.batch_size = 128 / processes, .shuffle = true});
+  if (is_parallel()) {
+    loader = distributed::shard(loader);
+    distributed::broadcast(net);
+  }
   const optim::Adam adam(net.parameters(), {.lr = 2e-3});
   const optim::lr_scheduler::CosineAnnealingLR schedule(adam, epochs * loader.size());
 
@@ -41,10 +52,11 @@ void train(const nn::Module& net, const Tensor& images, const Tensor& labels, co
   const auto step = hybridize([&](const Tensor& x, const Tensor& y) {
     Tensor loss = nn::cross_entropy(net(x), y);
     loss.backward();
+    if (is_parallel()) distributed::average_gradients(net.parameters());
     adam.step();
     adam.zero_grad();
     schedule.step();
-    return loss;
+    return is_parallel() ? distributed::average(loss) : loss;
   });
 
   const Buffer batches_done(zeros({}, int64));
@@ -53,7 +65,7 @@ void train(const nn::Module& net, const Tensor& images, const Tensor& labels, co
                                            {"loader", loader}, {"done", batches_done}, {"loss", total_loss}};
   if (std::filesystem::exists(checkpoint)) {
     load_checkpoint(checkpoint, state);
-    std::printf("going on from %s\n", checkpoint.c_str());
+    if (is_first()) std::printf("going on from %s\n", checkpoint.c_str());
   }
 
   for (int64_t epoch = loader.epoch() + 1; epoch <= epochs; ++epoch) {
@@ -62,7 +74,7 @@ void train(const nn::Module& net, const Tensor& images, const Tensor& labels, co
       batches_done.assign(batches_done + 1);
       const auto done = batches_done.item<int64_t>();
       show_progress(epoch, done, loader.size(), (total_loss / done).item<double>());
-      if (done % batches_per_checkpoint == 0) save_checkpoint(checkpoint, state);
+      if (is_first() && done % batches_per_checkpoint == 0) save_checkpoint(checkpoint, state);
     }
     batches_done.assign(0);
     total_loss.assign(0);
@@ -83,14 +95,15 @@ int main(int argc, char** argv) try {
 
   const Tensor test_images = read_images(dataset / "t10k-images-idx3-ubyte.gz");
   std::filesystem::create_directories(output);
-  save_npy(output / "test_images.npy", test_images);
-  save_npy(output / "test_labels.npy", data::read_idx(dataset / "t10k-labels-idx1-ubyte.gz"));
 
   const nn::Sequential net{conv_block(1, 32), conv_block(32, 64), nn::Flatten(),      nn::Linear(3136, 128),
                            nn::ReLU(),        nn::Dropout(0.25),  nn::Linear(128, 10)};
   net.to(device);
   train(net, read_images(dataset / "train-images-idx3-ubyte.gz").to(device),
         data::read_idx(dataset / "train-labels-idx1-ubyte.gz").to(device), output / "fashion.ckpt");
+  if (!is_first()) return 0;
+  save_npy(output / "test_images.npy", test_images);
+  save_npy(output / "test_labels.npy", data::read_idx(dataset / "t10k-labels-idx1-ubyte.gz"));
   net.export_to(output / "fashion.brim", slice(test_images, 0, 0, 8).to(device),
                 {.input_names = {"images"}, .output_names = {"scores"}});
   std::filesystem::remove(output / "fashion.ckpt");

@@ -86,6 +86,13 @@ class Driver final : public Gpu {
     require(cuStreamSynchronize(shared_stream), "waiting for the GPU");
   }
 
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const override {
+    enter();
+    void* pinned = nullptr;
+    require(cuMemHostAlloc(&pinned, bytes, 0), "pinning memory");
+    return {static_cast<std::byte*>(pinned), cuMemFreeHost};
+  }
+
   void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override {
     enter();
     std::array<std::byte, 16384> pageable;
@@ -188,6 +195,7 @@ class Driver final : public Gpu {
   BRIM_IMPORT(cuMemAllocFromPoolAsync);
   BRIM_IMPORT(cuMemFreeAsync);
   BRIM_IMPORT(cuMemHostAlloc);
+  BRIM_IMPORT(cuMemFreeHost);
   BRIM_IMPORT(cuMemcpyHtoD);
   BRIM_IMPORT(cuMemcpyHtoDAsync);
   BRIM_IMPORT(cuMemcpyDtoH);

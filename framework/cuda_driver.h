@@ -31,6 +31,8 @@ class Gpu {
   virtual void release(std::byte* data) const noexcept = 0;
   virtual void trim_pool() const = 0;
   virtual void wait() const = 0;
+  /// Host memory that the GPU copies to and from directly.
+  virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const = 0;
 
   // The host's memory is free for other use when these return.
   virtual void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const = 0;

@@ -1,6 +1,7 @@
-// Optimizers, schedules, initialisation, clipping, batches and checkpoints.
+// Optimizers, schedules, initialisation, clipping, batches, checkpoints, and training on several processes.
 
 #include "bindings.h"
+#include "brim/distributed/distributed.h"
 #include "brim/nn/checkpoint_objects.h"
 #include "brim/nn/clip_grad.h"
 #include "brim/nn/data_loader.h"
@@ -117,12 +118,25 @@ void use_checkpoint(const Path& path, const nb::dict& objects) {
   Use(path, entries);
 }
 
+void bind_distributed(nb::module_& scope) {
+  using namespace distributed;
+  scope.def("has_mpi", is_available).def("shard", detail::shard_among_ranks);
+  scope.def("broadcast", [](const Native& native) { broadcast(*native.module); });
+  scope.def("average_gradients", average_gradients);
+  scope.def("rank", rank, "This process's number, from 0.");
+  scope.def("world_size", world_size, "The number of processes.");
+  scope.def("average", average, "x"_a,
+            "The mean of `x` over the ranks, with no gradient. That of integers is float32.");
+  scope.def("barrier", barrier, "Returns once every rank has called it.");
+}
+
 }  // namespace
 
 void bind_training(Scopes& scopes) {
   nb::module_& scope = scopes.detail;
   bind_optimizers(scope);
   bind_init(scope);
+  bind_distributed(scope);
   scope.def("save_checkpoint", use_checkpoint<save_checkpoint>).def("load_checkpoint", use_checkpoint<load_checkpoint>);
   scope.def("clip_grad_norm_", nn::clip_grad_norm_).def("clip_grad_value_", nn::clip_grad_value_);
   nb::class_<detail::Batches::Pass>(scope, "Pass").def_ro("first_batch", &detail::Batches::Pass::first_batch);

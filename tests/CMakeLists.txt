@@ -30,6 +30,12 @@ target_link_libraries(pad_test PRIVATE hwy::hwy)
 target_link_libraries(graph_test PRIVATE hwy::hwy)
 target_sources(pad_test PRIVATE ops/layouts.cpp)
 
+add_executable(distributed_test distributed/ranks_test.cpp cuda/host_gpu.cpp cuda/on_gpu.cpp)
+target_link_libraries(distributed_test PRIVATE brim_testing)
+target_compile_definitions(distributed_test PRIVATE $<TARGET_PROPERTY:cuda_test,COMPILE_DEFINITIONS>)
+add_test(NAME distributed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launch 2 $<TARGET_FILE:distributed_test>)
+set_tests_properties(distributed PROPERTIES SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "skipped: no MPI")
+
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
 

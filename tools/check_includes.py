@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LAYERS = ["framework", "ops", "autograd", "graph", "nn"]
+LAYERS = ["framework", "ops", "autograd", "graph", "nn", "distributed"]
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
-HEAVY_HEADER = re.compile(r"oneapi/|dnnl|cuda|cublas|cudnn|nvrtc|hwy/|fmt/|nlohmann/json\.hpp")
+HEAVY_HEADER = re.compile(r"oneapi/|dnnl|cuda|cublas|cudnn|nvrtc|mpi\.h|hwy/|fmt/|nlohmann/json\.hpp")
 
 
 def resolve(name: str, includer: Path) -> Path | None:

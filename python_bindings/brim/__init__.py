@@ -5,6 +5,7 @@ Tensor functions have NumPy's names and meanings. `brim.nn`, `brim.nn.functional
 
 from brim import cuda as cuda
 from brim import data as data
+from brim import distributed as distributed
 from brim import experimental as experimental
 from brim import nn as nn
 from brim import onnx as onnx

@@ -54,6 +54,11 @@ std::byte* HostGpu::allocate(size_t bytes) const {
   return start + margin;
 }
 
+std::shared_ptr<std::byte> HostGpu::allocate_pinned(size_t bytes) const {
+  const auto memory = std::make_shared<std::vector<std::byte>>(bytes, poison);
+  return {memory, memory->data()};
+}
+
 void HostGpu::release(std::byte* data) const noexcept {
   enqueue({[this, data] {
     const size_t bytes = sizes_.extract(data).mapped();

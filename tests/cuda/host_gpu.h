@@ -25,6 +25,7 @@ class HostGpu final : public detail::cuda::Gpu {
   void release(std::byte* data) const noexcept override;
   void trim_pool() const override { wait(); }
   void wait() const override;
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const override;
   void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override;
   void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const override;
   void launch(const std::string& prelude, const std::string& source, int64_t blocks, int64_t threads,

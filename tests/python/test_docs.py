@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if FENCE.search(page.read_text())]
+PAGES.remove(ROOT / "docs/distributed.md")  # test_distributed.py runs it under mpirun
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
