@@ -36,6 +36,12 @@ target_compile_definitions(distributed_test PRIVATE $<TARGET_PROPERTY:cuda_test,
 add_test(NAME distributed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launch 2 $<TARGET_FILE:distributed_test>)
 set_tests_properties(distributed PROPERTIES SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "skipped: no MPI")
 
+add_executable(operator_reference ../tools/operator_reference.cpp)
+target_link_libraries(operator_reference PRIVATE brim::brim fmt::fmt)
+add_test(NAME operator_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND sh -c
+  "\"$0\" | diff docs/operators.md - || { echo 'docs/operators.md is stale: run ./dev operators'; exit 1; }"
+  $<TARGET_FILE:operator_reference>)
+
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
 
