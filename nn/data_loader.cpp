@@ -34,8 +34,8 @@ Batches Batches::sharded(const Shard& shard) const {
   Batches result(tensors_, options_);
   result.shard_ = shard;
   const std::lock_guard lock(progress_->mutex);
-  result.progress_->position = progress_->position;
-  result.progress_->resumes = progress_->resumes;
+  check(!progress_->resumes, "shard: the loader is about to resume a pass; shard it first, and load the shard");
+  result.progress_->position.epoch = progress_->position.epoch;
   return result;
 }
 

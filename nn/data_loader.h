@@ -48,7 +48,7 @@ class Batches {
   };
 
   Batches(Tensors tensors, const data::DataLoaderOptions& options);
-  /// A loader with a position of its own, which starts as this one's.
+  /// A loader with a position of its own, in this one's epoch.
   Batches sharded(const Shard& shard) const;
 
   int64_t size() const;

@@ -26,6 +26,23 @@ TEST_F(Models, CarryGradientsBetweenDevices) {
   EXPECT_TRUE(fails_with("move one with `to`", [] { ones({2}) + ones({2}).to("cuda"); }));
 }
 
+TEST_F(Models, LoadACheckpointOnAnotherDevice) {
+  const TemporaryFolder folder;
+  const nn::Linear on_cpu(3, 2);
+  const nn::Linear on_gpu(3, 2);
+  const optim::Adam adam_on_cpu(on_cpu.parameters());
+  const optim::Adam adam_on_gpu(on_gpu.parameters());
+  on_gpu.to("cuda");
+  on_cpu(randn({4, 3})).sum().backward();
+  adam_on_cpu.step();
+  save_checkpoint(folder / "cpu", {{"model", on_cpu}, {"optimizer", adam_on_cpu}});
+  load_checkpoint(folder / "cpu", {{"model", on_gpu}, {"optimizer", adam_on_gpu}});
+  save_checkpoint(folder / "gpu", {{"model", on_gpu}, {"optimizer", adam_on_gpu}});
+  EXPECT_EQ(read_file(folder / "gpu"), read_file(folder / "cpu"));
+  expect_same(on_gpu.weight().grad(), on_cpu.weight().grad());
+  expect_same(adam_on_gpu.state_dict().at("state.0.exp_avg"), adam_on_cpu.state_dict().at("state.0.exp_avg"));
+}
+
 TEST_F(Models, ReplayAsOneGraphAndLeaveEarlierResultsIntact) {
   const TensorFunction function = [](const Tensors& in) {
     Tensor y = in[0];

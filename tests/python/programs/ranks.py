@@ -65,6 +65,10 @@ def resumes_from_one_file():
     unbroken = train("step", True, path)
     np.testing.assert_array_equal(train("step", True, path, resumes=True), unbroken)
     np.testing.assert_allclose(train("step", False, path, resumes=True), unbroken, rtol=0, atol=1e-6)
+    whole = DataLoader(brim.arange(30), batch_size=12, shuffle=True)
+    brim.load_checkpoint(path, loader=whole)
+    with pytest.raises(ValueError, match="shard it first"):
+        distributed.shard(whole)
 
 
 def shards_uneven_data():
