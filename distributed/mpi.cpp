@@ -15,6 +15,7 @@
 
 // MPI_COMM_WORLD and its like are the addresses of the library's variables.
 #undef OMPI_PREDEFINED_GLOBAL
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a type
 #define OMPI_PREDEFINED_GLOBAL(type, global) library.find<std::remove_pointer_t<type>>(#global)
 
 namespace brim::detail {

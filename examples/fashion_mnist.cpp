@@ -30,7 +30,7 @@ Tensor read_images(const std::string& path) { return expand_dims(data::read_idx(
 
 /// A terminal gets a moving bar, and a log one line per epoch.
 void show_progress(int64_t epoch, int64_t done, int64_t total, double loss) {
-  const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  const bool on_terminal = !is_parallel() && isatty(STDOUT_FILENO) != 0;  // mpirun always looks like one
   if (!is_first() || (!on_terminal && done < total)) return;
   const std::string bar(30 * done / total, '#');
   std::printf("%sepoch %ld/%d [%-30s] loss %.3f%s", on_terminal ? "\r" : "", epoch, epochs, bar.c_str(), loss,

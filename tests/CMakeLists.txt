@@ -34,7 +34,9 @@ add_executable(distributed_test distributed/ranks_test.cpp cuda/host_gpu.cpp cud
 target_link_libraries(distributed_test PRIVATE brim_testing)
 target_compile_definitions(distributed_test PRIVATE $<TARGET_PROPERTY:cuda_test,COMPILE_DEFINITIONS>)
 add_test(NAME distributed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launch 2 $<TARGET_FILE:distributed_test>)
-set_tests_properties(distributed PROPERTIES SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "skipped: no MPI")
+# Open MPI does not free all its memory.
+set_tests_properties(distributed PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0
+  SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "skipped: no MPI")
 
 add_executable(operator_reference ../tools/operator_reference.cpp)
 target_link_libraries(operator_reference PRIVATE brim::brim fmt::fmt)
