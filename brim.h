@@ -7,6 +7,7 @@
 #include "brim/framework/setting.h"
 #include "brim/framework/tensor.h"
 #include "brim/framework/tensor_files.h"
+#include "brim/framework/thread_limit.h"
 #include "brim/framework/threads.h"
 
 #include "brim/ops/arrange.h"

@@ -3,7 +3,9 @@
 import argparse
 import statistics
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_networks
@@ -27,7 +29,10 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
     def time_batch(batch: int) -> dict[str, list[float]]:
         feed = onnx_networks.inputs(name, batch)
         inputs = [brim.tensor(array) for array in feed.values()]
-        steps = {"brim": brim.no_grad()(lambda: net(*inputs)), "peer": lambda: session.run(None, feed)[0]}
+        steps: dict[str, Callable[[], Any]] = {
+            "brim": brim.no_grad()(lambda: net(*inputs)),
+            "peer": lambda: session.run(None, feed)[0],
+        }
         ours, theirs = (np.asarray(step()) for step in steps.values())
         error = np.abs(ours - theirs).max() / np.ptp(theirs)
         if not error <= TOLERANCE:

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "brim/framework/check.h"
+#include "brim/framework/thread_limit.h"
 
 namespace brim {
 namespace {
@@ -25,6 +26,8 @@ struct alignas(64) Tail {
   int taken = 0;
 };
 
+thread_local int own_limit = most_threads;
+
 std::atomic<int>& thread_count() {
   static std::atomic<int> count = omp_get_max_threads();
   return count;
@@ -37,7 +40,15 @@ void set_num_threads(int count) {
   thread_count() = count;
 }
 
-int get_num_threads() { return thread_count().load(std::memory_order_relaxed); }
+int get_num_threads() { return std::min(own_limit, thread_count().load(std::memory_order_relaxed)); }
+
+int detail::set_thread_limit(int count) {
+  check(count >= 1 && count <= most_threads, "thread limit: {} is not between 1 and {}", count, most_threads);
+  return std::exchange(own_limit, count);
+}
+
+ThreadLimit::ThreadLimit(int count) : previous_(detail::set_thread_limit(count)) {}
+ThreadLimit::~ThreadLimit() { own_limit = previous_; }
 
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {

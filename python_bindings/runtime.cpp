@@ -10,6 +10,7 @@
 #include "brim/framework/allocator.h"
 #include "brim/framework/cuda.h"
 #include "brim/framework/long_work.h"
+#include "brim/framework/thread_limit.h"
 #include "brim/framework/threads.h"
 #include "brim/ops/random.h"
 
@@ -97,6 +98,7 @@ void bind_runtime(Scopes& scopes) {
 
   scopes.detail.attr("version") = BRIM_VERSION;
   root.def("set_num_threads", set_num_threads, "count"_a, "Sets how many threads a kernel may use.");
+  scopes.detail.def("set_thread_limit", detail::set_thread_limit);
   root.def("get_num_threads", get_num_threads, "How many threads a kernel may use.");
   root.def(
       "manual_seed", [](const Scalar& seed) { manual_seed(seed.to<uint64_t>()); }, "seed"_a,

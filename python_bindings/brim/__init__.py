@@ -22,6 +22,7 @@ from brim._core import DType as _DType
 from brim._core import detail as _detail
 from brim._hybrid import check_consistency as check_consistency
 from brim._hybrid import hybridize as hybridize
+from brim._threads import thread_limit as thread_limit
 from brim.nn._loaded import load as load
 
 __version__: str = _detail.version

@@ -73,8 +73,8 @@ TEST(Tape, KeepsOnlySomeOutputsOfAnOperator) {
 TEST(Tape, RunsAndFreesALongChain) {
   const Tensor x = tensor(1.0).requires_grad_();
   Tensor y = x.value();
-  for (int i = 0; i < 100000; ++i) y = -y;
-  y.backward();
+  for (int i = 0; i < 1'000'000; ++i) y = -y;
+  y.backward({}, true);  // which leaves the whole chain to its destructor
   EXPECT_EQ(x.grad().item<float>(), 1);
 }
 

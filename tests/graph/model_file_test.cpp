@@ -58,6 +58,27 @@ TEST_F(ModelFiles, RunAtAnotherSize) {
   EXPECT_EQ(run({ones({5, 3})})[0].sizes(), (Ints{5, 1, 3}));
 }
 
+TEST_F(ModelFiles, LoadHoweverTheirJsonIsLaidOut) {
+  save_small_model();
+  detail::Safetensors content = detail::read_safetensors(path);
+  std::string& source = content.metadata.at(detail::graph_metadata_key);
+  const Json graph = detail::parse_json(source);
+  // As an editor on Windows would save it, with the keys the other way round.
+  const std::function<std::string(const Json&)> written = [&](const Json& value) {
+    if (!value.is_structured()) return value.dump();
+    std::vector<std::string> parts;
+    for (const auto& [key, item] : value.items()) {
+      parts.push_back("\r\n\t" + (value.is_object() ? Json(key).dump() + " : " : "") + written(item));
+    }
+    if (value.is_array()) return "[" + comma_separated(parts) + "]";
+    std::ranges::reverse(parts);
+    return "{" + comma_separated(parts) + "\r\n}";
+  };
+  source = "\xef\xbb\xbf" + written(graph) + "\r\n";
+  detail::write_safetensors(path, content);
+  EXPECT_TRUE(same(run({ones({1, 3})})[0], tensor({{{5.0, 7.0, 9.0}}})));
+}
+
 TEST_F(ModelFiles, KeepTheStateInOrderAndATiedCellOnce) {
   const Parameter tied(ones({2}));
   const Buffer unused(arange(3));

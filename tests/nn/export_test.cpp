@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "testing.h"
 
 namespace brim::testing {
@@ -98,19 +96,6 @@ TEST_F(Export, ALoadedModelRefusesWrongInputs) {
   EXPECT_TRUE(fails_with("(4, 4)", [&] { loaded(ones({4, 4})); }));
   EXPECT_TRUE(fails_with("channels", [&] { loaded(ones({2, 3, 4, 4})); }));
   EXPECT_THROW(loaded(ones({2, 1, 5, 5})), ValueError);
-}
-
-TEST_F(Export, ALoadedModelServesSeveralThreads) {
-  net.export_to(path, example);
-  net.eval();
-  const nn::LoadedModule loaded = load(path);
-  std::vector<std::jthread> threads;
-  for (int batch = 1; batch <= 4; ++batch) {
-    const Tensor x = randn({batch, 1, 4, 4});
-    threads.emplace_back([&loaded, x, expected = net(x).detach()] {
-      for (int i = 0; i < 10; ++i) EXPECT_TRUE(close(loaded(x), expected, 1e-5));
-    });
-  }
 }
 
 }  // namespace

@@ -58,6 +58,15 @@ def test_threads_share_a_hybridized_model():
             assert brim.allclose(actual, wanted, atol=1e-5)
 
 
+def test_each_thread_has_its_own_limit():
+    everyones = brim.get_num_threads()
+    with ThreadPoolExecutor(1) as pool, brim.thread_limit(1):
+        assert brim.get_num_threads() == 1
+        assert pool.submit(brim.get_num_threads).result() == everyones
+    assert brim.get_num_threads() == everyones
+    assert brim.thread_limit(1)(brim.get_num_threads)() == 1
+
+
 def test_ctrl_c_stops_a_training_loop():
     source = """
         import os, signal, threading, brim
