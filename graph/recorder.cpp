@@ -64,7 +64,8 @@ ValueId Recorder::id_of(const Tensor& tensor) {
           "return it from the hybridized function, or assign it to a Buffer");
     return impl.graph_value;
   }
-  check(!impl.history || !is_grad_enabled(),
+  // A replay has no outside: there a constant gets its history from an operator that expanded to it.
+  check(!impl.history || !is_grad_enabled() || mode_ == Mode::specific,
         "a graph cannot capture a tensor that was computed from parameters outside it, because their gradients would "
         "be lost; pass it as an argument, compute it inside, or detach it");
   const auto [entry, is_new] = constants_.try_emplace(constant_key(impl.array));

@@ -34,6 +34,22 @@ TEST(Plan, KeepsApartWhatOnlyLooksAlike) {
   EXPECT_TRUE(all(results[4] != 0).item<bool>());
 }
 
+struct Vanishing {
+  static constexpr std::string_view name = "vanishing";
+  static constexpr detail::Traits traits{};
+
+  static detail::Outputs infer(detail::Arrays inputs) { return {inputs[0]}; }
+  static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{zeros(inputs[0].shape())}; }
+  static Tensors gradient(const detail::Backward& backward) { return {backward.grad() * 3}; }
+};
+
+TEST(Plan, DifferentiatesAnOperatorThatExpandsToAConstant) {
+  const Parameter x(tensor({1.0, 2.0}));
+  const Tensor y = hybridize([](const Tensor& z) { return sum(detail::call(Vanishing(), {z}) + z); })(x);
+  EXPECT_EQ(y.item<float>(), 3);
+  EXPECT_TRUE(same(grad({y}, {x})[0], tensor({4.0, 4.0})));
+}
+
 TEST(Plan, RunsAChainInTwoBuffers) {
   const auto chain = [](Tensor x) {
     for (int i = 0; i < 20; ++i) x = sin(x);
