@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <exception>
+#include <utility>
 #include <vector>
 
 #include "brim/framework/check.h"

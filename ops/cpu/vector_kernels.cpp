@@ -94,17 +94,19 @@ HWY_INLINE V saturating(D d, V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, Code == Opcode::expm1 ? hn::Expm1(d, number) : hn::Tanh(d, number));
 }
 
-/// A rational function, fitted for the least relative error, which is 4e-7 with rounding.
+/// Both polynomials are fitted for the least error. Past 1 it gives the distance from 1, all that GELU's tail is.
 template <class D, class V>
 HWY_INLINE V error_function(D d, V x) {
   const V one = hn::Set(d, 1.0F);
-  const V square = hn::Mul(x, x);
-  const V above =
-      polynomial(d, square, 2.04602e-6F, 2.8484513e-4F, 3.7726099e-3F, 0.052769482F, 0.19059512F, 1.1283791F);
-  const V below = polynomial(d, square, 3.8047783e-5F, 1.1638727e-3F, 0.014983317F, 0.114183284F, 0.5022433F, 1.0F);
-  const V size = hn::Div(hn::Mul(hn::Abs(x), above), below);
-  const auto is_one = hn::Or(hn::Gt(size, one), hn::Gt(square, hn::Set(d, 15.4F)));
-  return hn::CopySign(hn::IfThenElse(is_one, one, size), x);
+  const V limit = hn::Set(d, 4.0F);
+  const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
+  const V near = hn::MulAdd(size,
+                            polynomial(d, hn::Mul(x, x), 7.8532226e-05F, -0.0008010018F, 0.0051883096F, -0.026853804F,
+                                       0.11283585F, -0.37612626F, 0.12837917F),
+                            size);
+  const V far = hn::Sub(one, exponential(d, polynomial(d, size, 0.00016141523F, -0.0027101757F, 0.02091669F,
+                                                       -0.10123923F, -0.6402323F, -1.125868F, -0.000633906F)));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Gt(size, one), far, near), x);
 }
 
 template <Opcode Code, class D, class V>

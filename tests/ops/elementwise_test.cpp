@@ -58,7 +58,9 @@ TEST(Elementwise, ExpAndErfAreCloseEverywhere) {
     const Tensor wide = x * 87;
     EXPECT_LE(max(abs(exp(wide) / exp(wide.astype(float64)) - 1)).item<double>(), 2e-7);
     const Tensor narrow = x * 4.5 + 1e-6;
-    EXPECT_LE(max(abs(erf(narrow) / erf(narrow.astype(float64)) - 1)).item<double>(), 5e-7);
+    EXPECT_LE(max(abs(erf(narrow) / erf(narrow.astype(float64)) - 1)).item<double>(), 2e-7);
+    const Tensor tail = x + 3;
+    EXPECT_LE(max(abs(erf(tail) - erf(tail.astype(float64)))).item<double>(), 4e-8);
     EXPECT_EQ(max(abs(erf(narrow))).item<float>(), 1);
     EXPECT_TRUE(close(exp(full({40}, -100.0)).astype(float64) / std::exp(-100.0), ones({40}), 0.02));  // subnormal
   });

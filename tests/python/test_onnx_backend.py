@@ -28,7 +28,6 @@ REFUSED_AT_A_CALL = r"test_training_dropout(_default)?(_mask)?|test_averagepool_
 # result, and do not count as passed.
 ROUNDED = (
     r"test_logsoftmax_small_log_probability_.*_expanded.*",  # written out as log(1 + 3e-8)
-    r"test_geglu(_approximate_none|_float16)?(_expanded)?",  # 1 + erf(-2.8)
     r"test_dft_inverse(_opset19)?",  # they expect another FFT's rounding errors in place of 0
     r"test_attention_4d_causal_fp16_expanded",  # and here another order of float16 sums
 )
