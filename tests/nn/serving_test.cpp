@@ -11,8 +11,9 @@ namespace brim::testing {
 namespace {
 
 nn::Sequential small_net() {
-  return {nn::ReflectionPad2d(1), nn::Conv2d(3, 16, 3),     nn::BatchNorm2d(16), nn::ReLU(),       nn::MaxPool2d(2),
-          nn::Conv2d(16, 16, 3),  nn::AdaptiveAvgPool2d(1), nn::Flatten(),       nn::Linear(16, 4)};
+  return nn::Sequential{nn::ReflectionPad2d(1), nn::Conv2d(3, 16, 3),  nn::BatchNorm2d(16),      nn::ReLU(),
+                        nn::MaxPool2d(2),       nn::Conv2d(16, 16, 3), nn::AdaptiveAvgPool2d(1), nn::Flatten(),
+                        nn::Linear(16, 4)};
 }
 
 nn::LoadedModule loaded_net() {
