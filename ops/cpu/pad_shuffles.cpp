@@ -1,5 +1,5 @@
-// Runs a PadTile on Highway vectors. No load or store is wider than 32 bytes, because rows are short and not aligned:
-// on AVX-512, only half types use whole registers, once they are widened.
+// Runs a PadTile, or a small pad's rows, on Highway vectors. No load or store of a tile is wider than 32 bytes, because
+// rows are short and not aligned: on AVX-512, only half types use whole registers, once they are widened.
 
 #include <algorithm>
 
@@ -251,7 +251,28 @@ ShuffleKernel find_adding(DType dtype) {
   if (dtype == bfloat16) return kernel_of<Adding<BFloat16>>();
   return dtype == float32 ? kernel_of<Adding<float>>() : kernel_of<Adding<double>>();
 }
+
+void shuffle_rows(const WordRows& rows, std::byte* to, const std::byte* from, std::span<const int64_t> outer,
+                  std::span<const int64_t> inner) {
+  const hn::ScalableTag<int32_t> d;
+  const auto picks = hn::SetTableIndices(d, rows.picks.data());
+  const auto in_source = hn::FirstN(d, rows.source_words);
+  const auto in_result = hn::FirstN(d, rows.result_words);
+  const int64_t row_bytes = 4 * rows.result_words;
+  for (const int64_t plane : outer) {
+    for (const int64_t row : inner) {
+      const auto words = hn::MaskedLoad(in_source, d, reinterpret_cast<const int32_t*>(from + plane + row));
+      hn::BlendedStore(hn::TableLookupLanes(words, picks), in_result, d, reinterpret_cast<int32_t*>(to));
+      to += row_bytes;
+    }
+  }
+}
+
+RowShuffler find_row_shuffler() {
+  return {HWY_MEM_OPS_MIGHT_FAULT ? 0 : hn::MaxLanes(hn::ScalableTag<int32_t>()), shuffle_rows};
+}
 #else
+RowShuffler find_row_shuffler() { return {}; }
 ShuffleKernel find_moving(bool /*moves_words*/) { return {}; }
 ShuffleKernel find_adding(DType /*dtype*/) { return {}; }
 #endif
@@ -264,7 +285,9 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_moving);
 HWY_EXPORT(find_adding);
+HWY_EXPORT(find_row_shuffler);
 
+RowShuffler row_shuffler() { return HWY_DYNAMIC_DISPATCH(find_row_shuffler)(); }
 ShuffleKernel moving_kernel(bool moves_words) { return HWY_DYNAMIC_DISPATCH(find_moving)(moves_words); }
 ShuffleKernel adding_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adding)(dtype); }
 

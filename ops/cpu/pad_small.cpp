@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "brim/ops/cpu/pad_tile.h"
 #include "brim/ops/cpu/short_copy.h"
 
 namespace brim::detail::cpu {
@@ -12,13 +13,13 @@ constexpr int64_t most_bytes = 32768;
 
 using RowOffsets = std::array<int64_t, most_rows>;
 
-/// Lists where each row starts in the source.
-std::span<const int64_t> list_rows(const PadNest& nest, RowOffsets& offsets) {
+/// Lists the source's offset for each position of the loops [first, last).
+std::span<const int64_t> list_rows(const PadNest& nest, int first, int last, RowOffsets& offsets) {
   // The list grows from its end, so that what it holds is overwritten last.
   int64_t* const end = offsets.data() + offsets.size();
   int64_t* inner = end - 1;
   *inner = 0;
-  for (int level = nest.depth() - 2; level >= 0; --level) {
+  for (int level = last - 1; level >= first; --level) {
     const PadLoop& loop = nest.loops[level];
     const std::span<const int64_t> model(inner, end);
     int64_t* row = inner = end - loop.size * std::ssize(model);
@@ -36,6 +37,25 @@ std::span<const int64_t> list_rows(const PadNest& nest, RowOffsets& offsets) {
   return {inner, end};
 }
 
+/// False unless each row takes one shuffle.
+bool write_by_shuffles(const PadNest& nest, std::byte* to, const std::byte* from) {
+  const PadLoop& loop = nest.loops.back();
+  WordRows rows{loop.source.first + loop.source.size, loop.size};
+  const RowShuffler shuffler = row_shuffler();
+  if (nest.block_bytes != 4 || loop.from_stride != 4 ||
+      std::max(rows.source_words, rows.result_words) > shuffler.most_words)
+    return false;
+  loop.for_each_stretch(0, loop.size, [&](int64_t position, int64_t count, Stretch stretch) {
+    for (; count > 0; --count, stretch.from += stretch.step)
+      rows.picks[position++] = static_cast<int32_t>(stretch.from);
+  });
+  const int planes = std::max(0, nest.depth() - 2);
+  RowOffsets outer;
+  RowOffsets inner;
+  shuffler.run(rows, to, from, list_rows(nest, 0, planes, outer), list_rows(nest, planes, nest.depth() - 1, inner));
+  return true;
+}
+
 }  // namespace
 
 bool is_small(const PadNest& nest) {
@@ -45,8 +65,9 @@ bool is_small(const PadNest& nest) {
 }
 
 void write_small(const PadNest& nest, std::byte* to, const std::byte* from) {
+  if (write_by_shuffles(nest, to, from)) return;
   RowOffsets offsets;
-  const std::span<const int64_t> rows = list_rows(nest, offsets);
+  const std::span<const int64_t> rows = list_rows(nest, 0, nest.depth() - 1, offsets);
   const PadLoop& loop = nest.loops.back();
   const int64_t row_bytes = loop.size * nest.block_bytes;
   loop.for_each_stretch(0, loop.size, [&](int64_t position, int64_t count, Stretch stretch) {

@@ -3,7 +3,7 @@
 #include "brim/ops/cpu/pad_nest.h"
 
 // A small pad spends its time on steering. So it lists where each row comes from, and then writes each stretch of all
-// the rows in one loop.
+// the rows in one loop, or each row with one shuffle.
 
 namespace brim::detail::cpu {
 

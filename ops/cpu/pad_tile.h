@@ -41,6 +41,22 @@ ShuffleKernel moving_kernel(bool moves_words);
 /// Adds its sources in their order. `dtype` is floating, and halves add up in float32.
 ShuffleKernel adding_kernel(DType dtype);
 
+/// Rows that each fit one vector of 4-byte words, in the source and in the result.
+struct WordRows {
+  int64_t source_words;
+  int64_t result_words;
+  std::array<int32_t, 16> picks = {};  // the source's word for each of the result's
+};
+
+struct RowShuffler {
+  int64_t most_words = 0;
+  /// Writes a row for each sum of an outer and an inner offset.
+  void (*run)(const WordRows& rows, std::byte* to, const std::byte* from, std::span<const int64_t> outer,
+              std::span<const int64_t> inner) = nullptr;
+};
+
+RowShuffler row_shuffler();
+
 /// Offsets and lengths are in bytes.
 struct PadTile {
   /// Adjacent in the result and in the source, and at least `shortest_span` long.

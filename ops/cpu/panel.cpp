@@ -110,8 +110,8 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
     Vector factor = IsDepthwise ? hn::Zero(d) : hn::Set(d, *from);
 #pragma GCC unroll 8
     for (int i = 0; i < Vectors; ++i, from += lanes) {
-      if constexpr (IsDepthwise)
-        factor = i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      const bool is_whole = i < Vectors - 1 || (!has_safe_masks && p.columns == Vectors * lanes);
+      if constexpr (IsDepthwise) factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
       add_product(factor, right[i], sums[row][i]);
     }
   }

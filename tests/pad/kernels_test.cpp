@@ -126,6 +126,20 @@ TEST_P(PadKernels, BackwardHasTheSameBitsOnAnyThreadsAndWithoutVectors) {
   }
 }
 
+TEST_P(PadKernels, RowsAroundTheWidthOfAVector) {
+  for (const PadMode mode : {edge, reflect, symmetric, wrap}) {
+    for (int64_t size = 1; size <= 18; ++size) {
+      const Tensor x = reshape(arange(6 * size, int32), {2, 3, size});
+      for (const auto& [before, after] : {std::pair{0, 1}, {2, 3}, {9, 0}, {-1, 2}, {3, -1}}) {
+        const PadWidths widths{{0, 0}, {1, 2}, {before, after}};
+        const PadOptions options{.mode = mode, .crop = true};
+        // Eight bytes take no shuffle.
+        ASSERT_TRUE(same(pad(x, widths, options), pad(x.astype(int64), widths, options).astype(int32))) << size;
+      }
+    }
+  }
+}
+
 TEST_P(PadKernels, EveryCountOfRowsOnTheWayFromSmallToLarge) {
   std::mt19937 random(5);
   LargePad call(random);
