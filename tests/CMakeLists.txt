@@ -3,7 +3,7 @@ brim_require(GTest libgtest-dev CONFIG)
 # Tests spend their time in the library, so optimising them would only slow the build.
 add_compile_options(-O0)
 
-add_library(brim_testing STATIC testing.cpp)
+add_library(brim_testing STATIC main.cpp testing.cpp)
 target_link_libraries(brim_testing PUBLIC brim::brim GTest::gtest fmt::fmt)
 target_include_directories(brim_testing PUBLIC .)
 target_compile_definitions(brim_testing PUBLIC
@@ -23,6 +23,7 @@ target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
 # With no GPU, it compiles the kernels for the host.
 target_compile_definitions(cuda_test PRIVATE
   BRIM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" BRIM_HOST_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda/host_shim.inc")
+add_subdirectory(fuzz)
 add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy)

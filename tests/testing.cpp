@@ -31,11 +31,6 @@ uint64_t exchange_file_size_limit(uint64_t bytes) {
   return previous;
 }
 
-/// Every test starts from the same random state, whichever ran before it.
-struct Reseed : ::testing::EmptyTestEventListener {
-  void OnTestStart(const ::testing::TestInfo& /*test*/) override { manual_seed(0); }
-};
-
 }  // namespace
 
 AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance) {
@@ -110,9 +105,3 @@ std::string read_file(const std::string& path) {
 void write_file(const std::string& path, const std::string& bytes) { std::ofstream(path, std::ios::binary) << bytes; }
 
 }  // namespace brim::testing
-
-int main(int argc, char** argv) {
-  testing::InitGoogleTest(&argc, argv);
-  testing::UnitTest::GetInstance()->listeners().Append(new brim::testing::Reseed);
-  return RUN_ALL_TESTS();
-}

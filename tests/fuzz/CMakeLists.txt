@@ -1,0 +1,15 @@
+# Every build compiles these, so that they keep up with the library. The fuzz preset also links them.
+foreach(name file_fuzzer graph_fuzzer write_seeds)
+  add_library(${name}_objects OBJECT ${name}.cpp)
+  target_link_libraries(${name}_objects PUBLIC brim_testing nlohmann_json::nlohmann_json)
+  if(BRIM_FUZZ)
+    add_executable(${name})
+    target_link_libraries(${name} PRIVATE ${name}_objects)
+  endif()
+endforeach()
+
+if(BRIM_FUZZ)
+  target_link_options(file_fuzzer PRIVATE -fsanitize=fuzzer)
+  target_link_options(graph_fuzzer PRIVATE -fsanitize=fuzzer)
+  target_sources(write_seeds PRIVATE ${samples} ../graph/random_program.cpp)
+endif()

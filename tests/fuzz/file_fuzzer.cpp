@@ -1,0 +1,65 @@
+// Gives its input, as a file, to the reader that BRIM_READER names. Only a FileError may come of that.
+
+#include <brim/brim.h>
+#include <brim/nn/image_segments.h>
+
+#include <filesystem>
+
+#include "testing.h"
+
+namespace brim::testing {
+namespace {
+
+void touch(const Tensor& tensor) { any(tensor != 0); }
+
+void read_safetensors(const std::string& path) {
+  for (const bool mmap : {false, true}) {
+    for (const auto& [name, tensor] : load_tensors(path, {.mmap = mmap})) touch(tensor);
+  }
+  load_metadata(path);
+}
+
+void read_shards(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  if (!exists(folder / "a.safetensors")) save_tensors(folder / "a.safetensors", {{"x", ones({2})}, {"y", ones({3})}});
+  std::filesystem::rename(path, folder / "model.safetensors.index.json");
+  read_safetensors(folder / "model.safetensors.index.json");
+}
+
+/// What follows this is stb's decoder, which is not Brim's.
+void inspect_image(const std::string& path) {
+  try {
+    detail::inspect_image(read_file(path));
+  } catch (const ValueError& error) {
+    throw FileError(error.what());
+  }
+}
+
+using Reader = void (*)(const std::string& path);
+
+Reader chosen_reader() {
+  const std::map<std::string, Reader> readers{{"npy", [](const std::string& path) { touch(load_npy(path)); }},
+                                              {"idx", [](const std::string& path) { touch(data::read_idx(path)); }},
+                                              {"safetensors", read_safetensors},
+                                              {"shards", read_shards},
+                                              {"image", inspect_image}};
+  const char* name = std::getenv("BRIM_READER");
+  return readers.at(name != nullptr ? name : "npy");
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const Reader reader = chosen_reader();
+  static const TemporaryFolder folder;
+  write_file(folder / "input", {reinterpret_cast<const char*>(data), size});
+  try {
+    reader(folder / "input");
+  } catch (const FileError&) {
+    return 0;
+  }
+  return 0;
+}
+
+}  // namespace brim::testing
