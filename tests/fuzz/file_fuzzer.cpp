@@ -26,6 +26,24 @@ void read_shards(const std::string& path) {
   read_safetensors(folder / "model.safetensors.index.json");
 }
 
+/// Into the objects that the golden file is of, which then train.
+void read_checkpoint(const std::string& path) {
+  const nn::Linear net(2, 1);
+  const optim::AdamW adamw(net.parameters());
+  const optim::lr_scheduler::ExponentialLR schedule(adamw, 0.5);
+  const data::DataLoader loader({arange(6)}, {.batch_size = 2, .shuffle = true});
+  const Buffer grid(zeros({3, 2}, int64));
+  try {
+    load_checkpoint(path,
+                    {{"model", net}, {"optimizer", adamw}, {"schedule", schedule}, {"loader", loader}, {"grid", grid}});
+  } catch (const ValueError& error) {
+    throw FileError(error.what());
+  }
+  for (auto [batch] : loader) sum(net(expand_dims(batch, 1) * ones({2}))).backward();
+  adamw.step();
+  schedule.step();
+}
+
 /// What follows this is stb's decoder, which is not Brim's.
 void inspect_image(const std::string& path) {
   try {
@@ -42,6 +60,7 @@ Reader chosen_reader() {
                                               {"idx", [](const std::string& path) { touch(data::read_idx(path)); }},
                                               {"safetensors", read_safetensors},
                                               {"shards", read_shards},
+                                              {"checkpoint", read_checkpoint},
                                               {"image", inspect_image}};
   const char* name = std::getenv("BRIM_READER");
   return readers.at(name != nullptr ? name : "npy");

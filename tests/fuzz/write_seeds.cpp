@@ -73,6 +73,7 @@ void write_seeds(const fs::path& root) {
   write_file(folder("shards") / "two",
              R"({"metadata": {}, "weight_map": {"x": "a.safetensors", "y": "a.safetensors"}})");
   write_file(folder("idx") / "matrix", "\0\0\x0b\x02\0\0\0\x01\0\0\0\x02\x01\x02\x03\x04"s);
+  copy(data_file("checkpoint-1.ckpt"), folder("checkpoint"), fs::copy_options::overwrite_existing);
   write_images(folder("image"));
   write_graphs(folder("graph"));
 }
