@@ -349,7 +349,9 @@ class FewQueryAttention {
     }
 #endif
     float* scores = scores_[row] + first_key;
-    hn::Store(hn::MulAdd(sums[0], hn::Set(d, head_.scale), hn::Load(d, scores)), d, scores);
+    const Vector mask = hn::Load(d, scores);
+    const auto is_hidden = hn::Eq(mask, hn::Neg(hn::Inf(d)));  // and stays so, even if the key is infinite
+    hn::Store(hn::IfThenElse(is_hidden, mask, hn::MulAdd(sums[0], hn::Set(d, head_.scale), mask)), d, scores);
   }
 
   /// Turns the scores of one query into weights, and brings its sums to the same peak.

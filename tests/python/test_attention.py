@@ -188,3 +188,12 @@ def test_multihead_self_attention_drops_out_in_training_only():
     output, weights = ours.eval()(own, own, own, need_weights=False, is_causal=True)
     assert_close(output, theirs.eval()(x, x, x, attn_mask=causal)[0])
     assert weights is None
+
+
+@pytest.mark.parametrize("size", [5, 16])
+def test_an_infinite_key_spoils_only_the_queries_that_see_it(size):
+    ones = brim.ones((1, 1, 4, size))
+    key = ones.copy()
+    key[0, 0, 3, 0] = float("inf")
+    result = nn.functional.scaled_dot_product_attention(ones, key, ones, is_causal=True)
+    assert brim.allclose(result[:, :, :3], ones[:, :, :3])

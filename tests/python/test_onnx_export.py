@@ -60,6 +60,12 @@ def test_an_axis_that_the_model_pins_is_fixed():
     assert_alike(runtime(model)(normal(3, 7), normal(7)), normal(3, 7).sum(0) + normal(7))
 
 
+def test_axes_whose_product_the_weights_fix_are_fixed():
+    net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(72, 3))
+    assert declared_shapes(exported(net, normal(1, 1, 8, 8)).graph.input) == [(None, 1, 8, 8)]
+    assert declared_shapes(exported(lambda x: x @ x, normal(3, 3)).graph.input) == [(None, None)]
+
+
 def test_any_other_guard_is_checked_at_each_run():
     run = runtime(exported(lambda x: x * 2 if x.shape[0] < x.shape[1] else -x, normal(2, 3)))
     assert_alike(run(normal(5, 9)), 2 * normal(5, 9))

@@ -159,6 +159,62 @@ def test_external_data(tmp_path, monkeypatch):
             brim.onnx.load(path.with_name(name))
 
 
+def test_external_data_in_a_hubs_cache(tmp_path):
+    for name in ("blobs", "snapshot", "elsewhere"):
+        (tmp_path / name).mkdir()
+    onnx.save(
+        linear(), tmp_path / "blobs" / "a", "protobuf", save_as_external_data=True, location="w", size_threshold=0
+    )
+    (tmp_path / "blobs" / "w").rename(tmp_path / "blobs" / "b")
+    path, data = tmp_path / "snapshot" / "net.onnx", tmp_path / "snapshot" / "w"
+    path.symlink_to("../blobs/a")
+    data.symlink_to("../blobs/b")
+    assert_alike(brim.onnx.load(path)(normal(4, 3)), normal(4, 3) @ normal(2, 3).T + normal(2))
+
+    data.unlink()
+    data.symlink_to((tmp_path / "blobs" / "b").rename(tmp_path / "elsewhere" / "b"))
+    with pytest.raises(brim.FileError, match="'w' lies outside the model's folder"):
+        brim.onnx.load(path)
+
+
+class Padded(torch.nn.Module):
+    """The first token is padding: a zero vector, which as a query sees no key."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        unit = torch.nn.functional.normalize(self.linear(x) * (torch.arange(3) > 0)[:, None], dim=-1)
+        sees = torch.ones(3, 3, dtype=torch.bool).tril(-1)
+        return torch.nn.functional.scaled_dot_product_attention(self.linear(x), unit, x, sees)
+
+
+def test_padding_leaves_gradients_finite(in_mode, tmp_path):
+    theirs, x = Padded(), torch.randn(1, 2, 3, 4)
+    with pytest.warns():
+        torch.onnx.export(
+            theirs, (x,), tmp_path / "net.onnx", dynamo=False, opset_version=17, do_constant_folding=False
+        )
+    ours = brim.onnx.load(tmp_path / "net.onnx")
+    in_mode(ours)(x.numpy()).square().sum().backward()
+    theirs(x).square().sum().backward()
+    assert_alike(ours.get_parameter("linear.weight").grad, theirs.linear.weight.grad.numpy())
+
+
+def test_the_scale_that_pytorch_makes_up_is_no_parameter():
+    text = "g (float[N, 3] x) => (y) { n = LayerNormalization(x, val_3) y = LayerNormalization(n, weight) }"
+    net = brim.onnx.load(model_of(text, val_3=np.ones(3, np.float32), weight=np.ones(3, np.float32)))
+    assert list(net.state_dict()) == ["weight"]
+
+
+def test_another_dtype_is_refused_and_changes_nothing():
+    net = brim.onnx.load(linear())
+    with pytest.raises(TypeError, match="cannot become float16; use brim"):
+        net.half()
+    assert_alike(net.float().to("cpu")(normal(4, 3)), normal(4, 3) @ normal(2, 3).T + normal(2))
+
+
 def test_all_that_is_lacking_is_listed():
     text = """g (float[2, 2] x, string[1] words, seq(float[1]) list) => (y) {
         a = Det(x) b = com.example.Magic(a) c = Cast <to=17> (b) d = Det(c)
@@ -237,6 +293,16 @@ def test_the_command(tmp_path):
     assert_alike(brim.load(target)(normal(7, 3), normal(3)), normal(7, 3) * normal(3) @ normal(3, 2))
     missing = convert(tmp_path / "none.onnx", target)
     assert missing.returncode == 1 and "none.onnx" in missing.stderr and "Traceback" not in missing.stderr
+
+
+def test_the_command_neither_guesses_a_length_nor_overwrites_its_source(tmp_path):
+    source, target = tmp_path / "net.onnx", tmp_path / "net.brim"
+    text = "g (float[T, N, 3] x) => (y) { y = RNN <hidden_size=2> (x, w, r) }"
+    onnx.save(model_of(text, w=normal(1, 2, 3), r=normal(1, 2, 2)), source)
+    assert "only one size on axis 0 of 'x'" in convert(source, target).stderr and not target.exists()
+    assert "the ONNX model itself" in convert(source, source, "--shape", "x=5,2,3").stderr
+    assert convert(source, target, "--shape", "x=5,2,3").returncode == 0
+    assert_alike(brim.load(target)(normal(5, 4, 3)), runtime(source)(normal(5, 4, 3)))
 
 
 def test_brim_does_not_need_onnx():

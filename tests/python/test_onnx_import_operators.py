@@ -77,6 +77,16 @@ def test_resize_by_a_scale_that_float32_rounds(tmp_path):
     assert_imports(model_of(graph(body), scales=np.float32([1, 1, 0.6, 1.2])), tmp_path)
 
 
+@pytest.mark.parametrize("scales", [(0.5, 2.0), (0.6, 0.6), (1.5, 0.4)])
+def test_old_nearest_resizing_rounds_each_axis_by_its_scale(scales, in_mode):
+    model = model_of("g (float[1, 1, H, W] x, float[4] scales) => (y) { y = Resize(x, scales) }", 10)
+    x, given = normal(1, 1, 5, 5), np.float32([1, 1, *scales])
+    expected = runtime(model)(x, given)
+    assert_alike(brim.onnx.load(model)(x, given), expected)
+    fixed = model_of("g (float[1, 1, H, W] x) => (y) { y = Resize(x, scales) }", 10, scales=given)
+    assert_alike(in_mode(brim.onnx.load(fixed))(x), expected)
+
+
 def test_cubic_resizing_of_bytes_does_not_wrap():
     text = graph('y = Resize <mode="cubic"> (x, "", scales)', inputs="uint8[N] x")
     y = brim.onnx.load(model_of(text, scales=np.float32([4])))(np.uint8([0, 0, 255, 255])).tolist()

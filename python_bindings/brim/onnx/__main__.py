@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import brim
@@ -43,12 +44,30 @@ def _examples(inputs: Sequence[Any], given: dict[str, list[int]]) -> list[brim.T
     return examples
 
 
+def _require_free(net: Any, examples: list[brim.Tensor], given: dict[str, list[int]]) -> None:
+    """A size that was only guessed must not be the one size that the file serves, as the length of an LSTM would."""
+    guessed = {
+        (x.name, axis)
+        for x in net._interface.inputs
+        for axis, size in enumerate(x.shape or ())
+        if x.name not in given and not isinstance(size, int)
+    }
+    if guessed:
+        from brim.onnx._exporting import inference, program  # once it is known that onnx is installed
+
+        for name, axis in sorted(guessed & inference.fixed_axes(program.trace(net, examples))):
+            raise ValueError(f"the file can serve only one size on axis {axis} of {name!r}, so choose it")
+
+
 def _convert(source: str, target: str, shapes: dict[str, list[int]]) -> None:
     net = brim.onnx.load(source)
+    if Path(target).exists() and Path(target).samefile(source):
+        raise ValueError(f"{target} is the ONNX model itself; give the result another name")
     for name in shapes.keys() - set(net.input_names):
         raise ValueError(f"the model has no input {name!r}; its inputs are {net.input_names}")
     examples = _examples(net._interface.inputs, shapes)
     try:
+        _require_free(net, examples, shapes)
         net.export(target, *examples)
     except brim.FileError:
         raise
@@ -68,7 +87,7 @@ def main() -> None:
         default=[],
         metavar="INPUT=N,...",
         help=f"an example shape to trace with, by default {_BATCH} for a free first axis and {_OTHER_SIZES} for any "
-        "other; free axes stay free",
+        "other; free axes stay free, except the length of a recurrent layer",
     )
     arguments = parser.parse_args()
     try:

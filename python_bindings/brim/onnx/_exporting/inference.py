@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import brim
-from brim import DType, Tensor
+from brim import DType
 from brim._core import detail
 from brim.onnx._exporting.program import Program, invoke
 
@@ -59,18 +59,38 @@ def _accepts(program: Program, shapes: Sequence[Shape]) -> bool:
     return True
 
 
+def _takes_another_size(program: Program, shapes: Sequence[Shape], index: int, axes: list[int], size: int) -> bool:
+    """On those axes of one input, all together."""
+    # The last one leaves the same remainder as the example, for any small divisor.
+    for other in (2 * size, size + 1, size - 1, size // 2, size + 5040):
+        changed = [other if axis in axes else given for axis, given in enumerate(shapes[index])]
+        if other > 0 and other != size and _accepts(program, [*shapes[:index], changed, *shapes[index + 1 :]]):
+            return True
+    return False
+
+
 def input_shapes(program: Program) -> list[Shape]:
     """An axis is free if the program takes another size there. The weights fix the channels, and a guard may any."""
-    examples: list[Tensor] = [program.tensors[value] for _, value in program.inputs]
-    shapes: list[list[int | None]] = [[None] * x.ndim for x in examples]
-    for shape, example in zip(shapes, examples, strict=True):
-        for axis, size in enumerate(example.shape):
-            # The last one leaves the same remainder as the example, for any small divisor.
-            for other in (2 * size, size + 1, size - 1, size // 2, size + 5040):
-                shape[axis] = other
-                if other > 0 and other != size and _accepts(program, shapes):
-                    shape[axis] = None
-                    break
-            else:
-                shape[axis] = size
+    examples = [program.tensors[value].shape for _, value in program.inputs]
+    shapes: list[list[int | None]] = [[None] * len(example) for example in examples]
+    for i, example in enumerate(examples):
+        for axis, size in enumerate(example):
+            if not _takes_another_size(program, shapes, i, [axis], size):
+                shapes[i][axis] = size
+    # Weights also fix a product of sizes, as after a flatten, which shows only once its other factors are known.
+    for i, example in enumerate(examples):
+        known = [*shapes[:i], example, *shapes[i + 1 :]]
+        free = [axis for axis, size in enumerate(shapes[i]) if size is None]
+        for axis in free if len(free) > 1 else ():
+            alike = [other for other in free if example[other] == example[axis]]
+            if not any(_takes_another_size(program, known, i, axes, example[axis]) for axes in ([axis], alike)):
+                shapes[i][axis] = example[axis]
     return list(shapes)
+
+
+def fixed_axes(program: Program) -> set[tuple[str, int]]:
+    """By the input's name. Empty for a program that this inference cannot follow."""
+    if not _accepts(program, [program.tensors[value].shape for _, value in program.inputs]):
+        return set()
+    shapes = zip(program.inputs, input_shapes(program), strict=True)
+    return {(name, axis) for (name, _), shape in shapes for axis, size in enumerate(shape) if size is not None}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import onnx
 import onnx.inliner
@@ -13,14 +14,16 @@ from google.protobuf.message import DecodeError
 
 import brim
 from brim import DType, Tensor
+from brim._core import detail
 from brim.nn import Buffer, Module, Parameter
 from brim.onnx import UnsupportedError
 from brim.onnx._importing import weights
+from brim.onnx._importing.masked_softmax import with_finite_gradients
 from brim.onnx._importing.reader import STANDARD_DOMAINS, Reader
 from brim.onnx._importing.values import as_tensor, constant
 
 if TYPE_CHECKING:
-    from brim._types import TensorLike
+    from brim._types import DTypeLike, TensorLike
 
 _DEEPEST_NAME = 32
 
@@ -59,11 +62,11 @@ class ImportedModule(Module):
     def __init__(self, path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> None:
         super().__init__()
         model = _open(path_or_proto)
-        reader = Reader(_opset(model))
+        reader = Reader(_opset(model), None if isinstance(path_or_proto, onnx.ModelProto) else Path(path_or_proto))
         initializers = reader.initializers(model.graph)
         self._interface = _Interface([_input(reader, x) for x in model.graph.input if x.name not in initializers])
         outputs = [_text(info.name) for info in model.graph.output]
-        nodes = weights.untie(initializers, reader.nodes(model.graph.node))
+        nodes = weights.untie(initializers, with_finite_gradients(reader.nodes(model.graph.node)))
         reader.refuse_what_is_lacking()
 
         cells = weights.make_cells(initializers, nodes, self.input_names)
@@ -114,6 +117,12 @@ class ImportedModule(Module):
         outputs = self(*(inputs[name] for name in self.input_names))
         return dict(zip(self.output_names, outputs if isinstance(outputs, tuple) else [outputs], strict=True))
 
+    def to(self, target: Any = None, dtype: DTypeLike | None = None, *, device: str | None = None) -> Self:
+        wanted, _ = detail.conversion(target, dtype, device)
+        if wanted is not None and any(weight.dtype != wanted for weight in self.parameters()):
+            raise TypeError(f"to: an ONNX graph fixes its dtypes, so it cannot become {wanted}; use brim.autocast")
+        return super().to(target, dtype, device=device)
+
     def _for_export(self, examples: tuple[Any, ...], input_names: Sequence[str], output_names: Sequence[str]) -> Any:
         return super()._for_export(examples, input_names or self.input_names, output_names or self.output_names)
 
@@ -126,8 +135,8 @@ def _open(source: str | os.PathLike[str] | onnx.ModelProto) -> onnx.ModelProto:
         model = source
     elif isinstance(source, str | os.PathLike):
         try:
-            model = onnx.load(source, format="protobuf")
-        except (DecodeError, onnx.checker.ValidationError) as error:
+            model = onnx.load(source, format="protobuf", load_external_data=False)
+        except DecodeError as error:
             raise brim.FileError(f"{source}: cannot be read as an ONNX model: {error}") from error
     else:
         raise TypeError(f"onnx.load: expected a path or a ModelProto, and got {type(source).__name__}")

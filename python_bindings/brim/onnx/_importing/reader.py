@@ -1,6 +1,7 @@
 """Turns ONNX's protobuf messages into graphs, and collects all that Brim lacks on the way."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from brim import DType
 from brim.onnx import UnsupportedError, _dtypes
 from brim.onnx._importing import operators as operators
 from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
+from brim.onnx._importing.external_data import with_data
 from brim.onnx._importing.functions import EXPANDED, function_body, input_types
 from brim.onnx._importing.graph import Graph, Node
 from brim.onnx._importing.operators.layers import plain_attention
@@ -22,8 +24,9 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
 class Reader:
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, path: Path | None = None) -> None:
         self.opset = opset
+        self.path = path
         self.lacking: set[str] = set()
 
     def refuse_what_is_lacking(self) -> None:
@@ -37,7 +40,11 @@ class Reader:
 
     def array(self, tensor: onnx.TensorProto) -> np.ndarray:
         if onnx.external_data_helper.uses_external_data(tensor):
-            raise ValueError(f"the data of {tensor.name!r} is in another file; give the model's path, to find it by")
+            if self.path is None:
+                raise ValueError(
+                    f"the data of {tensor.name!r} is in another file; give the model's path, to find it by"
+                )
+            tensor = with_data(tensor, self.path)
         if self.dtype(tensor.data_type) is None:
             return np.empty(0)
         try:

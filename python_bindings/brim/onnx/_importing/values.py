@@ -83,6 +83,13 @@ def widened(x: Tensor) -> Tensor:
     return x.astype(brim.float32) if x.dtype in HALVES else x
 
 
+def root(total: Tensor, p: float) -> Tensor:
+    """The last step of a norm, whose gradient at a zero vector is zero, as in PyTorch."""
+    is_zero = total == 0
+    rest = brim.where(is_zero, 1, total)
+    return brim.where(is_zero, 0, rest.sqrt() if p == 2 else rest ** (1 / p))
+
+
 def check_choice(attribute: str, value: Any, *known: Any) -> None:
     if value not in known:
         raise ValueError(f"{attribute} {value!r} is not one of {', '.join(map(str, known))}")

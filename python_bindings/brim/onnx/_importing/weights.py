@@ -1,5 +1,7 @@
 """Tells a model's weights from its constants, which ONNX stores alike."""
 
+import re
+
 import numpy as np
 
 from brim.nn import Buffer, Parameter
@@ -39,6 +41,12 @@ def _sources(starts: set[str], nodes: list[Node], from_data: set[str]) -> set[st
     return found
 
 
+def _stands_for_none(node: Node, name: str, initializers: dict[str, np.ndarray]) -> bool:
+    """ONNX's norms must have a scale, so PyTorch gives ones and zeros to those that have none, under a made-up name."""
+    is_made_up = node.op.endswith("Normalization") and name in initializers and re.fullmatch(r"val_\d+", name)
+    return bool(is_made_up) and np.unique(initializers[name]).tolist() in ([0], [1])
+
+
 def make_cells(
     initializers: dict[str, np.ndarray], nodes: list[Node], inputs: list[str]
 ) -> dict[str, Parameter | Buffer]:
@@ -50,9 +58,10 @@ def make_cells(
         if not from_data.isdisjoint(node.inputs):
             from_data.update(filter(None, node.outputs))
         for position, name in enumerate(node.inputs):
+            is_setting = (node.op, position) in _SETTINGS or not (node.takes_tensor(position) or node.op == "If")
             if (node.op, position) in _RUNNING_STATISTICS:
                 statistics.add(name)
-            elif (node.op, position) in _SETTINGS or not (node.takes_tensor(position) or node.op == "If"):
+            elif is_setting or _stands_for_none(node, name, initializers):
                 settings.add(name)
             elif node.op in _LAYERS or (node.op == "Add" and not products.isdisjoint(node.inputs)):
                 of_layers.add(name)

@@ -10,7 +10,7 @@ from brim import Tensor
 from brim.onnx import UnsupportedError
 from brim.onnx._dtypes import extreme
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import widened
+from brim.onnx._importing.values import root, widened
 from brim.onnx._importing.windows import Window, auto_padded, explicit_window
 from brim.onnx._sizes import along, larger, on_axis
 
@@ -126,7 +126,7 @@ def lp_pool(
 ) -> Tensor:
     window = auto_padded(explicit_window(x, kernel_shape, strides, dilations, pads), x, auto_pad)
     window = _rounded_up(window, x) if ceil_mode and auto_pad == "NOTSET" else window
-    return (_window_sums(window.pad(abs(widened(x)) ** p), window) ** (1 / p)).astype(x.dtype)
+    return root(_window_sums(window.pad(abs(widened(x)) ** p), window), p).astype(x.dtype)
 
 
 @imports("GlobalAveragePool")
@@ -141,4 +141,4 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @imports("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: float) -> Tensor:
-    return ((abs(widened(x)) ** p).sum(list(range(2, x.ndim)), keepdims=True) ** (1 / p)).astype(x.dtype)
+    return root((abs(widened(x)) ** p).sum(list(range(2, x.ndim)), keepdims=True), p).astype(x.dtype)

@@ -9,7 +9,7 @@ from brim import Tensor
 from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.elementwise import divide
-from brim.onnx._importing.values import Number, Numbers, axes_in, axis_in, widened
+from brim.onnx._importing.values import Number, Numbers, axes_in, axis_in, root, widened
 from brim.onnx._sizes import along
 
 # It keeps the reduced axes if its last argument says so.
@@ -44,7 +44,7 @@ def _real(x: Tensor) -> Tensor:
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes, keepdims: _sum(abs(x), axes, keepdims),
-    "ReduceL2": lambda x, axes, keepdims: _sum(_real(x).square(), axes, keepdims).sqrt(),
+    "ReduceL2": lambda x, axes, keepdims: root(_sum(_real(x).square(), axes, keepdims), 2),
     "ReduceLogSum": lambda x, axes, keepdims: _sum(_real(x), axes, keepdims).log(),
     "ReduceLogSumExp": _or_if_empty(lambda x, axes, keepdims: brim.logsumexp(_real(x), axes, keepdims=keepdims), False),
     "ReduceMax": _or_if_empty(brim.max, False),

@@ -26,6 +26,8 @@ _ROUNDINGS = {
     "floor": brim.floor,
     "ceil": brim.ceil,
 }
+# The old versions take the earlier neighbour on an axis that they enlarge, and the later one on one that they shrink.
+_BY_SCALE = "by_scale"
 
 
 class _Axis(NamedTuple):
@@ -74,6 +76,11 @@ class _Method:
             return brim.where(is_single, 0, centres - 0.5)
         return centres if self.transformation == "tf_half_pixel_for_nn" else centres - 0.5
 
+    def nearest(self, axis: _Axis, sources: Tensor) -> Tensor:
+        if self.rounding != _BY_SCALE:
+            return _ROUNDINGS[self.rounding](sources)
+        return brim.where(axis.scale < 1, brim.ceil(sources), brim.floor(sources))
+
     def interpolate(self, x: Tensor, axis: _Axis, sources: Tensor) -> Tensor:
         old = x.shape[axis.position]
         radius: Any = 1 if self.mode == "linear" else 2
@@ -96,7 +103,7 @@ class _Method:
             sources = self.sources(axis, old)
             if self.mode == "nearest":
                 # Neither a division's error nor that of a float32 scale, such as 0.6, must decide a tie.
-                nearest = _ROUNDINGS[self.rounding](sources.round(9).astype(brim.float32)).astype(brim.int64)
+                nearest = self.nearest(axis, sources.round(9).astype(brim.float32)).astype(brim.int64)
                 y = y.take(brim.clip(nearest, 0, old - 1), axis.position)
             else:
                 y = self.interpolate(y, axis, sources)
@@ -207,8 +214,7 @@ def resize(
 def upsample(x: Tensor, scales: Value, *, mode: str) -> Tensor:
     check_choice("mode", mode, "nearest", "linear", "bilinear")
     given: Any = np.array(scales, np.float32) if isinstance(scales, list) else scales
-    # These versions take the earlier neighbour when they enlarge, and the later one when they shrink.
-    rounding = "ceil" if is_readable(given) and min(numbers(given)) < 1 else "floor"
+    rounding = "floor" if is_readable(given) and min(numbers(given)) >= 1 else _BY_SCALE
     method = _Method(mode.removeprefix("bi"), "asymmetric", rounding)
     return _by_scales(x, given, list(range(x.ndim)), [(0.0, 1.0)] * x.ndim, method)
 
