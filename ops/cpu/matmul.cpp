@@ -58,17 +58,14 @@ class PanelMatmul {
 
   void operator()(Arrays inputs, Arrays outputs) const {
     const int64_t work = rows_ / blocks_ * kernels_.pitch(columns_) / panels_ * depth_;
-    parallel_for(matrices_ * blocks_ * panels_, 1 + work / (small_product / elements_per_thread),
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t task = begin; task < end; ++task) {
-                     std::array data{inputs[0].as<float>(), inputs[1].as<float>(), outputs[0].as<float>()};
-                     for (int64_t axis = std::ssize(batch_sizes_), rest = task / panels_ / blocks_; axis-- > 0;
-                          rest /= batch_sizes_[axis]) {
-                       for (int i = 0; i < 3; ++i) data[i] += rest % batch_sizes_[axis] * strides_[i][axis];
-                     }
-                     multiply(data, {rows_, blocks_, task / panels_ % blocks_}, {kernels_, columns_, task % panels_});
-                   }
-                 });
+    const int64_t elements = 1 + work / (small_product / elements_per_thread);
+    parallel_for(matrices_ * blocks_ * panels_, elements, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        multiply(matrices_at(task / panels_ / blocks_,
+                             {inputs[0].as<float>(), inputs[1].as<float>(), outputs[0].as<float>()}),
+                 {rows_, blocks_, task / panels_ % blocks_}, {kernels_, columns_, task % panels_});
+      }
+    });
   }
 
  private:
@@ -77,6 +74,13 @@ class PanelMatmul {
   static constexpr int64_t most_depth = 256;
 
   int64_t row_stride(int array) const { return strides_[array][batch_sizes_.size()]; }
+
+  std::array<float*, 3> matrices_at(int64_t index, std::array<float*, 3> data) const {
+    for (int64_t axis = std::ssize(batch_sizes_); axis-- > 0; index /= batch_sizes_[axis]) {
+      for (int i = 0; i < 3; ++i) data[i] += index % batch_sizes_[axis] * strides_[i][axis];
+    }
+    return data;
+  }
 
   void multiply(const std::array<float*, 3>& data, Part rows, PanelColumns columns) const {
     thread_local Scratch scratch;
@@ -116,8 +120,7 @@ class PanelMatmul {
   std::vector<int64_t> offsets_;  // of a block's rows in a, and then in the product
 };
 
-/// oneDNN packs both operands, which pays if `a` would be read across its rows from memory, and has kernels for
-/// vectors.
+/// oneDNN is better for a thin product, and where a large `a` would be read across its rows.
 bool suits_panels(const Array& a, const Array& b) {
   const PanelKernels& kernels = panel_kernels();
   if (a.dtype != float32 || !kernels.is_fast) return false;
