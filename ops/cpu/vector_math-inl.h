@@ -57,7 +57,9 @@ HWY_INLINE V scaled(D d, V x, V n) {
   if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
 #endif
   const hn::RebindToSigned<D> integers;
-  const auto whole = hn::ConvertTo(integers, n);
+  // Not a conversion, which is undefined for a NaN.
+  const V rounder = hn::Set(d, 0x1.8p23F);
+  const auto whole = hn::Sub(hn::BitCast(integers, hn::Add(n, rounder)), hn::BitCast(integers, rounder));
   const auto half = hn::ShiftRight<1>(whole);
   const auto bias = hn::Set(integers, 127);
   x = hn::Mul(x, hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(half, bias))));
