@@ -29,22 +29,20 @@ Term gelu_tanh_formula(const Term* x) {
 
 Term silu_formula(const Term* x) { return gated(x[0], -x[0]); }
 
-Tensor wide_input(const Backward& b) { return b.input().astype(compute_dtype(b.dtype())); }
-
 Tensor gelu_gradient(const Backward& b, int /*i*/) {
-  const Tensor x = wide_input(b);
+  const Tensor x = wide_input(b, 0);
   return b.grad() * (0.5 + 0.5 * erf(x * root_half) + x * normal_peak * exp(-0.5 * square(x)));
 }
 
 Tensor gelu_tanh_gradient(const Backward& b, int /*i*/) {
-  const Tensor x = wide_input(b);
+  const Tensor x = wide_input(b, 0);
   const Tensor squared = square(x);
   const Tensor gate = sigmoid(x * (linear + cubic * squared));
   return b.grad() * gate * (1 + x * (1 - gate) * (linear + 3 * cubic * squared));
 }
 
 Tensor silu_gradient(const Backward& b, int /*i*/) {
-  const Tensor x = wide_input(b);
+  const Tensor x = wide_input(b, 0);
   const Tensor gate = sigmoid(x);
   return b.grad() * gate * (1 + x * (1 - gate));
 }

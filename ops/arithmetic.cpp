@@ -9,9 +9,6 @@ namespace {
 
 using namespace detail;
 
-/// An input as the operator computed on it. In its own dtype, say uint8, a rule's arithmetic could wrap.
-Tensor wide_input(const Backward& b, int i) { return b.input(i).astype(compute_dtype(b.grad().dtype())); }
-
 /// The winner takes the gradient, and a tie shares it.
 Tensor extremum_gradient(const Backward& b, const Tensor& loses) {
   return where(loses, 0, where(b.input(0) == b.input(1), b.grad() * 0.5, b.grad()));

@@ -47,6 +47,9 @@ Term binary(const Term* x) {
   return x[0].with(Code, x[1]);
 }
 
+/// An input as the operator computed on it. In its own dtype, say uint8, a rule's arithmetic could wrap.
+inline Tensor wide_input(const Backward& b, int i) { return b.input(i).astype(compute_dtype(b.grad().dtype())); }
+
 bool register_elementwise(std::initializer_list<const Elementwise*> definitions);
 
 /// True if writing into the tensor's memory cannot be seen by any other handle, tape or trace.

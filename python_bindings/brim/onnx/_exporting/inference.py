@@ -83,7 +83,8 @@ def input_shapes(program: Program) -> list[Shape]:
         free = [axis for axis, size in enumerate(shapes[i]) if size is None]
         for axis in free if len(free) > 1 else ():
             alike = [other for other in free if example[other] == example[axis]]
-            if not any(_takes_another_size(program, known, i, axes, example[axis]) for axes in ([axis], alike)):
+            groups = [[axis], alike] if len(alike) > 1 else [[axis]]
+            if not any(_takes_another_size(program, known, i, axes, example[axis]) for axes in groups):
                 shapes[i][axis] = example[axis]
     return list(shapes)
 
