@@ -94,8 +94,8 @@ inline Dim& operator-=(Dim& a, const Dim& b) { return a = a - b; }
 inline Dim& operator*=(Dim& a, const Dim& b) { return a = a * b; }
 inline Dim& operator/=(Dim& a, const Dim& b) { return a = a / b; }
 
-/// A list of sizes, any of which may be symbolic.
-class Shape : public SmallVector<Dim, 6> {
+/// A list of sizes, any of which may be symbolic. The widths of a 4-D pad fit inline.
+class Shape : public SmallVector<Dim, 8> {
  public:
   using SmallVector::SmallVector;
   Shape() = default;

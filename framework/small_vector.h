@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace brim {
@@ -24,7 +26,9 @@ class SmallVector {
   SmallVector(Iterator first, Iterator last) {
     append(first, last);
   }
-  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
+  SmallVector(const SmallVector& other) {
+    if (!copy_bytes(other)) append(other.begin(), other.end());
+  }
   SmallVector(SmallVector&& other) noexcept { steal(other); }
   ~SmallVector() { release(); }
 
@@ -75,7 +79,7 @@ class SmallVector {
   template <class Iterator>
   void append(Iterator first, Iterator last) {
     reserve(size_ + std::distance(first, last));
-    for (; first != last; ++first) std::construct_at(data_ + size_++, *first);
+    for (T* slot = end(); first != last; ++first, ++size_) std::construct_at(slot++, *first);
   }
   void insert_at(size_t position, T value) {
     push_back(std::move(value));
@@ -118,9 +122,16 @@ class SmallVector {
       size_ = std::exchange(other.size_, 0);
       capacity_ = std::exchange(other.capacity_, N);
     } else {
-      for (T& value : other) std::construct_at(data_ + size_++, std::move(value));
+      if (!copy_bytes(other)) size_ = std::uninitialized_move(other.begin(), other.end(), data_) - data_;
       other.clear();
     }
+  }
+  /// A few moves of a fixed size are quicker than a loop over the elements in use.
+  bool copy_bytes(const SmallVector& other) {
+    if (!std::is_trivially_copyable_v<T> || sizeof(inline_) > 64 || other.empty() || other.capacity_ > N) return false;
+    std::memcpy(inline_, other.inline_, sizeof(inline_));
+    size_ = other.size_;
+    return true;
   }
 
   T* data_ = inline_data();

@@ -16,7 +16,8 @@ class PerAxis : public SmallVector<T, 6> {
     requires(std::floating_point<T> || !std::floating_point<One>)
   PerAxis(const One& all) : SmallVector<T, 6>{T(all)} {}
   PerAxis(std::initializer_list<T> each) : SmallVector<T, 6>(each) {}
-  PerAxis(const SmallVector<T, 6>& each) : SmallVector<T, 6>(each) {}
+  template <size_t N>
+  PerAxis(const SmallVector<T, N>& each) : SmallVector<T, 6>(each.begin(), each.end()) {}
 };
 
 using Sizes = PerAxis<int64_t>;

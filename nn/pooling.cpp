@@ -26,7 +26,7 @@ Tensor pool(int rank, const Tensor& x, const Sizes& kernel_size, const AvgPoolOp
   });
 }
 
-Tensor pool_to_size(int rank, const Tensor& x, const SmallVector<Dim, 6>& output_size) {
+Tensor pool_to_size(int rank, const Tensor& x, const PerAxis<Dim>& output_size) {
   return on_batch(with_rank("adaptive_avg_pool", rank), x, rank, [&](const Tensor& batch) {
     return adaptive_avg_pool(batch, Shape(output_size.begin(), output_size.end()));
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <utility>
 
 #include "brim/framework/invoke.h"
 #include "brim/framework/op.h"
@@ -22,6 +23,9 @@ template <class Definition>
 class DefinedOp final : public Op {
  public:
   explicit DefinedOp(Definition definition = {}) : definition_(std::move(definition)) {}
+  /// With what `make` returns, which is never moved.
+  template <class Make>
+  DefinedOp(std::in_place_t /*tag*/, const Make& make) : definition_(make()) {}
 
   std::string_view name() const override { return definition_.name; }
   Traits traits() const override { return definition_.traits; }

@@ -138,8 +138,9 @@ void detail::check_nn_pad_mode(std::string_view op, PadMode mode) {
 }
 
 Tensor nn::pad(const Tensor& x, const Shape& pad, const PadOptions& options) {
-  // `call` would move the attributes twice more, which for a small tensor is a tenth of the time.
-  return std::move(detail::invoke(detail::DefinedOp(lowered(x.ndim(), pad, options)), {&x, 1})[0]);
+  // `call` would move the attributes three times, which for a small tensor is a tenth of the time.
+  const detail::DefinedOp<detail::Pad> op(std::in_place, [&] { return lowered(x.ndim(), pad, options); });
+  return std::move(detail::invoke(op, {&x, 1})[0]);
 }
 
 }  // namespace brim

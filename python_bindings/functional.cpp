@@ -86,7 +86,7 @@ void bind_spatial(nb::module_& f, int rank) {
   f.def(
       name("adaptive_avg_pool").c_str(),
       [pool = for_rank(nn::adaptive_avg_pool1d, nn::adaptive_avg_pool2d, nn::adaptive_avg_pool3d)](
-          In x, const Shape& size) { return pool(x, static_cast<const SmallVector<Dim, 6>&>(size)); },
+          In x, const Shape& size) { return pool(x, size); },
       "input"_a, "output_size"_a, "The mean of windows that are as even as `output_size` allows.");
 }
 
