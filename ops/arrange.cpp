@@ -43,7 +43,7 @@ Tensor stretch(std::string_view op, const Tensor& x, int axis, const Dim& count,
 
 }  // namespace
 
-Tensors split(const Tensor& x, int64_t sections, int64_t axis) {
+Tensors detail::split_evenly(const Tensor& x, int64_t sections, int64_t axis) {
   const Dim size = size_to_split("split", x, sections, axis);
   check(is_same_size(size % sections, 0), "split: size {} does not divide into {} equal sections; see array_split",
         size.hint(), sections);

@@ -7,14 +7,17 @@
 
 namespace brim {
 
-/// Into `sections` equal parts.
-Tensors split(const Tensor& x, int64_t sections, int64_t axis = 0);
+namespace detail {
+Tensors split_evenly(const Tensor& x, int64_t sections, int64_t axis);
+}
+
+/// Into `sections` equal parts. A template, so that `split(x, {2})` never means two sections.
+template <std::convertible_to<int64_t> Count>
+Tensors split(const Tensor& x, Count sections, int64_t axis = 0) {
+  return detail::split_evenly(x, sections, axis);
+}
 /// Before each of `positions`.
 Tensors split(const Tensor& x, const Shape& positions, int64_t axis = 0);
-/// Keeps `split(x, {2})` from meaning two sections.
-inline Tensors split(const Tensor& x, std::initializer_list<Dim> positions, int64_t axis = 0) {
-  return split(x, Shape(positions), axis);
-}
 /// Into `sections` parts, of which the first ones are longer by one if need be.
 Tensors array_split(const Tensor& x, int64_t sections, int64_t axis = 0);
 /// Undoes `stack`. Under a trace it fixes the size of the axis.
