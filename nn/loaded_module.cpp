@@ -1,6 +1,7 @@
 #include "brim/nn/loaded_module.h"
 
 #include <algorithm>
+#include <map>
 
 #include "brim/framework/check.h"
 #include "brim/graph/model_file.h"
@@ -12,15 +13,19 @@ namespace {
 /// Holds the cells of one layer of the exported model, whose computation is part of the graph.
 class Weights : public Module {};
 
-const Module& child_named(const Module& parent, const std::string& name) {
-  for (const auto& [known, child] : parent.named_children()) {
-    if (known == name) return *child;
+/// Each module that has been added, by its parent and its name.
+using Children = std::map<std::pair<const Module*, std::string>, const Module*>;
+
+const Module& child_named(const Module& parent, const std::string& name, Children& known) {
+  const Module*& child = known[{&parent, name}];
+  if (child == nullptr) {
+    parent.add_module(name, Weights());
+    child = parent.named_children().back().second.get();
   }
-  parent.add_module(name, Weights());
-  return *parent.named_children().back().second;
+  return *child;
 }
 
-void add_at_path(const Module& root, const detail::StateEntry& entry) {
+void add_at_path(const Module& root, const detail::StateEntry& entry, Children& known) {
   // Modules are walked recursively, so a file must not choose how deep that goes.
   constexpr int max_depth = 256;
   const std::string& path = entry.name;
@@ -28,7 +33,7 @@ void add_at_path(const Module& root, const detail::StateEntry& entry) {
   const Module* owner = &root;
   size_t start = 0;
   for (size_t dot = path.find('.'); dot != std::string::npos; dot = path.find('.', start)) {
-    owner = &child_named(*owner, path.substr(start, dot - start));
+    owner = &child_named(*owner, path.substr(start, dot - start), known);
     start = dot + 1;
   }
   if (entry.is_parameter) {
@@ -49,7 +54,8 @@ std::vector<std::string> names_of(const std::vector<detail::NamedValue>& values)
 LoadedModule::LoadedModule(const std::string& path) {
   detail::ModelFile model = detail::read_model(path);
   try {
-    for (const detail::StateEntry& entry : model.state) add_at_path(*this, entry);
+    Children known;
+    for (const detail::StateEntry& entry : model.state) add_at_path(*this, entry, known);
   } catch (const ValueError& error) {
     fail<FileError>("{}: the weights' names do not form a tree of modules: {}", path, error.what());
   }
@@ -63,17 +69,17 @@ std::vector<std::string> LoadedModule::output_names() const { return names_of(ru
 
 Tensors LoadedModule::present_cells() const {
   const Named<Tensor> state = named_state();
+  TensorDict by_name;
   Tensors cells;
   for (const detail::StateEntry& entry : *entries_) {
-    const auto is_named = [&](const auto& cell) { return cell.first == entry.name; };
     // Unless members were added or removed, each is where it was.
-    const auto* usual = cells.size() < state.size() ? &state[cells.size()] : nullptr;
-    if (usual != nullptr && is_named(*usual)) {
-      cells.push_back(usual->second);
+    if (cells.size() < state.size() && state[cells.size()].first == entry.name) {
+      cells.push_back(state[cells.size()].second);
       continue;
     }
-    const auto found = std::find_if(state.begin(), state.end(), is_named);
-    check(found != state.end(), "the model's graph reads '{}', which was removed", entry.name);
+    if (by_name.empty()) by_name = {state.begin(), state.end()};
+    const auto found = by_name.find(entry.name);
+    check(found != by_name.end(), "the model's graph reads '{}', which was removed", entry.name);
     cells.push_back(found->second);
   }
   return cells;

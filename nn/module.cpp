@@ -60,12 +60,13 @@ std::string indented_text(const Module& module, const std::string& indent) {
 
 }  // namespace
 
-void Module::State::require_new_name(std::string_view op, const std::string& name) const {
+template <class T>
+const T& Module::State::add(std::string_view op, Named<T>& members, const std::string& name, T member) {
   check(!name.empty() && name.find('.') == std::string::npos, "{}: the name '{}' must not be empty or hold a dot", op,
         name);
-  check(find_named(parameters, name) == nullptr && find_named(buffers, name) == nullptr &&
-            find_named(children, name) == nullptr,
-        "{}: the name '{}' is already taken", op, name);
+  check(names.insert(name).second, "{}: the name '{}' is already taken", op, name);
+  changed();
+  return members.emplace_back(name, std::move(member)).second;
 }
 
 Module::Module() : state_(std::make_shared<State>()) {}
@@ -111,23 +112,18 @@ void Module::require_acyclic(const std::string& name, const Module* child) const
 }
 
 void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
-  state_->require_new_name("add_module", name);
   require_acyclic(name, child.get());
-  state_->children.emplace_back(name, std::move(child));
-  state_->changed();
+  state_->add("add_module", state_->children, name, std::move(child));
 }
 
 Parameter Module::add_parameter(const std::string& name, const Tensor& value) const {
-  state_->require_new_name("add_parameter", name);
-  state_->changed();
-  return state_->parameters.emplace_back(name, as_cell<Parameter>(value)).second;
+  return state_->add("add_parameter", state_->parameters, name, as_cell<Parameter>(value));
 }
 
 Buffer Module::add_buffer(const std::string& name, const Tensor& value, bool persistent) const {
-  state_->require_new_name("add_buffer", name);
+  const Buffer& buffer = state_->add("add_buffer", state_->buffers, name, as_cell<Buffer>(value));
   if (!persistent) state_->transient_buffers.insert(name);
-  state_->changed();
-  return state_->buffers.emplace_back(name, as_cell<Buffer>(value)).second;
+  return buffer;
 }
 
 void Module::set_parameter(const std::string& name, const Tensor& value) const {
@@ -147,10 +143,11 @@ void Module::set_module(const std::string& name, std::shared_ptr<Module> child) 
 }
 
 void Module::remove(const std::string& name) const {
+  if (state_->names.erase(name) == 0) fail("remove: {} has no parameter, buffer or child '{}'", type_name(), name);
   const auto is_named = [&](const auto& member) { return member.first == name; };
-  const size_t removed = std::erase_if(state_->parameters, is_named) + std::erase_if(state_->buffers, is_named) +
-                         std::erase_if(state_->children, is_named);
-  if (removed == 0) fail("remove: {} has no parameter, buffer or child '{}'", type_name(), name);
+  std::erase_if(state_->parameters, is_named);
+  std::erase_if(state_->buffers, is_named);
+  std::erase_if(state_->children, is_named);
   state_->transient_buffers.erase(name);
   state_->changed();
 }

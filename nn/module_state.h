@@ -15,6 +15,7 @@ struct Module::State {
   Named<Buffer> buffers;
   std::set<std::string> transient_buffers;
   Named<std::shared_ptr<Module>> children;
+  std::set<std::string> names;  // of the members of all three kinds
   Setting<bool> training = true;
   Setting<uint64_t> revision = 0;
   std::shared_ptr<const detail::HybridCache> traces;  // null unless hybridized
@@ -22,7 +23,9 @@ struct Module::State {
   /// Makes the running trace, if any, last only until the next `changed`.
   void observe() const { revision.get(); }
   void changed() const { revision.set(revision.get() + 1); }
-  void require_new_name(std::string_view op, const std::string& name) const;
+  /// Refuses a name that is malformed or taken.
+  template <class T>
+  const T& add(std::string_view op, Named<T>& members, const std::string& name, T member);
 };
 
 }  // namespace brim::nn

@@ -1,3 +1,5 @@
+#include <ctime>
+
 #include "testing.h"
 
 namespace brim::testing {
@@ -86,6 +88,28 @@ TEST_F(Export, NamesSeveralInputsAndOutputs) {
   EXPECT_TRUE(fails_with("no input 'c'; its inputs are b, a", [&] { loaded.run({{"c", ones({1})}}); }));
   EXPECT_TRUE(fails_with("has 1 names, but needs 2", [&] { both.export_to(path, examples, {.output_names = {"y"}}); }));
   EXPECT_TRUE(fails_with("has 'x' twice", [&] { both.export_to(path, examples, {.input_names = {"x", "x"}}); }));
+}
+
+TEST_F(Export, ManyWeightsTakeLinearTime) {
+  const auto processor_time = [&](int count) {
+    const nn::Identity wide;
+    const Buffer shared(ones({1}));
+    const std::clock_t start = std::clock();
+    for (int i = 0; i < count; ++i) {
+      const nn::Identity child;
+      child.add_buffer("weight", shared);
+      wide.add_module("child_" + std::to_string(i), child);
+      wide.add_buffer("buffer_" + std::to_string(i), shared);
+    }
+    wide.export_to(path, example);
+    const nn::LoadedModule loaded = load(path);
+    loaded.add_parameter("moves_the_others", ones({1}));
+    EXPECT_TRUE(same(loaded(example), example));
+    EXPECT_EQ(loaded.state_dict().size(), 2 * count + 1);
+    return std::clock() - start;
+  };
+  // 16 times as long if it is linear, and 256 times if it is quadratic.
+  EXPECT_LT(processor_time(16'000), 64 * processor_time(1'000));
 }
 
 TEST_F(Export, ALoadedModelRefusesWrongInputs) {
