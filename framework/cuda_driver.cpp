@@ -6,11 +6,10 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
-#include <unordered_map>
 
 #include "brim/framework/cuda_library.h"
 #include "brim/framework/disk_cache.h"
+#include "brim/framework/lru_cache.h"
 #include "brim/framework/spare_buffers.h"
 
 namespace brim::detail::cuda {
@@ -20,6 +19,13 @@ namespace {
 constexpr std::nullptr_t shared_stream = nullptr;
 /// Where this thread's kernels go: the shared stream, except during a capture.
 thread_local CUstream kernel_stream = shared_stream;
+
+constexpr size_t most_kernels = 4096;
+
+struct LoadedKernel {
+  std::shared_ptr<CUmod_st> module;
+  CUfunction function = nullptr;
+};
 
 CUdeviceptr address_of(const std::byte* data) { return std::bit_cast<CUdeviceptr>(data); }
 
@@ -113,8 +119,9 @@ class Driver final : public Gpu {
               std::string_view argument) const override {
     enter();
     void* parameter = const_cast<char*>(argument.data());
-    require(cuLaunchKernel(function_of(prelude, source), blocks, 1, 1, threads, 1, 1, 0, kernel_stream, &parameter,
-                           nullptr),
+    const auto kernel = kernels_.get(source, [&] { return load_kernel(prelude + source); });
+    keep_in_recording(kernel);
+    require(cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, kernel_stream, &parameter, nullptr),
             "launching a kernel");
   }
 
@@ -166,20 +173,20 @@ class Driver final : public Gpu {
   /// On every call, because another library on this thread may have changed the context.
   void enter() const { require(cuCtxSetCurrent(context_), "entering the context"); }
 
-  /// A kernel stays loaded for as long as the process lives.
-  CUfunction function_of(const std::string& prelude, const std::string& source) const {
-    if (const std::lock_guard lock(mutex_); true) {
-      if (const auto found = functions_.find(source); found != functions_.end()) return found->second;
-    }
-    const std::string whole = prelude + source;
-    const std::string code = cached_on_disk("kernels", text("sm_{} {}\n{}", architecture_, compiler_identity(), whole),
-                                            [&] { return compile(whole, architecture_); });
+  std::shared_ptr<const LoadedKernel> load_kernel(const std::string& source) const {
+    const std::string code = cached_on_disk("kernels", text("sm_{} {}\n{}", architecture_, compiler_identity(), source),
+                                            [&] { return compile(source, architecture_); });
     CUmodule module = nullptr;
     require(cuModuleLoadData(&module, code.data()), "loading a kernel");
-    CUfunction function = nullptr;
-    require(cuModuleGetFunction(&function, module, "run"), "finding a kernel");
-    const std::lock_guard lock(mutex_);
-    return functions_.emplace(source, function).first->second;
+    const auto unload = [this](CUmodule loaded) {
+      // Launches may still be queued.
+      if (cuCtxSetCurrent(context_) == CUDA_SUCCESS && cuStreamSynchronize(shared_stream) == CUDA_SUCCESS) {
+        cuModuleUnload(loaded);
+      }
+    };
+    LoadedKernel kernel{{module, unload}};
+    require(cuModuleGetFunction(&kernel.function, module, "run"), "finding a kernel");
+    return std::make_shared<const LoadedKernel>(std::move(kernel));
   }
 
   Library library{"libcuda.so.1"};
@@ -209,6 +216,7 @@ class Driver final : public Gpu {
   BRIM_IMPORT(cuGraphDestroy);
   BRIM_IMPORT(cuGraphExecDestroy);
   BRIM_IMPORT(cuModuleLoadData);
+  BRIM_IMPORT(cuModuleUnload);
   BRIM_IMPORT(cuModuleGetFunction);
   BRIM_IMPORT(cuLaunchKernel);
 
@@ -219,8 +227,7 @@ class Driver final : public Gpu {
   // Spare capacity and reuse would hide faults from compute-sanitizer.
   bool keeps_spares_ = std::getenv("BRIM_CUDA_EXACT_BUFFERS") == nullptr;
   mutable SpareBuffers spares_;
-  mutable std::mutex mutex_;
-  mutable std::unordered_map<std::string, CUfunction> functions_;
+  mutable LruCache<LoadedKernel> kernels_{most_kernels};
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <optional>
 
 #include "brim/framework/file.h"
@@ -32,6 +33,8 @@ std::optional<std::string> read_entry(const fs::path& path, const std::string& k
   const std::string entry = file.read_text(0, file.size(), "the entry");
   std::string value = entry.substr(std::min(entry.size(), entry_of(key, "").size()));
   if (entry != entry_of(key, value)) return {};
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   return value;
 } catch (const FileError&) {
   return {};
@@ -48,16 +51,30 @@ bool write_entry(const fs::path& path, const std::string& entry) try {
   return false;
 }
 
+/// Other processes may be removing files too.
+void trim(const fs::path& folder, uintmax_t most_bytes) {
+  std::error_code error;
+  std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
+  for (fs::directory_iterator file(folder, error), end; file != end; file.increment(error)) {
+    newest_first.emplace(file->last_write_time(error), file->path());
+  }
+  uintmax_t bytes = 0;
+  for (const auto& [time, path] : newest_first) {
+    const uintmax_t size = fs::file_size(path, error);
+    if (!error && (bytes += size) > most_bytes) fs::remove(path, error);
+  }
+}
+
 }  // namespace
 
-std::string cached_on_disk(const std::string& folder, const std::string& key,
-                           const std::function<std::string()>& make) {
+std::string cached_on_disk(const std::string& folder, const std::string& key, const std::function<std::string()>& make,
+                           uintmax_t most_bytes) {
   const fs::path root = cache_root();
   if (root.empty()) return make();
   const fs::path path = root / folder / text("{:016x}", std::hash<std::string>()(key));
   if (std::optional<std::string> value = read_entry(path, key)) return std::move(*value);
   std::string value = make();
-  write_entry(path, entry_of(key, value));
+  if (write_entry(path, entry_of(key, value))) trim(root / folder, most_bytes);
   return value;
 }
 
