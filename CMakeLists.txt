@@ -37,17 +37,17 @@ set(private_libraries DNNL::dnnl hwy::hwy fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 include(cmake/Cuda.cmake)
+include(cmake/Images.cmake)
 include(cmake/Mpi.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(brim_objects PRIVATE brim_headers nlohmann_json::nlohmann_json ${private_libraries})
 # Without contraction, a product and a sum round alike in every kernel and on every processor.
-target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition -fno-plt)
 # Only kernels repay the compile time of -O3.
 set(kernel_sources ${sources})
 list(FILTER kernel_sources INCLUDE REGEX /ops/cpu/)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-set_source_files_properties(nn/image_codec.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${STB_INCLUDE_DIR};-Wno-unused-function")
 add_compile_options($<$<CONFIG:Release>:-O2>)
 target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)
 

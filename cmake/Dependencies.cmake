@@ -13,9 +13,3 @@ brim_require(nlohmann_json nlohmann-json3-dev CONFIG)
 brim_require(CLI11 libcli11-dev CONFIG)
 brim_require(ZLIB zlib1g-dev)
 brim_require(OpenMP libomp-dev COMPONENTS CXX)
-
-# stb is only headers, and has no CMake package.
-find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
-if(NOT STB_INCLUDE_DIR)
-  message(FATAL_ERROR "Brim needs stb. On Debian or Ubuntu: sudo apt-get install libstb-dev")
-endif()

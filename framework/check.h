@@ -27,12 +27,14 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+/// Out of line, so that no other file has to compile fmt's large header.
+std::string formatted(std::string_view pattern, fmt::format_args args);
+
 template <class... Args>
 std::string text(std::string_view pattern, const Args&... args) {
   // fmt takes its arguments as lvalues, which the lambda makes of the temporaries.
-  return [&](const auto&... values) {
-    return fmt::vformat(pattern, fmt::make_format_args(values...));
-  }(printable(args)...);
+  return
+      [&](const auto&... values) { return formatted(pattern, fmt::make_format_args(values...)); }(printable(args)...);
 }
 
 template <class E = ValueError, class... Args>

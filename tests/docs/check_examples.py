@@ -65,8 +65,11 @@ def run_blocks(blocks: list[Block], compiler: list[str], library: Path) -> list[
             # The blocks of one page share a folder, so that one can read what an earlier one saved.
             page_folder = folder / block.page.name
             page_folder.mkdir(exist_ok=True)
-            if subprocess.run([program, str(index)], cwd=page_folder, check=False).returncode != 0:
-                faults.append(f"{block}: the example fails")
+            ran = subprocess.run([program, str(index)], cwd=page_folder, check=False, stderr=subprocess.PIPE, text=True)
+            if "this build of Brim has no" in ran.stderr:
+                print(f"{block}: skipped, since it needs a part that was left out")
+            elif ran.returncode != 0:
+                faults.append(f"{block}: the example fails\n{ran.stderr}")
         return faults
 
 
@@ -84,7 +87,7 @@ def main() -> int:
         elif not stands_in(block.code[heading.end() :], ROOT / heading[1]):
             faults.append(f"{block}: the excerpt is not in {heading[1]}")
     faults += run_blocks(runnable, arguments.compiler, arguments.library.resolve())
-    print("\n".join(faults) or f"{len(runnable)} examples ran")
+    print("\n".join(faults) or f"none of {len(runnable)} examples failed")
     return 1 if faults else 0
 
 

@@ -14,7 +14,7 @@ def test_the_truth_solves_the_heat_equation():
     np.testing.assert_allclose(truth, solved.real, atol=1e-5)
 
 
-def test_circular_padding_learns_the_step_and_zeros_do_not(tmp_path, monkeypatch, capsys):
+def test_circular_padding_learns_the_step_and_zeros_do_not(image_files, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["heat_equation.py", str(tmp_path / "heat.png")])
     heat_equation.main()
     circular, zeros = (float(line.split()[5].rstrip("%")) for line in capsys.readouterr().out.splitlines())

@@ -10,6 +10,8 @@ from PIL import Image, ImageOps
 import brim
 from brim.data import read_image, write_image
 
+pytestmark = pytest.mark.usefixtures("image_files")
+
 # Two decoders of one JPEG file round differently, and interpolate its colours differently.
 JPEG_LEVELS = 4
 

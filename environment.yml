@@ -1,0 +1,19 @@
+name: brim
+channels:
+  - conda-forge
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - onednn>=3=omp*
+  - libhwy
+  - nlohmann_json
+  - fmt
+  - cli11
+  - zlib
+  - gtest
+  - openmpi
+  - python>=3.11,<3.15  # ONNX Runtime, which the tests compare with, has no wheels for later ones
+  - pip
