@@ -1,5 +1,7 @@
 #include "brim/ops/cuda/source.h"
 
+#include <fmt/format.h>
+
 #include "brim/framework/check.h"
 #include "brim/ops/cuda/kernels.h"
 
@@ -133,13 +135,14 @@ class Printer {
                                    : text("constexpr Layout l{{{}}}", comma_separated(s.built_in_layout));
     const std::string visit =
         text("{}    UNROLLED for (int j = 0; j < width; ++j) {{\n{}    }}\n{}", loads_, arithmetic_, stores_);
-    return text(declarations, arg("index", index_type(s.reach)), arg("width", s.width),
-                arg("totals", s.reduces_innermost ? 1 : s.width), arg("kept_rank", s.kept_rank),
-                arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()), arg("slots", slots_),
-                arg("kernel", s.reduced_rank > 0 ? "KERNEL_WITH_MANY_LOADS" : "KERNEL"), arg("layout", layout)) +
-           text(s.reduced_rank > 0 ? reducing_body : mapping_body, arg("declare", declare_), arg("visit", visit),
-                arg("unroll", s.built_in_layout.empty() ? 1 : 4), arg("publish", publish_), arg("fold", fold_),
-                arg("finish", finish_));
+    return fmt::format(fmt::runtime(declarations), arg("index", index_type(s.reach)), arg("width", s.width),
+                       arg("totals", s.reduces_innermost ? 1 : s.width), arg("kept_rank", s.kept_rank),
+                       arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()),
+                       arg("slots", slots_), arg("kernel", s.reduced_rank > 0 ? "KERNEL_WITH_MANY_LOADS" : "KERNEL"),
+                       arg("layout", layout)) +
+           fmt::format(fmt::runtime(s.reduced_rank > 0 ? reducing_body : mapping_body), arg("declare", declare_),
+                       arg("visit", visit), arg("unroll", s.built_in_layout.empty() ? 1 : 4), arg("publish", publish_),
+                       arg("fold", fold_), arg("finish", finish_));
   }
 
  private:
