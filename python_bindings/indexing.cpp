@@ -55,10 +55,17 @@ std::vector<Index> indices_from(nb::handle key) {
   return indices;
 }
 
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX < 0x030E0000
+  return Py_REFCNT(object.ptr()) == 1;
+#else
+  // Here the interpreter borrows from variables, so a count of one proves nothing.
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#endif
+}
+
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
-  // From Python 3.14 on, a count of one no longer means that no variable holds the object.
-  const bool is_temporary = PY_VERSION_HEX < 0x030E0000 && Py_REFCNT(self.ptr()) == 1;
-  check(!is_temporary || from<Tensor>(self).is_cell(),
+  check(!is_temporary(self) || from<Tensor>(self).is_cell(),
         "this assignment would be lost, because nothing holds the tensor that it changes; write x[i, j] = v for "
         "x[i][j] = v, and g = p.grad; g[i] = v; p.grad = g for p.grad[i] = v");
   const DType dtype = from<Tensor>(self).dtype();
