@@ -87,8 +87,13 @@ def test_the_example_of_the_docs_runs(launch, tmp_path):
     assert (tmp_path / "run.ckpt").exists()
 
 
+def test_importing_loads_no_mpi():
+    loaded = python_says("print(open('/proc/self/maps').read())").stdout
+    assert "brim" in loaded and "libmpi" not in loaded
+
+
+@pytest.mark.skipif(Path(sys.base_prefix, "conda-meta").exists(), reason="conda's own libraries cannot be hidden")
 def test_only_distributed_needs_mpi(tmp_path):
-    assert "libmpi" not in python_says("print(open('/proc/self/maps').read())").stdout
     (tmp_path / "libmpi.so.40").write_text("a library that cannot be loaded")
     code = "print(brim.ones(3).sum().item(), brim.distributed.is_available())\nbrim.distributed.rank()"
     result = python_says(code, LD_LIBRARY_PATH=f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"))

@@ -26,8 +26,8 @@ assert abs(torch.from_dlpack(brim.load("net.brim")(x[:3])) - 1).max() < 0.05
 """
 
 
-def run(*command, **options):
-    result = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, **options)
+def run(*command, env=ENVIRONMENT, **options):
+    result = subprocess.run(command, env=env, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -47,7 +47,10 @@ def home(tmp_path_factory):
 
 @pytest.mark.parametrize("imports", ["brim, torch", "torch, brim"])
 def test_trains_exports_and_runs_beside_pytorch(home, imports):
-    run(home / "venv/bin/python", "-c", f"import sys, {imports}\n{TRAINING}", cwd=home)
+    environment = dict(ENVIRONMENT)
+    if imports.startswith("torch") and Path(sys.base_prefix, "conda-meta").exists():
+        environment["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"  # as docs/installing.md says
+    run(home / "venv/bin/python", "-c", f"import sys, {imports}\n{TRAINING}", cwd=home, env=environment)
     assert "convolution" in run(home / "venv/bin/brim", "inspect", "net.brim", "--json", cwd=home)
 
 
