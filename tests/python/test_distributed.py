@@ -70,7 +70,7 @@ def test_on_every_rank(launch, job):
     [
         ("raise KeyError('a bad batch')", "KeyError: 'a bad batch'"),
         ("sys.exit(3)", r"(Exit code:\s+|status )3"),
-        ("os.kill(os.getpid(), 9)", r"rank 1 .* signal 9"),
+        ("os.kill(os.getpid(), 9)", r"rank 1 .*signal 9"),
         ("break", "rank 0 has reached average, and rank 1 the end of the program"),
     ],
 )
