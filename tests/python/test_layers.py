@@ -106,8 +106,9 @@ def test_every_layer_is_compared():
 
 @pytest.mark.parametrize("name", sorted({found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}))
 def test_arguments_are_pytorchs(name):
-    theirs = list(inspect.signature(getattr(torch.nn, name)).parameters.values())
-    for position, own in enumerate(inspect.signature(getattr(nn, name)).parameters.values()):
+    # Asked about the class, Python 3.11.2 describes an inherited __new__ instead.
+    theirs = list(inspect.signature(getattr(torch.nn, name).__init__).parameters.values())
+    for position, own in enumerate(inspect.signature(getattr(nn, name).__init__).parameters.values()):
         wanted = next(found for found in theirs if found.name == own.name)
         assert own.kind is own.KEYWORD_ONLY or theirs[position] is wanted
         assert own.default in (wanted.default, own.empty)

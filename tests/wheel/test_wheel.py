@@ -61,6 +61,6 @@ def test_a_type_checker_sees_the_stubs(home):
 
 
 def test_a_missing_library_is_named_with_its_package(tmp_path):
-    command = ["cmake", "-S", ROOT, "-B", tmp_path, "-DBRIM_BUILD_PYTHON=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    options = ["-GNinja", "-DBRIM_BUILD_PYTHON=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON"]
+    result = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], capture_output=True, text=True)
     assert result.returncode != 0 and "apt-get install libhwy-dev" in " ".join(result.stderr.split())
