@@ -95,7 +95,8 @@ TEST_F(Cli, RefusesAMissingOrTruncatedFile) {
 
 TEST_F(Cli, KeepsTheOldOutputWhenTheDiskIsFull) {
   write_file(folder / "y.npy", "old");
-  EXPECT_TRUE(refuses("run model.brim x.npy -o y.npy", "y.npy: cannot write", 1, "ulimit -f 1"));
+  // Too little for the output's 8 KB, and enough for the file that LLVM's OpenMP makes as it starts.
+  EXPECT_TRUE(refuses("run model.brim x.npy -o y.npy", "y.npy: cannot write", 1, "ulimit -f 4"));
   EXPECT_EQ(read_file(folder / "y.npy"), "old");
 }
 
