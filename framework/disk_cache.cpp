@@ -61,7 +61,9 @@ void trim(const fs::path& folder, uintmax_t most_bytes) {
   uintmax_t bytes = 0;
   for (const auto& [time, path] : newest_first) {
     const uintmax_t size = fs::file_size(path, error);
-    if (!error && (bytes += size) > most_bytes) fs::remove(path, error);
+    if (error) continue;
+    bytes += size;
+    if (bytes > most_bytes) fs::remove(path, error);
   }
 }
 
