@@ -2,7 +2,8 @@
 
 #include "testing.h"
 
-#ifndef __SANITIZE_ADDRESS__
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define BRIM_COUNTS_ALLOCATIONS
 namespace {
 thread_local int64_t allocations = 0;
 }
@@ -19,7 +20,7 @@ namespace brim::testing {
 namespace {
 
 TEST(Plan, AllocatesNothingPerNodeWhenWarm) {
-#ifdef __SANITIZE_ADDRESS__
+#ifndef BRIM_COUNTS_ALLOCATIONS
   GTEST_SKIP() << "the sanitizer has its own malloc";
 #else
   const auto count_for = [](int blocks) {
