@@ -13,6 +13,9 @@ dependencies:
   - fmt
   - cli11
   - zlib
+  - libpng
+  - libjpeg-turbo
+  - libexif
   - gtest
   - openmpi
   - python>=3.11,<3.15  # ONNX Runtime, which the tests compare with, has no wheels for later ones

@@ -1,13 +1,16 @@
-# Keeps either the file that needs stb's headers or its stand-in. stb has no CMake package.
-option(BRIM_IMAGES "Read and write PNG and JPEG files if stb is found" ON)
-find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+# Keeps either the files that need the image libraries or their stand-in.
+option(BRIM_IMAGES "Read and write PNG and JPEG files if libpng, libjpeg-turbo and libexif are found" ON)
+find_package(PNG 1.6.32 QUIET)
+find_package(JPEG QUIET)
+include(${CMAKE_CURRENT_LIST_DIR}/FindEXIF.cmake)
 
-if(BRIM_IMAGES AND STB_INCLUDE_DIR)
-  message(STATUS "PNG and JPEG: with ${STB_INCLUDE_DIR}/stb_image.h")
-  set_source_files_properties(nn/image_codec.cpp
-    PROPERTIES COMPILE_OPTIONS "-isystem;${STB_INCLUDE_DIR};-Wno-unused-function")
+if(BRIM_IMAGES AND PNG_FOUND AND JPEG_FOUND AND TARGET EXIF::EXIF)
+  message(STATUS "PNG and JPEG: with ${PNG_LIBRARY}, ${JPEG_LIBRARY} and ${EXIF_LIBRARY}")
+  set(has_images ON)
+  list(APPEND private_libraries PNG::PNG JPEG::JPEG EXIF::EXIF)
   list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/nn/image_codec_absent.cpp)
 else()
   message(STATUS "PNG and JPEG: left out")
-  list(REMOVE_ITEM sources ${PROJECT_SOURCE_DIR}/nn/image_codec.cpp)
+  set(has_images OFF)
+  list(FILTER sources EXCLUDE REGEX "/nn/image_(png|jpeg|exif)\\.cpp$")
 endif()

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "brim/framework/file.h"
+#include "brim/framework/output_file.h"
 
 namespace brim::detail {
 namespace {
@@ -43,7 +44,7 @@ std::optional<std::string> read_entry(const fs::path& path, const std::string& k
 bool write_entry(const fs::path& path, const std::string& entry) try {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  AtomicFile file(path);
+  OutputFile file(path);
   file.write(entry);
   file.commit();
   return true;

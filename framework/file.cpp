@@ -1,16 +1,15 @@
 #include "brim/framework/file.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
-#include <filesystem>
-#include <random>
+#include <system_error>
 
 #include "brim/framework/tensor_impl.h"
 
@@ -82,73 +81,11 @@ Tensor InputFile::map_tensor(int64_t offset, const Array& layout, std::string_vi
     void* start = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_, 0);
     if (start == MAP_FAILED) fail<FileError>("{}: cannot map: {}; load it without mmap", path_, last_error());
     mapping_.reset(start, [size = size_](void* mapped) { munmap(mapped, size); });
+    flock(descriptor_, LOCK_SH | LOCK_NB);  // lasts as long as the mapping, and keeps OutputFile from writing under it
   }
   Array array = layout;
   array.data = static_cast<std::byte*>(mapping_.get()) + offset;
   return share_foreign(array, mapping_);
-}
-
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
-  std::error_code error;
-  target_ = std::filesystem::weakly_canonical(std::filesystem::absolute(path_, error), error);
-  if (error) fail<FileError>("{}: cannot write: {}", path_, error.message());
-  struct stat existing{};
-  const bool exists = stat(target_.c_str(), &existing) == 0;
-  check<FileError>(!exists || S_ISREG(existing.st_mode), "{}: cannot write: it is not a regular file", path_);
-  temporary_ = std::filesystem::path(target_).replace_filename(text(".brim-{:08x}.tmp", std::random_device()()));
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  require_success(descriptor_ >= 0);
-  flock(descriptor_, LOCK_EX);  // tells `remove_abandoned_files` that the writer lives
-  if (exists) fchmod(descriptor_, existing.st_mode & 0777U);
-}
-
-AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void AtomicFile::require_success(bool success) const {
-  if (!success) fail<FileError>("{}: cannot write: {}", path_, last_error());
-}
-
-void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    require_success(count > 0);
-    bytes.remove_prefix(count);
-  }
-}
-
-void AtomicFile::write(const Tensor& tensor) {
-  const Tensor dense = tensor.readable(tensor.dtype());
-  write({static_cast<const char*>(dense.data()), static_cast<size_t>(array_of(dense).bytes())});
-}
-
-void AtomicFile::commit() {
-  require_success(fsync(descriptor_) == 0);
-  require_success(rename(temporary_.c_str(), target_.c_str()) == 0);
-  temporary_.clear();
-  // The new name survives a power cut only once its folder is synced.
-  const int folder = open(std::filesystem::path(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
-  if (folder >= 0) {
-    fsync(folder);
-    close(folder);
-  }
-}
-
-void remove_abandoned_files(const std::string& path) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::path folder = fs::weakly_canonical(fs::absolute(path, error), error).parent_path();
-  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
-    if (fnmatch(".brim-????????.tmp", entry->path().filename().c_str(), 0) != 0) continue;
-    const int descriptor = open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    if (descriptor < 0) continue;
-    // An empty one may be so new that its writer has not locked it yet.
-    if (lseek(descriptor, 0, SEEK_END) > 0 && flock(descriptor, LOCK_SH | LOCK_NB) == 0) unlink(entry->path().c_str());
-    close(descriptor);
-  }
 }
 
 void swap_bytes(const Array& array) {

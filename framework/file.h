@@ -40,31 +40,6 @@ class InputFile {
   std::shared_ptr<void> mapping_;
 };
 
-/// Writes to a temporary name. Only `commit` replaces the file, so a failure leaves the old one whole.
-class AtomicFile {
- public:
-  explicit AtomicFile(std::string path);
-  ~AtomicFile();
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-
-  void write(std::string_view bytes);
-  /// The elements in row-major order.
-  void write(const Tensor& tensor);
-  void commit();
-
- private:
-  void require_success(bool success) const;
-
-  std::string path_;
-  std::string target_;  // `path_` with links followed
-  std::string temporary_;
-  int descriptor_ = -1;
-};
-
-/// Removes the temporary files that killed writers left in the folder of `path`, as far as it may.
-void remove_abandoned_files(const std::string& path);
-
 /// Turns big-endian elements, just read into `array`, into this machine's.
 void swap_bytes(const Array& array);
 

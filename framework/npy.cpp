@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "brim/framework/file.h"
+#include "brim/framework/output_file.h"
 #include "brim/framework/tensor_files.h"
 #include "brim/framework/tensor_impl.h"
 
@@ -53,8 +54,7 @@ detail::Array parse_header(std::string_view header, bool& big_endian) {
 
 }  // namespace
 
-void save_npy(const std::string& path, const Tensor& tensor) {
-  check<TypeError>(tensor.dtype() != bfloat16, "save_npy: NumPy has no bfloat16; convert with astype(float32)");
+void detail::write_npy(OutputFile& file, const Tensor& tensor) {
   std::string header =
       text("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}", item_size(tensor.dtype()) == 1 ? '|' : '<',
            dtype_codes[static_cast<size_t>(tensor.dtype())], tensor.sizes());
@@ -62,11 +62,16 @@ void save_npy(const std::string& path, const Tensor& tensor) {
   header.append(63 - (preamble + header.size()) % 64, ' ');  // the data starts at a multiple of 64
   header += '\n';
 
-  detail::AtomicFile file(path);
   file.write(std::string(magic) +
              std::string{1, 0, static_cast<char>(header.size() & 0xffU), static_cast<char>(header.size() >> 8U)} +
              header);
   file.write(tensor);
+}
+
+void save_npy(const std::string& path, const Tensor& tensor) {
+  check<TypeError>(tensor.dtype() != bfloat16, "save_npy: NumPy has no bfloat16; convert with astype(float32)");
+  detail::OutputFile file(path);
+  detail::write_npy(file, tensor);
   file.commit();
 }
 

@@ -3,6 +3,7 @@
 
 #include "brim/framework/file.h"
 #include "brim/framework/json.h"
+#include "brim/framework/output_file.h"
 #include "brim/framework/tensor_files.h"
 #include "brim/framework/tensor_impl.h"
 
@@ -105,7 +106,7 @@ void write_safetensors(const std::string& path, const Safetensors& content) {
   const int64_t length = std::ssize(source);
   check<FileError>(length <= largest_header, "{}: a header of {} bytes is past the limit of {}", path, length,
                    largest_header);
-  AtomicFile file(path);
+  OutputFile file(path);
   file.write({reinterpret_cast<const char*>(&length), length_bytes});
   file.write(source);
   for (const auto& [name, tensor] : tensors) file.write(tensor);

@@ -7,14 +7,13 @@
 
 namespace brim {
 
-// Saving is atomic: whatever goes wrong, `path` holds either its old content or the whole new one.
+// Saving respects permissions, links and pipes as `open` does. If it fails, a file keeps its old content.
 
 using Metadata = std::map<std::string, std::string>;
 
 struct LoadOptions {
-  /// Large tensors stay in the file, and are read as they are used. Brim never writes there, and saving over the file
-  /// is safe. Switch it off if another program may rewrite the file in place while the tensors live.
-  bool mmap = true;
+  /// Leaves large tensors in the file, to be read as they are used. No other program may then rewrite it in place.
+  bool mmap = false;
 };
 
 /// Writes a safetensors file.
@@ -30,6 +29,10 @@ void save_npy(const std::string& path, const Tensor& tensor);
 Tensor load_npy(const std::string& path);
 
 namespace detail {
+
+class OutputFile;
+
+void write_npy(OutputFile& file, const Tensor& tensor);
 
 struct Safetensors {
   TensorDict tensors;

@@ -3,8 +3,9 @@
 #include <atomic>
 #include <map>
 
-#include "brim/framework/file.h"
+#include "brim/framework/check.h"
 #include "brim/framework/json.h"
+#include "brim/framework/output_file.h"
 #include "brim/graph/describe.h"
 #include "brim/graph/plan.h"
 
@@ -109,7 +110,7 @@ void Profile::save_trace(const std::string& path) const {
                       {"dur", microseconds(end - start)},
                       {"args", {{"plan", plan}, {"node", node}}}});
   }
-  detail::AtomicFile file(path);
+  detail::OutputFile file(path);
   file.write(detail::dump_json({{"traceEvents", events}}, 1) + '\n');
   file.commit();
 }

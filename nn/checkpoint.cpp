@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "brim/framework/file.h"
 #include "brim/framework/long_work.h"
+#include "brim/framework/output_file.h"
 #include "brim/framework/tensor_files.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"

@@ -4,8 +4,9 @@
 #include <filesystem>
 
 #include "brim/framework/file.h"
+#include "brim/framework/output_file.h"
 #include "brim/nn/image_codec.h"
-#include "brim/nn/image_segments.h"
+#include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
@@ -13,7 +14,7 @@
 namespace brim::data {
 namespace {
 
-constexpr int64_t largest_file = (int64_t{1} << 31U) - 1;  // stb counts bytes in an int
+constexpr int64_t largest_file = (int64_t{1} << 31U) - 1;
 
 double white_of(DType dtype) { return dtype == uint8 ? 255 : dtype == uint16 ? 65535 : 1; }
 
@@ -22,6 +23,33 @@ Tensor rescaled(const Tensor& image, DType dtype) {
   if (image.dtype() == dtype) return image;
   const Tensor share = image.astype(dtype == float64 ? float64 : float32) / white_of(image.dtype());
   return (is_floating(dtype) ? share : round(clip(share, 0, 1) * white_of(dtype))).astype(dtype);
+}
+
+detail::Decoded decode(std::string_view bytes) {
+  if (bytes.starts_with("\x89PNG")) return detail::decode_png(bytes);
+  check(bytes.starts_with("\xFF\xD8"), "is not a PNG or JPEG file, whatever its name says; convert it to one");
+  return detail::decode_jpeg(bytes);
+}
+
+/// The luma of BT.601, in the 16-bit fixed point that libjpeg and Pillow use.
+Tensor gray_of(const Tensor& rgb) {
+  const auto plane = [&](int64_t index) { return slice(rgb, 2, index, index + 1).astype(uint32); };
+  return right_shift(plane(0) * 19595 + plane(1) * 38470 + plane(2) * 7471 + 32768, 16).astype(rgb.dtype());
+}
+
+/// Of (height, width, channels).
+Tensor in_mode(const Tensor& pixels, ImageMode mode) {
+  const int64_t stored = pixels.sizes()[2];
+  const auto wanted = static_cast<int64_t>(mode);
+  if (mode == ImageMode::unchanged || wanted == stored) return pixels;
+  Tensors parts{slice(pixels, 2, 0, stored < 3 ? 1 : 3)};
+  if (stored >= 3 && wanted < 3) parts = {gray_of(pixels)};
+  if (stored < 3 && wanted >= 3) parts = Tensors(3, parts[0]);
+  if (wanted % 2 == 0) {
+    const Tensor last = slice(pixels, 2, stored - 1);
+    parts.push_back(stored % 2 == 0 ? last : full_like(last, white_of(pixels.dtype())));
+  }
+  return concatenate(parts, 2);
 }
 
 /// EXIF numbers the eight ways in which the stored rows and columns can lie.
@@ -51,9 +79,9 @@ Tensor read_image(const std::string& path, const ReadImageOptions& options) {
   const std::string bytes = file.read_text(0, file.size(), "the image");
   Tensor image;
   try {
-    const int orientation = detail::inspect_image(bytes);
-    image = transpose(detail::decode_image(bytes, static_cast<int>(options.mode)), {2, 0, 1});
-    if (options.apply_exif_orientation) image = upright(image, orientation);
+    const auto [pixels, exif] = decode(bytes);
+    image = transpose(in_mode(pixels, options.mode), {2, 0, 1});
+    if (options.apply_exif_orientation) image = upright(image, detail::exif_orientation(exif));
   } catch (const ValueError& error) {
     file.require(false, "{}", error.what());
   }
@@ -77,15 +105,24 @@ void write_image(const std::string& path, const Tensor& image, const WriteImageO
   check(options.quality >= 1 && options.quality <= 100, "write_image: quality {} must lie between 1 and 100",
         options.quality);
   check(is_png || sizes[0] % 2 == 1, "write_image: JPEG has no alpha channel; drop it, or write a PNG");
-  const int64_t longest = is_png ? 1 << 21 : 65500;  // what stb's sums, and libjpeg, can take
-  check(std::max(sizes[1], sizes[2]) <= longest, "write_image: {} x {} pixels have a side past the limit of {}",
-        sizes[2], sizes[1], longest);
+  constexpr int64_t longest = 65500;
+  check(is_png || std::max(sizes[1], sizes[2]) <= longest,
+        "write_image: {} x {} pixels have a side past the limit of {} for JPEG", sizes[2], sizes[1], longest);
 
   const DType depth = dtype == uint16 ? uint16 : uint8;
   const Tensor pixels = transpose(rescaled(planes, depth), {1, 2, 0}).readable(depth);
-  detail::AtomicFile file(path);
+  detail::OutputFile file(path);
   file.write(is_png ? detail::encode_png(pixels) : detail::encode_jpeg(pixels, static_cast<int>(options.quality)));
   file.commit();
 }
 
 }  // namespace brim::data
+
+namespace brim::detail {
+
+void check_image_size(int64_t width, int64_t height) {
+  check(width * height <= data::max_image_pixels, "its {} x {} pixels are past the limit of {}", width, height,
+        data::max_image_pixels);
+}
+
+}  // namespace brim::detail

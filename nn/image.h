@@ -30,7 +30,7 @@ struct WriteImageOptions {
   int64_t quality = 90;
 };
 
-/// Writes a PNG or JPEG file atomically, as the path's extension says. The image may also be (height, width).
+/// Writes a PNG or JPEG file, as the path's extension says. The image may also be (height, width).
 /// It is uint8, bool, floating from 0 to 1 (beyond which it is clipped), or for PNG uint16. JPEG takes no alpha.
 void write_image(const std::string& path, const Tensor& image, const WriteImageOptions& options = {});
 

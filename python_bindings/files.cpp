@@ -1,7 +1,10 @@
 // Files of tensors, and images.
 
+#include <list>
+
 #include "bindings.h"
 #include "brim/framework/long_work.h"
+#include "brim/framework/output_file.h"
 #include "brim/framework/tensor_files.h"
 #include "brim/nn/idx.h"
 #include "brim/nn/image.h"
@@ -46,6 +49,22 @@ Tensor read_image(const Path& path, std::string mode, std::optional<DType> dtype
   return read_file<data::read_image>(path, data::ReadImageOptions{channels, dtype, turns});
 }
 
+/// From each path to an iterable of bytes. No file changes until all are written.
+void write_files(const nb::dict& contents) {
+  std::list<detail::OutputFile> files;
+  for (const auto [name, parts] : contents) {
+    const Path path = from<Path>(name);
+    run_long([&] { files.emplace_back(path); });
+    for (const nb::handle part : parts) {
+      const auto bytes = nb::cast<nb::bytes>(part);
+      const std::string_view view(bytes.c_str(), bytes.size());
+      run_long([&] { files.back().write(view); });
+    }
+    run_long([&] { files.back().finish(); });
+  }
+  for (detail::OutputFile& file : files) run_long([&] { file.commit(); });
+}
+
 }  // namespace
 
 void bind_files(Scopes& scopes) {
@@ -59,7 +78,7 @@ void bind_files(Scopes& scopes) {
       "Writes a safetensors file. Whatever goes wrong, an existing file stays whole.");
   root.def(
       "load_tensors", [](const Path& path, bool mmap) { return read_file<load_tensors>(path, LoadOptions{mmap}); },
-      "path"_a, nb::kw_only(), "mmap"_a = true,
+      "path"_a, nb::kw_only(), "mmap"_a = false,
       "Reads a safetensors file, the weights of a .brim file, the shards of a *.index.json, or a model's folder.\n\n"
       "With `mmap`, large tensors stay in the file, which no other program may then rewrite in place.");
   root.def("load_metadata", read_file<load_metadata>, "path"_a,
@@ -68,6 +87,7 @@ void bind_files(Scopes& scopes) {
       "save_npy", [](const Path& path, const Tensor& tensor) { run_long([&] { save_npy(path, tensor); }); }, "path"_a,
       "tensor"_a, "Writes a NumPy file.");
   root.def("load_npy", read_file<load_npy>, "path"_a, "Reads a NumPy file.");
+  scopes.detail.def("write_files", write_files);
   scopes.detail.def("read_idx", read_file<data::read_idx>, "path"_a,
                     "Reads an IDX file, the format of MNIST, whether gzipped or plain.");
   scopes.detail.def(

@@ -1,7 +1,6 @@
 // Gives its input, as a file, to the reader that BRIM_READER names. Only a FileError may come of that.
 
 #include <brim/brim.h>
-#include <brim/nn/image_segments.h>
 
 #include <filesystem>
 
@@ -44,14 +43,7 @@ void read_checkpoint(const std::string& path) {
   schedule.step();
 }
 
-/// What follows this is stb's decoder, which is not Brim's.
-void inspect_image(const std::string& path) {
-  try {
-    detail::inspect_image(read_file(path));
-  } catch (const ValueError& error) {
-    throw FileError(error.what());
-  }
-}
+void read_image(const std::string& path) { touch(data::read_image(path, {.mode = data::ImageMode::gray_alpha})); }
 
 using Reader = void (*)(const std::string& path);
 
@@ -61,7 +53,7 @@ Reader chosen_reader() {
                                               {"safetensors", read_safetensors},
                                               {"shards", read_shards},
                                               {"checkpoint", read_checkpoint},
-                                              {"image", inspect_image}};
+                                              {"image", read_image}};
   const char* name = std::getenv("BRIM_READER");
   return readers.at(name != nullptr ? name : "npy");
 }

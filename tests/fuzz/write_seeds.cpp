@@ -2,7 +2,6 @@
 
 #include <brim/framework/json.h>
 #include <brim/graph/model_file.h>
-#include <brim/nn/image_segments.h>
 
 #include <filesystem>
 
@@ -51,6 +50,8 @@ void write_graphs(const fs::path& folder) {
 
 void write_images(const fs::path& folder) {
   data::write_image(folder / "plain.png", rand({3, 2, 2}));
+  data::write_image(folder / "deep.png", ones({2, 2, 2}, uint16));
+  data::write_image(folder / "grey.jpg", rand({9, 9}));
   data::write_image(folder / "plain.jpg", rand({3, 2, 2}));
   // One entry: the orientation, a short, is 6.
   const std::string exif =

@@ -1,4 +1,4 @@
-#include <brim/framework/file.h>
+#include <brim/framework/output_file.h>
 
 #include "testing.h"
 
@@ -73,6 +73,29 @@ TEST(Checkpoint, ResumesAfterEveryBatchWithTheSameBits) {
   }
 }
 
+TEST(Checkpoint, HoldsAPassThatAnExceptionInterruptsAndNotOneThatWasLeft) {
+  const TemporaryFolder folder;
+  const data::DataLoader loader({arange(5)});
+  const auto resumed = [&] {
+    const data::DataLoader fresh({arange(5)});
+    load_checkpoint(folder / "run", {{"loader", fresh}});
+    return std::pair(fresh.epoch(), (*fresh.begin())[0].item<int64_t>());
+  };
+  for (auto [x] : loader) {
+    if (x.item<int>() == 2) break;
+  }
+  save_checkpoint(folder / "run", {{"loader", loader}});
+  EXPECT_EQ(resumed(), (std::pair<int64_t, int64_t>(1, 0)));
+  try {
+    for (auto [x] : loader) {
+      if (x.item<int>() == 2) throw Error("interrupted");
+    }
+  } catch (const Error&) {
+    save_checkpoint(folder / "run", {{"loader", loader}});
+  }
+  EXPECT_EQ(resumed(), (std::pair<int64_t, int64_t>(1, 3)));
+}
+
 TEST(Checkpoint, AFullDiskLeavesTheOldFile) {
   const TemporaryFolder folder;
   const Buffer cell(ones({1000}));
@@ -89,7 +112,7 @@ TEST(Checkpoint, RemovesOnlyTheTemporaryFilesOfDeadWriters) {
   const TemporaryFolder folder;
   write_file(folder / ".brim-0123abcd.tmp", "abandoned");
   write_file(folder / "notes.tmp", "mine");
-  detail::AtomicFile live(folder / "other");
+  detail::OutputFile live(folder / "other");
   live.write("under way");
   save_checkpoint(folder / "run", {});
   live.commit();

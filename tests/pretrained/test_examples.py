@@ -49,24 +49,24 @@ def timm_scores():
     return scores
 
 
-# As PNG, since two decoders do not give the same pixels for a JPEG file.
 @pytest.mark.parametrize(
-    ("name", "edit"),
+    ("name", "edit", "suffix"),
     [
-        ("flower.jpg", lambda photo: photo),
-        ("china.jpg", lambda photo: photo.rotate(90, expand=True)),
-        ("china.jpg", lambda photo: photo.crop((100, 100, 301, 250)).convert("L")),
+        ("flower.jpg", None, ".jpg"),
+        ("china.jpg", None, ".jpg"),
+        ("china.jpg", lambda photo: photo.rotate(90, expand=True), ".jpg"),
+        ("china.jpg", lambda photo: photo.crop((100, 100, 301, 250)).convert("L"), ".png"),
     ],
 )
-def test_resnet_from_a_folder(name, edit, timm_scores, tmp_path):
+def test_resnet_from_a_folder(name, edit, suffix, timm_scores, tmp_path):
     shutil.copy(hf_hub_download(RESNET, "model.safetensors"), tmp_path)
-    with Image.open(PHOTOS / name) as photo:
-        edit(photo).save(tmp_path / "photo.png")
+    path = PHOTOS / name
+    if edit:
+        with Image.open(path) as photo:
+            edit(photo).save(path := tmp_path / f"photo{suffix}")
     (tmp_path / "labels.txt").write_text("".join(f"kind {i}\n" for i in range(1000)))
-    shown = output_of(
-        CLASSIFY_PHOTO, tmp_path, *(tmp_path / name for name in ("photo.png", "labels.txt", "scores.npy"))
-    )
-    expected = timm_scores(tmp_path / "photo.png")
+    shown = output_of(CLASSIFY_PHOTO, tmp_path, path, tmp_path / "labels.txt", tmp_path / "scores.npy")
+    expected = timm_scores(path)
     assert error_of(np.load(tmp_path / "scores.npy"), expected) < 1e-4
     assert shown.splitlines()[0].endswith(f"kind {expected.argmax()}")
 

@@ -119,6 +119,6 @@ def test_a_refusal_lists_all_and_leaves_the_old_file(tmp_path):
         brim.onnx.export(Wrapped(lambda x: brim.pad(x, 1, "reflect", reflect_type="odd")), path, np.ones(3, bool))
     with pytest.raises(TypeError, match=r"expected an nn\.Module, and got function"):
         brim.onnx.export(forward, path, normal(2))
-    with pytest.raises(brim.FileError, match=r"none/net\.onnx: cannot be written"):
+    with pytest.raises(brim.FileError, match=r"none/net\.onnx: cannot write"):
         brim.onnx.export(nn.ReLU(), tmp_path / "none" / "net.onnx", normal(2))
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

@@ -2,17 +2,17 @@
 
 import functools
 import os
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import external_data_helper, helper
 
 import brim
 from brim import Tensor
+from brim._core import detail
 from brim.nn import Module
 from brim.onnx import UnsupportedError
 from brim.onnx._dtypes import ELEMENT_TYPES
@@ -28,6 +28,8 @@ OPSET = 20
 IR_VERSION = 9
 # Protobuf takes no message of 2 GiB, so beyond this the weights get a file of their own.
 _MOST_INLINE_BYTES = 2**31 - 2**27
+# Smaller tensors stay in the model even so, since runtimes infer shapes from them.
+_LEAST_EXTERNAL_BYTES = 1024
 
 
 def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], **names: Sequence[str]) -> None:
@@ -96,14 +98,25 @@ def _declaration(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
 
 
+def _moved_out(model: onnx.ModelProto, location: str) -> Iterator[bytes]:
+    """The data of each large weight, which the model then finds in the file `location`."""
+    offset = 0
+    for tensor in model.graph.initializer:
+        if len(data := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
+            external_data_helper.set_external_data(tensor, location, offset, len(data))
+            tensor.ClearField("raw_data")
+            offset += len(data)
+            yield data
+
+
 def _save(model: onnx.ModelProto, path: Path, is_large: bool) -> None:
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            data = f"{path.name}.data"
-            onnx.save(model, Path(folder, path.name), "protobuf", save_as_external_data=is_large, location=data)
-            for written in sorted(Path(folder).iterdir(), reverse=True):  # the model last, since it names the data
-                with written.open("rb") as file:
-                    os.fsync(file.fileno())
-                written.replace(path.with_name(written.name))
-    except OSError as error:
-        raise brim.FileError(f"{path}: cannot be written: {error.strerror}") from error
+    def serialized() -> Iterator[bytes]:  # lazily, once the weights have moved out
+        yield model.SerializeToString()
+
+    files = {}
+    if is_large:
+        if path.exists() and not path.is_file():
+            raise brim.FileError(f"{path}: cannot write: a model this large is two files, so it needs a regular one")
+        data = path.with_name(f"{path.name}.data")
+        files[data] = _moved_out(model, data.name)
+    detail.write_files(files | {path: serialized()})
