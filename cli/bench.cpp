@@ -47,6 +47,7 @@ std::string profile_call(const std::string& path, const detail::Runner& runner, 
 
 std::string bench(const BenchOptions& options) {
   check(std::isfinite(options.seconds) && options.seconds >= 0, "--seconds {} is not a duration", options.seconds);
+  if (!options.profile.empty()) require_own_file(options.profile, "the model", options.model);
   const detail::Runner runner(on_device(detail::read_model(options.model).flow, options.device));
   std::string report;
   Tensors inputs;

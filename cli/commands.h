@@ -27,6 +27,9 @@ struct BenchOptions {
   std::string device = "cpu";
 };
 
+/// Refuses an output that would be written over the file `other`, which the message calls `role`.
+void require_own_file(const std::string& output, std::string_view role, const std::string& other);
+
 /// A model's graph, and its weights, moved to `device`.
 detail::Dataflow on_device(detail::Dataflow flow, Device device);
 

@@ -1,7 +1,8 @@
-#include <set>
+#include <list>
 
 #include "brim/framework/check.h"
 #include "brim/framework/cuda.h"
+#include "brim/framework/output_file.h"
 #include "brim/graph/model_file.h"
 #include "brim/graph/runner.h"
 #include "commands.h"
@@ -20,6 +21,11 @@ void check_file_count(const std::string& model, std::string_view kind, const std
 
 }  // namespace
 
+void require_own_file(const std::string& output, std::string_view role, const std::string& other) {
+  check(!detail::overwrites(output, other), "{}: is the same file as {} {}; each output needs a file of its own",
+        output, role, other);
+}
+
 detail::Dataflow on_device(detail::Dataflow flow, Device device) {
   detail::require_available(device);
   for (const detail::CellValue& read : flow.reads) read.cell->store(read.cell->load().to(device));
@@ -31,8 +37,12 @@ std::string run(const RunOptions& options) {
   detail::ModelFile model = detail::read_model(options.model);
   check_file_count(options.model, "input", model.flow.inputs, options.inputs.size());
   check_file_count(options.model, "output (-o)", model.flow.outputs, options.outputs.size());
-  check(std::set(options.outputs.begin(), options.outputs.end()).size() == options.outputs.size(),
-        "each output needs a file of its own");
+  for (auto output = options.outputs.begin(); output != options.outputs.end(); ++output) {
+    require_own_file(*output, "the model", options.model);
+    for (const std::string& input : options.inputs) require_own_file(*output, "the input", input);
+    for (auto other = options.outputs.begin(); other != output; ++other)
+      require_own_file(*output, "the output", *other);
+  }
 
   const detail::Runner runner(on_device(std::move(model.flow), device));
   Tensors inputs;
@@ -45,10 +55,14 @@ std::string run(const RunOptions& options) {
   } catch (const Error& error) {
     fail<Error>("{} on {}: {}", options.model, comma_separated(options.inputs), error.what());
   }
+  std::list<detail::OutputFile> files;
   for (size_t i = 0; i < outputs.size(); ++i) {
+    detail::OutputFile& file = files.emplace_back(options.outputs[i]);
     // NumPy has no bfloat16, and float32 holds every such number.
-    save_npy(options.outputs[i], outputs[i].dtype() == bfloat16 ? outputs[i].astype(float32) : outputs[i]);
+    detail::write_npy(file, outputs[i].dtype() == bfloat16 ? outputs[i].astype(float32) : outputs[i]);
+    file.finish();
   }
+  for (detail::OutputFile& file : files) file.commit();
   return {};
 }
 

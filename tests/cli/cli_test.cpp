@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 
 #include "testing.h"
 
@@ -70,6 +71,34 @@ TEST_F(Cli, RunsWithSeveralInputsAndOutputs) {
   EXPECT_TRUE(refuses("run two.brim x.npy -o a.npy -o b.npy", "each of (input0, input1), and was given 1"));
   EXPECT_TRUE(refuses("run two.brim x.npy x.npy -o a.npy", "each of (output0, output1), and was given 1"));
   EXPECT_TRUE(refuses("run two.brim x.npy x.npy -o a.npy -o a.npy", "a file of its own"));
+}
+
+TEST_F(Cli, RefusesAnOutputThatIsAnotherOfItsFiles) {
+  namespace fs = std::filesystem;
+  const TensorFunction model = [](const Tensors& in) { return Tensors{in[0] + 1, in[0] + 2}; };
+  detail::write_model(folder / "two.brim", {detail::trace(model, {x})});
+  const std::string before = read_file(folder / "two.brim");
+  fs::create_symlink("two.brim", folder / "soft");
+  fs::create_hard_link(folder / "two.brim", folder / "hard");
+  fs::create_symlink("a.npy", folder / "dangling");
+  fs::create_directory_symlink(".", folder / "here");
+  for (const std::string name : {"two.brim", "./two.brim", "here/two.brim", "soft", "hard"}) {
+    EXPECT_TRUE(refuses("run two.brim x.npy -o a.npy -o " + name, "is the same file as the model two.brim"));
+    EXPECT_TRUE(refuses("bench two.brim --seconds 0 --profile " + name, "is the same file as the model"));
+  }
+  for (const std::string name : {"./a.npy", "here/a.npy", "$PWD/a.npy", "dangling"}) {
+    EXPECT_TRUE(refuses("run two.brim x.npy -o a.npy -o \"" + name + '"', "is the same file as the output a.npy"));
+  }
+  EXPECT_TRUE(refuses("run two.brim x.npy -o a.npy -o here/x.npy", "is the same file as the input x.npy"));
+  EXPECT_TRUE(refuses("run two.brim x.npy -o a.npy -o absent/b.npy", "absent/b.npy: cannot write"));
+  EXPECT_EQ(read_file(folder / "two.brim"), before);
+  EXPECT_TRUE(same(load_npy(folder / "x.npy"), x));
+}
+
+TEST_F(Cli, WritesToStandardOutput) {
+  ASSERT_EQ(brim("run model.brim x.npy -o y.npy"), 0) << errors;
+  ASSERT_EQ(brim("run model.brim x.npy -o /dev/stdout"), 0) << errors;
+  EXPECT_EQ(output, read_file(folder / "y.npy"));
 }
 
 TEST_F(Cli, RefusesAWrongShapeOrDType) {
