@@ -146,6 +146,7 @@ def test_external_data(tmp_path, monkeypatch):
     path = tmp_path / "folder" / "net.onnx"
     onnx.save(linear(), path, save_as_external_data=True, location="weights", size_threshold=0)
     assert_alike(brim.onnx.load(path)(normal(4, 3)), normal(4, 3) @ normal(2, 3).T + normal(2))
+    assert "or holds its weights" in convert(path, path.with_name("weights")).stderr
     with pytest.raises(ValueError, match="'w' is in another file; give the model's path"):
         brim.onnx.load(onnx.load(path, load_external_data=False))
 
@@ -173,6 +174,37 @@ def test_external_data_in_a_hubs_cache(tmp_path):
 
     data.unlink()
     data.symlink_to((tmp_path / "blobs" / "b").rename(tmp_path / "elsewhere" / "b"))
+    with pytest.raises(brim.FileError, match="'w' lies outside the model's folder"):
+        brim.onnx.load(path)
+
+
+@pytest.mark.parametrize("shared", [["w"], ["net.onnx"], ["w", "net.onnx"]])
+def test_external_data_among_the_blobs_that_a_whole_cache_shares(shared, tmp_path):
+    blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/1/onnx"
+    for folder in (blobs, snapshot):
+        folder.mkdir(parents=True)
+    onnx.save(linear(), blobs / "net.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    for name, digest in {"w": "ab" * 32, "net.onnx": "cd" * 32}.items():
+        (snapshot / name).symlink_to(f"../../../blobs/{name}")
+        if name in shared:
+            (tmp_path / "blobs" / digest[:2]).mkdir(parents=True)
+            (blobs / name).rename(tmp_path / "blobs" / digest[:2] / digest)
+            (blobs / name).symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+    path, weights = snapshot / "net.onnx", (blobs / "w").resolve()
+    assert_alike(brim.onnx.load(path)(normal(4, 3)), normal(4, 3) @ normal(2, 3).T + normal(2))
+
+    (tmp_path / "secret").write_bytes(weights.read_bytes())
+    whole = path.read_bytes()
+    for location in (str(weights), "../../../blobs/w", "../../../../secret"):
+        escaping = onnx.load_from_string(whole)
+        escaping.graph.initializer[0].external_data[0].value = location
+        path.write_bytes(escaping.SerializeToString())
+        with pytest.raises(brim.FileError, match="lies outside the model's folder"):
+            brim.onnx.load(path)
+
+    path.write_bytes(whole)
+    weights.unlink()
+    weights.symlink_to(tmp_path / "secret")
     with pytest.raises(brim.FileError, match="'w' lies outside the model's folder"):
         brim.onnx.load(path)
 

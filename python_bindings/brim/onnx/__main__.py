@@ -59,10 +59,17 @@ def _require_free(net: Any, examples: list[brim.Tensor], given: dict[str, list[i
             raise ValueError(f"the file can serve only one size on axis {axis} of {name!r}, so choose it")
 
 
+def _require_other_file(source: Path, target: Path) -> None:
+    from brim.onnx._importing.external_data import data_files  # once it is known that onnx is installed
+
+    if any(map(target.samefile, (source, *data_files(source)))):
+        raise ValueError(f"{target} is the ONNX model itself, or holds its weights; give the result another name")
+
+
 def _convert(source: str, target: str, shapes: dict[str, list[int]]) -> None:
     net = brim.onnx.load(source)
-    if Path(target).exists() and Path(target).samefile(source):
-        raise ValueError(f"{target} is the ONNX model itself; give the result another name")
+    if Path(target).exists():
+        _require_other_file(Path(source), Path(target))
     for name in shapes.keys() - set(net.input_names):
         raise ValueError(f"the model has no input {name!r}; its inputs are {net.input_names}")
     examples = _examples(net._interface.inputs, shapes)
