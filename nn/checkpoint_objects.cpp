@@ -1,5 +1,7 @@
 #include "brim/nn/checkpoint_objects.h"
 
+#include <exception>
+
 #include "brim/framework/tensor_impl.h"
 #include "brim/nn/cells.h"
 #include "brim/nn/class_name.h"
@@ -144,6 +146,7 @@ ObjectState present_state(const LRScheduler* schedule) {
 }
 
 Restore prepare(const LRScheduler* schedule, ObjectState saved) {
+  saved.tensors = schedule->with_later_groups(std::move(saved.tensors));
   match_all(saved.tensors, schedule->state_dict());
   return [schedule, tensors = std::move(saved.tensors)] { schedule->load_state_dict(tensors); };
 }
@@ -164,7 +167,8 @@ bool is_permutation(const Tensor& order, int64_t count) {
 }
 
 ObjectState present_state(const Batches& loader) {
-  const auto [epoch, taken, order] = loader.position();
+  const bool is_interrupted = std::current_exception() != nullptr || std::uncaught_exceptions() > 0;
+  const auto [epoch, taken, order] = (is_interrupted ? loader.interrupted() : loader).position();
   ObjectState state{{{"kind", "loader"}, {"samples", loader.samples()}, {"epoch", epoch}}};
   if (taken) state.description.update({{"batches_taken", *taken}, {"batch_size", whole_batch_size(loader)}});
   if (order.defined()) state.tensors["order"] = order;

@@ -12,10 +12,47 @@
 namespace brim::detail {
 
 struct Batches::Progress {
+  struct State {
+    Position position;
+    uint64_t pass = 0;  // the only one that moves the position, or 0
+    std::weak_ptr<const Lease> lease;
+  };
+
+  void end_pass() { now = {{now.position.epoch + 1}}; }
+
   std::mutex mutex;
-  Position position;
+  State now;
+  uint64_t passes = 0;
   bool resumes = false;
-  uint64_t latest_pass = 0;  // the only one that moves the position
+  /// Where the latest pass was left, if it did not run out.
+  std::optional<Position> left;
+};
+
+/// Lives as long as the program can go on with a pass.
+class Batches::Lease {
+ public:
+  Lease(std::shared_ptr<Progress> progress, uint64_t pass)
+      : progress_(std::move(progress)), pass_(pass), before_(progress_->now) {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+
+  ~Lease() {
+    const std::lock_guard lock(progress_->mutex);
+    Progress::State& now = progress_->now;
+    if (now.pass != pass_) return;
+    if (now.position.taken > 1) {
+      progress_->left = now.position;
+      progress_->end_pass();
+    } else {
+      // A look at the first batch is no epoch, and a pass that it came between goes on.
+      now = before_.lease.expired() ? Progress::State{{now.position.epoch}} : before_;
+    }
+  }
+
+ private:
+  std::shared_ptr<Progress> progress_;
+  uint64_t pass_;
+  Progress::State before_;
 };
 
 Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options)
@@ -35,7 +72,7 @@ Batches Batches::sharded(const Shard& shard) const {
   result.shard_ = shard;
   const std::lock_guard lock(progress_->mutex);
   check(!progress_->resumes, "shard: the loader is about to resume a pass; shard it first, and load the shard");
-  result.progress_->position.epoch = progress_->position.epoch;
+  result.progress_->now.position.epoch = progress_->now.position.epoch;
   return result;
 }
 
@@ -57,15 +94,18 @@ int64_t Batches::size() const {
 Batches::Pass Batches::begin() const {
   // Kernels and other ranks are waited for outside the lock.
   std::unique_lock lock(progress_->mutex);
-  Position& position = progress_->position;
+  Position position = progress_->now.position;
   if (!std::exchange(progress_->resumes, false)) {
     lock.unlock();
     Tensor drawn = options_.shuffle ? randperm(samples_) : Tensor();
     if (drawn.defined() && shard_.common_order != nullptr) drawn = shard_.common_order(drawn);
     lock.lock();
-    position = {position.epoch, 0, std::move(drawn)};
+    position = {progress_->now.position.epoch, 0, std::move(drawn)};
   }
-  Pass pass{++progress_->latest_pass, position.taken.value_or(0), position.order};
+  const uint64_t number = ++progress_->passes;
+  Pass pass{number, position.taken.value_or(0), position.order, std::make_shared<Lease>(progress_, number)};
+  progress_->now = {std::move(position), number, pass.lease};
+  progress_->left.reset();
   lock.unlock();
   pass.order = own_order(pass.order);
   return pass;
@@ -81,31 +121,38 @@ Tensors Batches::batch(const Pass& pass, int64_t index) const {
                                           : slice(tensor, 0, first, stop));
   }
   const std::lock_guard lock(progress_->mutex);
-  if (pass.number == progress_->latest_pass) progress_->position.taken = index + 1;
+  if (pass.number == progress_->now.pass) progress_->now.position.taken = index + 1;
   return result;
 }
 
 void Batches::reach(const Pass& pass, int64_t index) const {
   const std::lock_guard lock(progress_->mutex);
-  if (pass.number != progress_->latest_pass) return;
+  if (pass.number != progress_->now.pass) return;
   if (index < size()) {
-    progress_->position.taken = index;
+    progress_->now.position.taken = index;
   } else {
-    progress_->position = {progress_->position.epoch + 1};
-    ++progress_->latest_pass;
+    progress_->end_pass();
   }
 }
 
 Batches::Position Batches::position() const {
   const std::lock_guard lock(progress_->mutex);
-  return progress_->position;
+  return progress_->now.position;
+}
+
+Batches Batches::interrupted() const {
+  Batches result = *this;
+  result.progress_ = std::make_shared<Progress>();
+  const std::lock_guard lock(progress_->mutex);
+  result.progress_->now.position = progress_->left.value_or(progress_->now.position);
+  return result;
 }
 
 void Batches::resume_at(Position position) const {
   const std::lock_guard lock(progress_->mutex);
   progress_->resumes = position.taken.has_value();
-  progress_->position = std::move(position);
-  ++progress_->latest_pass;
+  progress_->now = {std::move(position)};
+  progress_->left.reset();
 }
 
 }  // namespace brim::detail

@@ -41,10 +41,14 @@ class Batches {
     Tensor order;
   };
 
+  class Lease;
+
+  /// It ends with its last copy, if it has not run out before.
   struct Pass {
     uint64_t number;
     int64_t first_batch;
     Tensor order;  // of this shard's samples; undefined for their own
+    std::shared_ptr<const Lease> lease;
   };
 
   Batches(Tensors tensors, const data::DataLoaderOptions& options);
@@ -62,6 +66,8 @@ class Batches {
   void reach(const Pass& pass, int64_t index) const;
 
   Position position() const;
+  /// A loader to save while an exception is handled: in it, the pass that was left early is still under way.
+  Batches interrupted() const;
   /// Makes the next pass go on from there.
   void resume_at(Position position) const;
 
@@ -126,7 +132,7 @@ class DataLoader {
 
   /// The number of batches in a pass.
   int64_t size() const { return batches_.size(); }
-  /// How many passes have run to their end.
+  /// How many passes have run out or were left, as by `break`. A look at the first batch alone does not count.
   int64_t epoch() const { return batches_.position().epoch; }
   /// Starts a pass. After `load_checkpoint`, it goes on with the one that was under way.
   Iterator begin() const { return Iterator(batches_); }

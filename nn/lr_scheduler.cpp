@@ -1,42 +1,72 @@
 #include "brim/nn/lr_scheduler.h"
 
+#include <mutex>
 #include <numbers>
 
 #include "brim/framework/check.h"
+#include "brim/framework/tracing.h"
 #include "brim/nn/cells.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 
 namespace brim::optim::lr_scheduler {
 
-LRScheduler::LRScheduler(const Optimizer& optimizer) : last_epoch_(zeros({}, float64)) {
-  for (size_t group = 0; group < optimizer.group_count(); ++group) {
-    rates_.push_back(optimizer.lr(group));
-    base_rates_.emplace_back(rates_.back().value());
+/// A copy of the optimizer, which shares its groups and may outlive it, and the rate at which each group started.
+class LRScheduler::Groups : public Optimizer {
+ public:
+  explicit Groups(const Optimizer& optimizer) : Optimizer(optimizer) {
+    for (size_t group = 0; group < group_count(); ++group) base_rates_.emplace_back(lr(group).value());
   }
-}
+
+  Buffer base_lr(size_t group) {
+    const std::lock_guard lock(mutex_);
+    const detail::TracerScope eager(nullptr);
+    while (base_rates_.size() <= group) base_rates_.emplace_back(full({}, initial_lr(base_rates_.size()), float64));
+    return base_rates_[group];
+  }
+
+ private:
+  Tensor update(const Slot& /*slot*/, const Tensor& value, const Tensor& /*gradient*/) const override { return value; }
+
+  std::mutex mutex_;
+  std::vector<Buffer> base_rates_;
+};
+
+LRScheduler::LRScheduler(const Optimizer& optimizer)
+    : groups_(std::make_shared<Groups>(optimizer)), last_epoch_(zeros({}, float64)) {}
 
 nn::Named<Tensor> LRScheduler::cells() const {
   nn::Named<Tensor> result{{"last_epoch", last_epoch_}};
-  for (size_t i = 0; i < base_rates_.size(); ++i) result.emplace_back(text("base_lrs.{}", i), base_rates_[i]);
+  for (size_t i = 0; i < groups_->group_count(); ++i) result.emplace_back(text("base_lrs.{}", i), groups_->base_lr(i));
   return result;
 }
 
 Tensor LRScheduler::get_last_lr(size_t group) const {
-  check<IndexError>(group < rates_.size(), "get_last_lr: there is no group {} among {}", group, rates_.size());
-  return rates_[group].value();
+  const size_t count = groups_->group_count();
+  check<IndexError>(group < count, "get_last_lr: there is no group {} among {}", group, count);
+  return groups_->lr(group).value();
 }
 
 void LRScheduler::step() const {
   const Tensor epoch = last_epoch_ + 1;
   last_epoch_.assign(epoch);
-  for (size_t i = 0; i < rates_.size(); ++i)
-    rates_[i].assign(next_lr(rates_[i].value(), base_rates_[i].value(), epoch));
+  for (size_t i = 0; i < groups_->group_count(); ++i) {
+    const Buffer rate = groups_->lr(i);
+    rate.assign(next_lr(rate.value(), groups_->base_lr(i).value(), epoch));
+  }
 }
 
 TensorDict LRScheduler::state_dict() const { return detail::snapshot(cells()); }
 
-void LRScheduler::load_state_dict(const TensorDict& state) const { detail::restore(cells(), state, true); }
+TensorDict LRScheduler::with_later_groups(TensorDict state) const {
+  for (size_t i = 1; i < groups_->group_count(); ++i)
+    state.emplace(text("base_lrs.{}", i), groups_->base_lr(i).value());
+  return state;
+}
+
+void LRScheduler::load_state_dict(const TensorDict& state) const {
+  detail::restore(cells(), with_later_groups(state), true);
+}
 
 StepLR::StepLR(const Optimizer& optimizer, int64_t step_size, const StepLROptions& options)
     : LRScheduler(optimizer), step_size_(step_size), options_(options) {
@@ -45,6 +75,14 @@ StepLR::StepLR(const Optimizer& optimizer, int64_t step_size, const StepLROption
 
 Tensor StepLR::next_lr(const Tensor& lr, const Tensor& /*base_lr*/, const Tensor& epoch) const {
   return where(epoch % step_size_ == 0, lr * options_.gamma, lr);
+}
+
+MultiStepLR::MultiStepLR(const Optimizer& optimizer, Ints milestones, const StepLROptions& options)
+    : LRScheduler(optimizer), milestones_(std::move(milestones)), options_(options) {
+  for (size_t group = 0; group < optimizer.group_count(); ++group) {
+    const Buffer rate = optimizer.lr(group);
+    rate.assign(MultiStepLR::next_lr(rate.value(), {}, zeros({}, float64)));
+  }
 }
 
 Tensor MultiStepLR::next_lr(const Tensor& lr, const Tensor& /*base_lr*/, const Tensor& epoch) const {

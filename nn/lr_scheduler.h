@@ -6,6 +6,7 @@ namespace brim::optim::lr_scheduler {
 
 /// Changes the learning rate of each of an optimizer's groups at each `step`, which can be part of a hybridized
 /// function. Each new rate follows from the one before, so several schedulers can act on one optimizer.
+/// A group that is added later follows the schedule from its next step on.
 class LRScheduler {
  public:
   virtual ~LRScheduler() = default;
@@ -17,6 +18,8 @@ class LRScheduler {
   /// "last_epoch", and "base_lrs.0" and so on. The present rates belong to the optimizer's state.
   TensorDict state_dict() const;
   void load_state_dict(const TensorDict& state) const;
+  /// A saved state, with the present first rates of the groups that it has none for.
+  TensorDict with_later_groups(TensorDict state) const;
 
  protected:
   explicit LRScheduler(const Optimizer& optimizer);
@@ -27,10 +30,11 @@ class LRScheduler {
   virtual Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const = 0;
 
  private:
+  class Groups;
+
   nn::Named<Tensor> cells() const;
 
-  std::vector<Buffer> rates_;
-  std::vector<Buffer> base_rates_;
+  std::shared_ptr<Groups> groups_;
   Buffer last_epoch_;
 };
 
@@ -50,11 +54,10 @@ class StepLR : public LRScheduler {
   StepLROptions options_;
 };
 
-/// Multiplies the rate by `gamma` at each of the steps `milestones`.
+/// Multiplies the rate by `gamma` at each of the steps `milestones`, and at once for a milestone of 0.
 class MultiStepLR : public LRScheduler {
  public:
-  MultiStepLR(const Optimizer& optimizer, Ints milestones, const StepLROptions& options = {})
-      : LRScheduler(optimizer), milestones_(std::move(milestones)), options_(options) {}
+  MultiStepLR(const Optimizer& optimizer, Ints milestones, const StepLROptions& options = {});
 
  private:
   Tensor next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const override;

@@ -38,6 +38,7 @@ struct Optimizer::State {
   std::string name;
   std::vector<Slot> slots;
   std::vector<Buffer> rates;
+  std::vector<double> initial_rates;
   Setting<size_t> group_count = 0;
 };
 
@@ -51,6 +52,8 @@ const Buffer& Optimizer::Slot::operator[](std::string_view name) const {
 Optimizer::Optimizer(std::string name) : state_(new State{std::move(name)}) {}
 
 const std::string& Optimizer::name() const { return state_->name; }
+
+double Optimizer::initial_lr(size_t group) const { return state_->initial_rates.at(group); }
 
 size_t Optimizer::group_count() const { return state_->group_count; }
 
@@ -80,6 +83,7 @@ void Optimizer::add_group(const Tensors& parameters, double lr) const {
   }
   for (const Tensor& parameter : parameters) state_->slots.push_back({parameter, group_count()});
   state_->rates.emplace_back(full({}, lr, float64));
+  state_->initial_rates.push_back(lr);
   state_->group_count = state_->rates.size();
 }
 

@@ -46,6 +46,8 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = default;
 
   const std::string& name() const;
+  /// The learning rate that a group was added with.
+  double initial_lr(size_t group) const;
   void add_group(const Tensors& parameters, double lr) const;
   // These two leave alone the cells that are there already.
   /// Gives each parameter of a group zeros in its shape. Half parameters get float32, in which small updates survive.

@@ -147,6 +147,7 @@ void bind_training(Scopes& scopes) {
            })
       .def("size", &detail::Batches::size)
       .def("epoch", [](const detail::Batches& self) { return self.position().epoch; })
+      .def("interrupted", &detail::Batches::interrupted)
       .def("begin", &detail::Batches::begin)
       .def("batch", &detail::Batches::batch)
       .def("reach", &detail::Batches::reach);

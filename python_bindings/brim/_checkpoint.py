@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from typing import TypeAlias
 
 from brim._core import Tensor, detail
@@ -33,7 +34,10 @@ def save_checkpoint(path: str | os.PathLike[str], **objects: Stateful) -> None:
 
     An object is a module, an optimizer, a schedule, a loader, or an `nn.Buffer` or `nn.Parameter` for any other state.
     """
-    detail.save_checkpoint(path, {name: _native(name, given) for name, given in objects.items()})
+    natives = {name: _native(name, given) for name, given in objects.items()}
+    if sys.exception() is not None:
+        natives |= {name: x.interrupted() for name, x in natives.items() if isinstance(x, detail.Batches)}
+    detail.save_checkpoint(path, natives)
 
 
 def load_checkpoint(path: str | os.PathLike[str], **objects: Stateful) -> None:

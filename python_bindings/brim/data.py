@@ -48,7 +48,7 @@ class DataLoader:
 
     @property
     def epoch(self) -> int:
-        """How many passes have run to their end."""
+        """How many passes have run out or were left, as by `break`. A look at the first batch alone does not count."""
         return self._batches.epoch()
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:

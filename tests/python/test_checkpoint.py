@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import signal
@@ -150,10 +151,88 @@ def test_a_loader_goes_on_where_it_was(tmp_path, shuffle, taken):
     assert len(rest) == 9 - taken
 
 
+def with_break(batches, count):
+    for index, batch in enumerate(batches):
+        yield batch
+        if index + 1 == count:
+            break
+
+
+def with_zip(batches, count):
+    return (batch for _, batch in zip(range(count), batches, strict=False))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("count", [1, 2, 4])
+@pytest.mark.parametrize("leave", [with_break, with_zip, itertools.islice])
+def test_a_pass_that_was_left_is_not_resumed(tmp_path, shuffle, count, leave):
+    first, second = (DataLoader(brim.arange(8), batch_size=2, shuffle=shuffle) for _ in range(2))
+    assert len(list(leave(first, count))) == count
+    brim.save_checkpoint(tmp_path / "run", loader=first)
+    unbroken = [batch.tolist() for (batch,) in first]
+    brim.load_checkpoint(tmp_path / "run", loader=second)
+    assert [batch.tolist() for (batch,) in second] == unbroken
+    assert (len(unbroken), second.epoch) == (4, first.epoch)
+
+
+def test_epochs_that_are_cut_short_resume_after_every_step(tmp_path):
+    def train(start=None):
+        loader, steps, seen = DataLoader(brim.arange(9), shuffle=True), nn.Buffer(brim.tensor(0)), []
+        if start is not None:
+            brim.load_checkpoint(tmp_path / str(start), loader=loader, steps=steps)
+        for _ in range(loader.epoch, 3):
+            for (batch,) in loader:
+                seen.append(batch.item())
+                steps += 1
+                if steps.item() % 3 == 0:
+                    break
+                brim.save_checkpoint(tmp_path / str(steps.item()), loader=loader, steps=steps)
+            brim.save_checkpoint(tmp_path / str(steps.item()), loader=loader, steps=steps)
+        return seen
+
+    unbroken = train()
+    assert len(unbroken) == 9
+    assert [train(start) for start in range(1, 10)] == [unbroken[start:] for start in range(1, 10)]
+
+
+def test_a_save_in_an_exception_handler_holds_the_interrupted_pass(tmp_path):
+    first, second = (DataLoader(brim.arange(5)) for _ in range(2))
+    try:
+        for (batch,) in with_zip(first, 5):
+            if batch.item() == 2:
+                raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        brim.save_checkpoint(tmp_path / "run", loader=first)
+    brim.load_checkpoint(tmp_path / "run", loader=second)
+    assert (second.epoch, [batch.item() for (batch,) in second]) == (0, [3, 4])
+
+
+def test_a_look_at_the_first_batch_leaves_the_position_alone(tmp_path):
+    first, second = (DataLoader(brim.arange(4)) for _ in range(2))
+    next(iter(first))
+    for (batch,) in first:
+        next(iter(first))
+        if batch.item() == 1:
+            brim.save_checkpoint(tmp_path / "run", loader=first)
+    brim.load_checkpoint(tmp_path / "run", loader=second)
+    assert [batch.item() for (batch,) in second] == [2, 3]
+    assert (first.epoch, second.epoch) == (1, 1)
+
+
 def test_without_a_load_every_pass_starts_at_the_beginning():
     loader = DataLoader(brim.arange(3))
     assert [next(iter(loader))[0].item() for _ in range(2)] == [0, 0]
     assert len([(a, b) for a in loader for b in loader]) == 9
+
+
+def test_a_schedule_loads_without_the_first_rate_of_a_later_group(tmp_path):
+    sgd = optim.SGD(nn.Linear(2, 1).parameters(), lr=1)
+    schedule = lr_scheduler.StepLR(sgd, 1, 0.5)
+    brim.save_checkpoint(tmp_path / "run", schedule=schedule)
+    sgd.add_param_group({"params": nn.Linear(2, 1).parameters(), "lr": 8})
+    schedule.step()
+    brim.load_checkpoint(tmp_path / "run", schedule=schedule)
+    assert (schedule.last_epoch, schedule.base_lrs) == (0, [1, 8])
 
 
 def two_groups():

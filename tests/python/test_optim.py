@@ -23,6 +23,7 @@ SCHEDULES = [
     ("MultiStepLR", ([5, 2],)),
     ("ExponentialLR", (0.9,)),
     ("CosineAnnealingLR", (4, 1e-3)),
+    ("MultiStepLR", ([0, 3, 0, -1], 0.5)),
 ]
 
 
@@ -76,6 +77,59 @@ def test_schedule(schedule, in_mode):
     assert_same_steps(in_mode(ours), ours, theirs)
     assert (ours.schedule.last_epoch, ours.schedule.base_lrs) == (10, [0.05, 0.01])
     assert ours.schedule.get_last_lr() == pytest.approx(theirs.schedule.get_last_lr())
+
+
+def lone_cell():
+    return brim.nn.Parameter(brim.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("StepLR", (1, 0.5), [0.25, 2]),
+        ("ExponentialLR", (0.5,), [0.25, 2]),
+        ("MultiStepLR", ([2], 0.5), [0.5, 4]),
+        ("CosineAnnealingLR", (1,), [1, 8]),  # down to 0, and up to the first rate
+    ],
+)
+@pytest.mark.parametrize("resume", [None, "checkpoint", "state_dict", "pickle"])
+def test_a_schedule_reaches_a_group_that_is_added_later(name, options, expected, resume, in_mode, tmp_path):
+    def made():
+        sgd = brim.optim.SGD([lone_cell()], lr=1)
+        schedule = getattr(brim.optim.lr_scheduler, name)(sgd, *options)
+        sgd.add_param_group({"params": [lone_cell()], "lr": 8})
+        return {"optimizer": sgd, "schedule": schedule}
+
+    first = second = made()
+    in_mode(first["schedule"].step)()
+    if resume == "checkpoint":
+        brim.save_checkpoint(tmp_path / "run", **first)
+        brim.load_checkpoint(tmp_path / "run", **(second := made()))
+    elif resume == "state_dict":
+        for key, part in (second := made()).items():
+            part.load_state_dict(first[key].state_dict())
+    elif resume == "pickle":
+        second = pickle.loads(pickle.dumps(first))
+    in_mode(second["schedule"].step)()
+    assert second["schedule"].get_last_lr() == pytest.approx(expected)
+    assert second["schedule"].base_lrs == [1, 8]
+
+
+def test_a_group_is_added_between_the_steps_of_a_schedule(in_mode):
+    ours, theirs = trainings("SGD", {}, ("StepLR", (2, 0.5)))
+    step = in_mode(ours)
+    assert_same_steps(step, ours, theirs, 3)
+    ours.optimizer.add_param_group({"params": [lone_cell()], "lr": 8})
+    theirs.optimizer.add_param_group({"params": [torch.nn.Parameter(torch.ones(1))], "lr": 8})
+    assert_same_steps(step, ours, theirs, 3)
+    ours.schedule.load_state_dict(theirs.schedule.state_dict())  # PyTorch's has no first rate for the new group
+    assert_same_steps(step, ours, theirs, 3)
+
+
+def test_a_milestone_of_0_counts_once():
+    schedule = brim.optim.lr_scheduler.MultiStepLR(brim.optim.SGD([lone_cell()], lr=1), [0], 0.5)
+    for twin in (schedule, copy.deepcopy(schedule)):
+        assert (twin.get_last_lr(), twin.base_lrs) == ([0.5], [1])
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,10 @@ class LRScheduler:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        rates = self.get_last_lr()
         LRScheduler.__init__(self, self.optimizer, **self._options)
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate  # a milestone of 0 has had its turn
         self.load_state_dict(state["_native"])
 
 
@@ -72,7 +75,7 @@ class StepLR(LRScheduler):
 
 
 class MultiStepLR(LRScheduler):
-    """Multiplies the rate by `gamma` at each of the steps `milestones`."""
+    """Multiplies the rate by `gamma` at each of the steps `milestones`, and at once for a milestone of 0."""
 
     _kind = detail.MultiStepLR
 
