@@ -1,5 +1,6 @@
 // libjpeg's error handler must not return. Here it throws, and the owner of libjpeg's state frees it.
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
@@ -30,8 +31,9 @@ constexpr int most_scans = 500;
   fail("{}: {}", state->is_decompressor != 0 ? "cannot be decoded" : "write_image", why.data());
 }
 
-/// libjpeg only warns where data is lost, and goes on with pixels that it makes up. Its other warnings are harmless.
-void refuse_if_pixels_are_lost(j_common_ptr state, int /*level*/) {
+/// libjpeg only warns where data is lost, and goes on with pixels that it makes up.
+void refuse_if_pixels_are_lost(j_common_ptr state, int level) {
+  if (level < 0) ++state->err->num_warnings;
   const int code = state->err->msg_code;
   if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_ARITH_BAD_CODE ||
       code == JWRN_MUST_RESYNC) {
@@ -42,6 +44,14 @@ void refuse_if_pixels_are_lost(j_common_ptr state, int /*level*/) {
 void limit_scans(j_common_ptr state) {
   check(reinterpret_cast<j_decompress_ptr>(state)->input_scan_number <= most_scans,
         "its scans are past the limit of {}", most_scans);
+}
+
+/// Stray bytes get a warning and are harmless, unless they were a scan whose marker is damaged.
+bool has_lost_a_scan(const jpeg_decompress_struct& jpeg) {
+  if (jpeg.err->num_warnings == 0 || jpeg.progressive_mode == 0) return false;
+  return std::any_of(jpeg.coef_bits, jpeg.coef_bits + jpeg.num_components, [](const auto& missing_bits) {
+    return std::ranges::any_of(missing_bits, [](int bits) { return bits != 0; });
+  });
 }
 
 template <class State>
@@ -88,6 +98,7 @@ Decoded decode_jpeg(std::string_view bytes) {
   }
 
   jpeg_start_decompress(&jpeg);
+  check(!has_lost_a_scan(jpeg), "is corrupt: one of its scans is lost");
   const int64_t width = jpeg.output_width;
   const int64_t channels = is_cmyk ? 3 : jpeg.output_components;
   image.pixels = allocate(dense_array("read_image", uint8, Device(), {jpeg.output_height, width, channels}));

@@ -108,8 +108,9 @@ def test_inks_that_are_stored_as_ycck(tmp_path):
     assert_read_as_by_pillow(content, tmp_path / "x")
 
 
-def test_stray_bytes_in_a_jpeg_are_harmless(tmp_path):
-    content = encoded(noise(), "JPEG")
+@pytest.mark.parametrize("progressive", [False, True])
+def test_stray_bytes_in_a_jpeg_are_harmless(progressive, tmp_path):
+    content = encoded(noise(), "JPEG", progressive=progressive)
     assert_read_as_by_pillow(content[:-2] + bytes(30) + content[-2:] + b"a video follows", tmp_path / "x")
 
 
@@ -274,6 +275,7 @@ def test_says_what_is_wrong_with_a_file(tmp_path):
         (jpeg[: frame + 5] + b"\xf0" * 4 + jpeg[frame + 9 :], "61680 x 61680 pixels are past"),
         (jpeg[: frame + 4] + b"\x0c" + jpeg[frame + 5 :], "precision 12"),
         (jpeg[:-100] + jpeg[-2:], "premature end of data"),
+        (b"\0\0".join(layered.rsplit(b"\xff\xda", 1)), "one of its scans is lost"),
         (layered[:-2] + layered[layered.index(b"\xff\xc4") : -2] * 60 + layered[-2:], "scans are past the limit"),
         (jpeg[: tables + 19] + b"\xff\xff" + jpeg[tables + 21 :], "Huffman"),
     ]:
