@@ -6,13 +6,13 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <mutex>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "brim/framework/check.h"
 #include "brim/framework/cuda_driver.h"
+#include "brim/framework/fork.h"
 
 namespace brim {
 namespace {
@@ -107,7 +107,7 @@ class BufferCache {
     }
   }
 
-  std::mutex mutex_;
+  detail::Mutex mutex_;
   std::unordered_map<size_t, FreeList> free_;
   MemoryStats stats_;
   uint64_t clock_ = 0;

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "brim/framework/fork.h"
 #include "brim/framework/ints.h"
 
 namespace brim::detail {
@@ -70,7 +70,7 @@ class LruCache {
   };
 
   size_t capacity_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Entry> entries_;  // most recently used first
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
 };

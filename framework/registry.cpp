@@ -1,7 +1,7 @@
 #include <map>
-#include <mutex>
 
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/op.h"
 
@@ -10,7 +10,7 @@ namespace detail {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, std::shared_ptr<const Op>, std::less<>> prototypes;
 };
 

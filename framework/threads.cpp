@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "brim/framework/check.h"
+#include "brim/framework/cpu_quota.h"
 #include "brim/framework/thread_limit.h"
 
 namespace brim {
@@ -29,8 +32,16 @@ struct alignas(64) Tail {
 
 thread_local int own_limit = most_threads;
 
+/// Not `omp_get_max_threads`, which gives whatever limit another library has set for the moment.
+int default_thread_count() {
+  const char* given = std::getenv("OMP_NUM_THREADS");
+  int64_t count = given != nullptr ? std::strtoll(given, nullptr, 10) : 0;
+  if (count < 1) count = std::min(omp_get_num_procs(), detail::cpu_quota().value_or(most_threads));
+  return static_cast<int>(std::min<int64_t>({count, omp_get_thread_limit(), most_threads}));
+}
+
 std::atomic<int>& thread_count() {
-  static std::atomic<int> count = omp_get_max_threads();
+  static std::atomic<int> count = default_thread_count();
   return count;
 }
 
@@ -54,13 +65,14 @@ ThreadLimit::~ThreadLimit() { own_limit = previous_; }
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {
   if (omp_in_parallel() != 0) return body(context, 0, count);
+  std::mutex error_mutex;
   std::exception_ptr error;
   int64_t failed_at = count;
   const auto run = [&](int64_t begin, int64_t end) {
     try {
       if (begin < end) body(context, begin, end);
     } catch (...) {
-#pragma omp critical(brim_parallel_error)
+      const std::lock_guard lock(error_mutex);
       if (begin < failed_at) {
         failed_at = begin;
         error = std::current_exception();

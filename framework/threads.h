@@ -4,7 +4,8 @@
 
 namespace brim {
 
-/// Sets how many threads a kernel may use. The default is OpenMP's: OMP_NUM_THREADS, or else one per processor.
+/// Sets how many threads a kernel may use. The default is OMP_NUM_THREADS, or else one per processor, up to a
+/// container's CPU quota.
 void set_num_threads(int count);
 int get_num_threads();
 

@@ -1,6 +1,5 @@
 #include "brim/ops/cpu/convolution.h"
 
-#include "brim/framework/threads.h"
 #include "brim/ops/cpu/onednn.h"
 #include "brim/ops/staging.h"
 
@@ -115,7 +114,7 @@ onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays
   key.add(has_bias);
   key.add(static_cast<int>(working));
   for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
-  key.add(weight_layout ? get_num_threads() : 0);  // which decided that layout
+  key.add(weight_layout ? onednn::thread_count() : 0);  // which decided that layout
   return {op, key,
           std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias, working,
                           weight_layout)};

@@ -1,9 +1,9 @@
 #include "brim/ops/cpu/onednn.h"
 
-#include <omp.h>
-
 #include "brim/framework/allocator.h"
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
+#include "brim/framework/openmp.h"
 #include "brim/framework/threads.h"
 
 namespace brim::detail::onednn {
@@ -16,7 +16,8 @@ int64_t bytes_of(const Layout& layout) { return static_cast<int64_t>(layout.get_
 /// oneDNN takes its thread count from OpenMP, both when it makes a primitive and when it runs one.
 template <class Action>
 auto in_library(std::string_view op, int threads, const Action& action) {
-  omp_set_num_threads(threads);
+  const ForkDelay delay;  // it has locks of its own
+  const TeamSize team(threads);
   try {
     return action();
   } catch (const dnnl::error& error) {
@@ -26,6 +27,8 @@ auto in_library(std::string_view op, int threads, const Action& action) {
 }
 
 }  // namespace
+
+int thread_count() { return granted_threads(get_num_threads()); }
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -117,7 +120,7 @@ void Call::pack(size_t argument, std::byte* from, std::byte* to) const {
 }
 
 CachedCall::CachedCall(std::string_view op, const CacheKey& key, std::function<Call()> make)
-    : op_(op), key_(key.bytes()), make_(std::move(make)), threads_(get_num_threads()), call_(look_up(threads_)) {}
+    : op_(op), key_(key.bytes()), make_(std::move(make)), threads_(thread_count()), call_(look_up(threads_)) {}
 
 std::shared_ptr<const Call> CachedCall::look_up(int threads) const {
   // Never destroyed, because at exit oneDNN's own state may go first.
@@ -128,12 +131,12 @@ std::shared_ptr<const Call> CachedCall::look_up(int threads) const {
 
 void CachedCall::run(std::span<std::byte* const> data) const {
   // A primitive divides its work when it is made, and a plan may outlive the thread count.
-  const int threads = get_num_threads();
+  const int threads = thread_count();
   in_library(op_, threads, [&] { (threads == threads_ ? *call_ : *look_up(threads)).run(data); });
 }
 
 void CachedCall::pack(size_t argument, std::byte* from, std::byte* to) const {
-  in_library(op_, threads_, [&] { call_->pack(argument, from, to); });
+  in_library(op_, thread_count(), [&] { call_->pack(argument, from, to); });
 }
 
 }  // namespace brim::detail::onednn

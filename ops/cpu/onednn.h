@@ -14,6 +14,9 @@ namespace brim::detail::onednn {
 
 using Layout = dnnl::memory::desc;
 
+/// For a primitive that is made or run now. With fewer threads than it was made for, one skips work or hangs.
+int thread_count();
+
 const dnnl::engine& engine();
 /// Has the caller bring the scratchpad, so that threads can share a primitive.
 dnnl::primitive_attr shareable();

@@ -1,4 +1,9 @@
+#include <brim/framework/cpu_quota.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -145,6 +150,108 @@ TEST_F(Threads, DoNotChangeARandomSum) {
 }
 
 TEST_F(Threads, MustBeAtLeastOne) { EXPECT_THROW(set_num_threads(0), ValueError); }
+
+/// A depthwise, a grouped and a plain convolution of ones, for which each tap's gradient counts the windows.
+bool counts_windows(int64_t batch) {
+  return std::ranges::all_of(std::array<int64_t, 3>{32, 2, 1}, [&](int64_t groups) {
+    const Parameter weight(ones({32, 32 / groups, 3, 3}));
+    const Tensor y = convolution(ones({batch, 32, 22, 22}), weight, {}, {.groups = groups});
+    return all(y == 9 * 32 / groups).item<bool>() && all(grad({sum(y)}, {weight})[0] == batch * 400).item<bool>();
+  });
+}
+
+TEST_F(Threads, AreNotCountedOnWithinAParallelRegion) {
+  set_num_threads(3);
+  const auto planned =
+      hybridize([](const Tensor& x) { return convolution(x, ones({32, 1, 3, 3}), {}, {.groups = 32}); }, true);
+  planned(zeros({8, 32, 22, 22}));
+  EXPECT_TRUE(counts_windows(8));
+  // One of the threads stays out, and would never come to a barrier.
+  detail::parallel_for(3, detail::elements_per_thread, [&](int64_t begin, int64_t /*end*/) {
+    if (begin == 1) return;
+    EXPECT_TRUE(counts_windows(8));
+    EXPECT_TRUE(same(planned(ones({8, 32, 22, 22})), full({8, 32, 20, 20}, 9.0)));
+  });
+}
+
+TEST_F(Threads, LeaveNoLockHeldInAForkedChild) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer has locks of its own, which a fork among threads leaves held";
+#endif
+  set_num_threads(2);
+  const Buffer matrix(ones({300, 300}));
+  const Buffer total(zeros({100'000}));
+  const auto layer = hybridize([&](const Tensor& x) { return matmul(x, matrix); });
+  const auto add = hybridize([&] { total.assign(total + 1); });
+  const auto work = [&](int64_t round) {
+    add();
+    matrix.assign(ones({300, 300}));
+    return counts_windows(1 + round % 50) && same(layer(ones({2, 300})), full({2, 300}, 300.0));
+  };
+  ASSERT_TRUE(work(0));
+  const auto keep_working = [&](const std::stop_token& stop) {
+    for (int64_t round = 0; !stop.stop_requested(); ++round) round % 500 == 0 ? void(work(round / 500)) : add();
+  };
+  const std::array others{std::jthread(keep_working), std::jthread(keep_working)};
+  for (int round = 0; round < 20; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(work(round) && min(total).item<float>() == max(total).item<float>() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
+}
+
+class CpuQuota : public ::testing::Test {
+ protected:
+  void write(const std::string& name, const std::string& text) const {
+    std::filesystem::create_directories(std::filesystem::path(folder_ / name).parent_path());
+    write_file(folder_ / name, text);
+  }
+  std::optional<int> quota(const std::string& membership) const {
+    write("membership", membership);
+    return detail::cpu_quota(folder_ / "membership", folder_.path());
+  }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+TEST_F(CpuQuota, IsTheLeastOfTheGroupsAboveRoundedUp) {
+  write("pod/cpu.max", "250000 100000\n");
+  write("pod/free/cpu.max", "max 100000\n");
+  write("pod/wide/cpu.max", "800000 100000\n");
+  write("pod/a:b c/cpu.max", "5000 100000\n");
+  EXPECT_EQ(quota("0::/pod/free\n"), 3);
+  EXPECT_EQ(quota("0::/pod/wide\n"), 3);
+  EXPECT_EQ(quota("0::/pod/a:b c\n"), 1);
+  EXPECT_EQ(quota("0::/\n"), std::nullopt);
+  write("cpu.max", "200000 100000\n");
+  EXPECT_EQ(quota("0::/\n"), 2);
+}
+
+TEST_F(CpuQuota, IsReadFromVersionOne) {
+  for (const std::string group : {"cpu/", "cpu/job/"}) write(group + "cpu.cfs_period_us", "50000\n");
+  write("cpu/cpu.cfs_quota_us", "-1\n");
+  write("cpu/job/cpu.cfs_quota_us", "200000\n");
+  EXPECT_EQ(quota("5:memory:/other\n4:cpu,cpuacct:/job\n0::/\n"), 4);
+  EXPECT_EQ(quota("5:cpuset:/job\n4:cpuacct:/job\n3:cpu:/\n"), std::nullopt);
+  // A container sees its own group as the root, under the host's name for it.
+  write("cpu/cpu.cfs_quota_us", "100000\n");
+  EXPECT_EQ(quota("4:cpu,cpuacct:/docker/1f2e\n"), 2);
+}
+
+TEST_F(CpuQuota, IsNoneWhereTheFilesMakeNoSense) {
+  for (const char* text : {"", "0 100000", "100000 0", "100000", "99999999999999999999 1", "9223372036854775807 1"}) {
+    write("cpu.max", text);
+    EXPECT_EQ(quota("0::/\n"), std::nullopt) << text;
+  }
+  for (const char* text : {"", "0", "0::", "0::a", "::///"}) EXPECT_EQ(quota(text), std::nullopt) << text;
+  EXPECT_EQ(detail::cpu_quota("", ""), std::nullopt);
+}
 
 }  // namespace
 }  // namespace brim::testing

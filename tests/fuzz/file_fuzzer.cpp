@@ -1,6 +1,7 @@
 // Gives its input, as a file, to the reader that BRIM_READER names. Only a FileError may come of that.
 
 #include <brim/brim.h>
+#include <brim/framework/cpu_quota.h>
 #include <brim/nn/image_segments.h>
 
 #include <filesystem>
@@ -53,6 +54,15 @@ void inspect_image(const std::string& path) {
   }
 }
 
+/// As the list of groups, and as each file of the topmost one.
+void read_cgroup(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  create_directories(folder / "cpu");
+  for (const char* name : {"cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"})
+    write_file(folder / name, read_file(path));
+  if (detail::cpu_quota(path, folder).value_or(1) < 1) std::abort();
+}
+
 using Reader = void (*)(const std::string& path);
 
 Reader chosen_reader() {
@@ -60,6 +70,7 @@ Reader chosen_reader() {
                                               {"idx", [](const std::string& path) { touch(data::read_idx(path)); }},
                                               {"safetensors", read_safetensors},
                                               {"shards", read_shards},
+                                              {"cgroup", read_cgroup},
                                               {"checkpoint", read_checkpoint},
                                               {"image", inspect_image}};
   const char* name = std::getenv("BRIM_READER");

@@ -72,6 +72,7 @@ void write_seeds(const fs::path& root) {
                {{"k", "v"}});
   write_file(folder("shards") / "two",
              R"({"metadata": {}, "weight_map": {"x": "a.safetensors", "y": "a.safetensors"}})");
+  write_file(folder("cgroup") / "both", "250000 100000:cpu,cpuacct:/a/b\n0::/c\n");
   write_file(folder("idx") / "matrix", "\0\0\x0b\x02\0\0\0\x01\0\0\0\x02\x01\x02\x03\x04"s);
   copy(data_file("checkpoint-1.ckpt"), folder("checkpoint"), fs::copy_options::overwrite_existing);
   write_images(folder("image"));

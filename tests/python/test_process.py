@@ -1,6 +1,7 @@
 """Brim within an interpreter: importing, threads, signals, forking and exiting."""
 
 import inspect
+import os
 import sys
 import threading
 import time
@@ -22,6 +23,78 @@ def test_importing_is_light_and_leaves_forking_safe():
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert run_script(source).split() == ["1", "False", "4"]
+
+
+@pytest.mark.parametrize("imports", ["brim", "torch, brim", "brim, torch"])
+def test_a_forked_child_computes(imports):
+    source = f"""
+        import os, signal, threading, warnings, {imports}
+        warnings.simplefilter("ignore")  # Python's own, about a fork among threads
+        brim.set_num_threads(2)
+        net = brim.nn.Sequential(brim.nn.Conv2d(16, 16, 3, groups=2), brim.nn.Linear(62, 512))
+        x, graph, done = brim.rand(2, 16, 64, 64), brim.hybridize(net), threading.Event()
+        expected = net(x)
+
+        def computes():
+            with brim.no_grad():
+                net[1].weight.assign(net[1].weight * 1)
+                return all(brim.allclose(f(x), expected, atol=1e-4) for f in (net, graph))
+
+        def fork(generations):
+            if os.fork() == 0:
+                signal.alarm(30)
+                os._exit(0 if computes() and (generations == 1 or fork(generations - 1)) else 1)
+            return os.wait()[1] == 0 and computes()
+
+        def serve():
+            while not done.is_set():
+                computes()
+
+        print(fork(2), flush=True)
+        threading.Thread(target=serve).start()
+        print(all(fork(1) for _ in range(10)))
+        done.set()
+    """
+    assert run_script(source).split() == ["True", "True"]
+
+
+@pytest.mark.parametrize(
+    "limit",
+    ["OMP_THREAD_LIMIT=1", "OMP_THREAD_LIMIT=3", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0", "KMP_LIBRARY=serial"],
+)
+def test_results_are_right_with_fewer_threads_than_asked(limit):
+    source = """
+        import os, brim
+        brim.set_num_threads(2 * os.cpu_count() + 2)
+        for groups in (32, 2, 1):
+            for mode in (lambda function: function, brim.hybridize):
+                x, weight = (brim.nn.Parameter(brim.ones(s)) for s in ((8, 32, 22, 22), (32, 32 // groups, 3, 3)))
+                y = mode(brim.nn.functional.conv2d)(x, weight, groups=groups)
+                y.sum().backward()
+                assert (y == 9 * 32 // groups).all() and (weight.grad == 8 * 400).all()
+                assert (x.grad[:, :, 2:-2, 2:-2] == 9 * 32 // groups).all()
+        assert (brim.ones((3, 40000)) @ brim.ones((40000, 70)) == 40000).all()
+        print("right")
+    """
+    name, value = limit.split("=")
+    assert run_script(source, env={**os.environ, name: value, "KMP_WARNINGS": "0"}) == "right"
+
+
+def test_limits_do_not_stick():
+    source = """
+        import ctypes, brim
+        openmp = ctypes.CDLL(brim._core.__file__)  # whichever runtime it is linked to
+        layer = lambda: brim.nn.Conv2d(8, 8, 3)(brim.ones((2, 8, 64, 64))).sum().backward()
+        openmp.omp_set_num_threads(1)  # as threadpoolctl does
+        layer()
+        print(openmp.omp_get_max_threads())
+        openmp.omp_set_num_threads(5)
+        openmp.omp_set_dynamic(1)
+        with brim.thread_limit(1):
+            layer()
+        print(openmp.omp_get_max_threads(), openmp.omp_get_dynamic(), brim.get_num_threads())
+    """
+    assert run_script(source, env={**os.environ, "OMP_NUM_THREADS": "3,2"}).split() == ["1", "5", "1", "3"]
 
 
 @pytest.mark.parametrize("hybridized", [False, True])
