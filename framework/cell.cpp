@@ -31,12 +31,12 @@ void Cell::store(const Tensor& value) {
   ++version_;
 }
 
-std::unique_lock<std::mutex> Cell::lock_if_sole(const Tensor& value) const {
+std::unique_lock<Mutex> Cell::lock_if_sole(const Tensor& value) const {
   std::unique_lock lock(mutex_, std::try_to_lock);
   const auto& storage = value.impl().storage;
   const bool is_sole = lock && value_.impl_pointer() == value.impl_pointer() && value.impl_pointer().use_count() == 2 &&
                        storage && storage.use_count() == 1;
-  return is_sole ? std::move(lock) : std::unique_lock<std::mutex>();
+  return is_sole ? std::move(lock) : std::unique_lock<Mutex>();
 }
 
 uint64_t Cell::version() const {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "brim/framework/fork.h"
 #include "brim/framework/tensor_impl.h"
 
 namespace brim::detail {
@@ -22,7 +22,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   void store(const Tensor& value);
   /// Locks the cell if `value` is its value and nothing but the two of them holds that memory, which the caller may
   /// then overwrite unseen. Otherwise the lock is empty.
-  std::unique_lock<std::mutex> lock_if_sole(const Tensor& value) const;
+  std::unique_lock<Mutex> lock_if_sole(const Tensor& value) const;
   uint64_t version() const;
   bool is_local() const { return is_local_; }
 
@@ -33,7 +33,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   std::shared_ptr<Cell> gradient();
 
  private:
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Tensor value_;
   uint64_t version_ = 0;
   std::shared_ptr<History> leaf_;

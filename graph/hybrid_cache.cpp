@@ -1,8 +1,7 @@
 #include "brim/graph/hybrid_cache.h"
 
-#include <mutex>
-
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
 #include "brim/framework/tracing.h"
 #include "brim/graph/runner.h"
 #include "brim/graph/trace.h"
@@ -103,7 +102,7 @@ FlatResult run(const Trace& trace, const Tensors& arguments) {
 
 struct HybridCache::State {
   bool exact;
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<std::shared_ptr<const Trace>> traces;  // most recently used first
 
   void remember(const std::shared_ptr<const Trace>& trace) {

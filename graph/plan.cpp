@@ -146,7 +146,7 @@ void Plan::run_steps(const Frame& frame, size_t first, size_t end) const {
 }
 
 void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const {
-  std::vector<std::unique_lock<std::mutex>> locks;
+  std::vector<std::unique_lock<Mutex>> locks;
   locks.reserve(overwriting_blocks_.size());
   for (const int index : overwriting_blocks_) {
     const Block& block = blocks_[index];

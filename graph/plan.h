@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "brim/framework/fork.h"
 #include "brim/graph/passes/passes.h"
 
 namespace brim::detail {
@@ -104,7 +103,7 @@ class Plan {
   int64_t cuda_arena_bytes_ = 0;
   bool uses_gpu_ = false;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
   mutable int64_t runs_on_gpu_ = 0;
   mutable std::vector<std::byte*> steady_inputs_;  // the address that each has had in every run, or null

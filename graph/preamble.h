@@ -17,7 +17,7 @@ class Preamble {
  private:
   std::vector<size_t> positions_;
   Plan plan_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable Tensors seen_;  // held, so that their memory cannot come to mean something else
   mutable std::shared_ptr<const Tensors> values_;
 };
@@ -28,7 +28,7 @@ class PreamblePool {
   std::shared_ptr<const Preamble> get(Dataflow flow);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, std::weak_ptr<const Preamble>> preambles_;
 };
 

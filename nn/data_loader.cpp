@@ -1,8 +1,7 @@
 #include "brim/nn/data_loader.h"
 
-#include <mutex>
-
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
@@ -12,7 +11,7 @@
 namespace brim::detail {
 
 struct Batches::Progress {
-  std::mutex mutex;
+  Mutex mutex;
   Position position;
   bool resumes = false;
   uint64_t latest_pass = 0;  // the only one that moves the position

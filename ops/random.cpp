@@ -1,10 +1,10 @@
 #include "brim/ops/random.h"
 
-#include <mutex>
 #include <numbers>
 
 #include "brim/framework/cell.h"
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
 #include "brim/framework/philox.h"
 #include "brim/framework/threads.h"
 #include "brim/framework/tracing.h"
@@ -66,7 +66,7 @@ const bool registered = register_ops<Uniform>();
 Tensor make_state(uint64_t seed) { return tensor({static_cast<int64_t>(seed), 0}); }
 
 Tensor next_state() {
-  static std::mutex mutex;  // two threads must not make the same draw
+  static Mutex mutex;  // two threads must not make the same draw
   const std::lock_guard lock(mutex);
   Tensor state = random_state().value();
   random_state().assign(state + tensor({0, 1}));
