@@ -21,14 +21,23 @@ enum class Algorithm : uint8_t {
 
 /// How a kernel slides over the rows or the columns of an image.
 struct TiledAxis {
+  /// A zero that a pad has put into the image.
+  static constexpr int64_t zero = -1;
+  /// The convolution's own padding. It is in no product, so an infinity that meets it gives no NaN.
+  static constexpr int64_t padding = -2;
+
   WindowAxis window;  // with no padding
-  /// For each position that the windows see: the position in the input, or -1 for a zero.
+  /// For each position that the windows see: the position in the input, or one of those two.
   std::vector<int64_t> sources;
 
   int64_t size() const { return window.count("convolution", std::ssize(sources)); }
   int64_t span() const { return (window.kernel - 1) * window.dilation + 1; }
   /// Whole tiles may reach past the end.
-  int64_t source(int64_t position) const { return position < std::ssize(sources) ? sources[position] : -1; }
+  int64_t source(int64_t position) const { return position < std::ssize(sources) ? sources[position] : zero; }
+  int64_t source(int64_t index, int64_t tap) const { return sources[window.position(index, tap)]; }
+  bool meets_padding(int64_t index) const {
+    return source(index, 0) == padding || source(index, window.kernel - 1) == padding;
+  }
 };
 
 using TiledAxes = std::array<TiledAxis, 2>;
@@ -46,21 +55,26 @@ struct PackWeight {
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
 
-/// From an image, a weight, and then the bias and the addend if it has them.
+/// From an image and those that it has of: the plain weight, the packed one, the bias, the steps' operands, the addend.
 struct TiledConvolution {
   static constexpr std::string_view name = "tiled_convolution";
-  static constexpr Traits traits{.min_inputs = 2, .max_inputs = 4};
+  static constexpr Traits traits{.min_inputs = 2, .max_inputs = 6};
 
   Algorithm algorithm;
   TiledAxes axes;
   int64_t channels;
   /// Of Winograd's tiles: 4 or 2.
   int tile_side = 0;
-  /// Winograd also takes a plain weight, and then transforms it piece by piece in the cache.
+  /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
   bool is_packed = true;
   bool has_bias = false;
+  /// After the bias, each adds, multiplies or divides by a number for each channel. Those lie in one input, in turn.
+  std::vector<Opcode> steps;
   bool has_addend = false;
   bool rectifies = false;
+
+  /// The position of the first input after the weights.
+  int weights_end() const { return algorithm == Algorithm::winograd && is_packed ? 3 : 2; }
 
   /// For people to read. They leave out the axes.
   Attributes attributes();

@@ -28,7 +28,8 @@ TiledAxes tiled_axes(const Window& window, const Ints& image) {
     const auto& [kernel, stride, dilation, before, after] = window[i];
     axes[i] = {{kernel, stride, dilation}, std::vector<int64_t>(before + image[2 + i] + after)};
     std::iota(axes[i].sources.begin(), axes[i].sources.end(), -before);
-    std::ranges::replace_if(axes[i].sources, [&](int64_t source) { return source < 0 || source >= image[2 + i]; }, -1);
+    std::ranges::replace_if(
+        axes[i].sources, [&](int64_t source) { return source < 0 || source >= image[2 + i]; }, TiledAxis::padding);
   }
   return axes;
 }
@@ -89,7 +90,9 @@ Tensor response_of(const Window& window, const Tensor& image, Tensor weight, con
     op.algorithm = Algorithm::narrow;
     weight = reshape(transpose(weight, {3, 0, 1, 2}), {sizes[3] * sizes[0], sizes[1], sizes[2], 1});
   }
-  Tensors inputs{image, op.is_packed ? call(PackWeight{op.tile_side}, {weight}) : weight};
+  Tensors inputs{image};
+  if (op.algorithm == Algorithm::winograd) inputs.push_back(weight);
+  if (op.is_packed) inputs.push_back(call(PackWeight{op.tile_side}, {weight}));
   op.has_bias = bias.defined();
   if (op.has_bias) inputs.push_back(laid_out(bias, {0}));
   return call_all(std::move(op), inputs)[0];

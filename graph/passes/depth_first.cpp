@@ -56,7 +56,7 @@ Parts parts_of(const Dataflow& flow, const Node& node) {
   if (!program.results().empty()) {
     parts = parts_of_program(flow, node, program);
   } else if (const auto* convolution = std::any_cast<TiledConvolution>(&role)) {
-    std::fill_n(parts.begin() + 1, convolution->has_bias ? 2 : 1, Part::whole);
+    std::fill(parts.begin() + 1, parts.end() - (convolution->has_addend ? 2 : 1), Part::whole);
   } else if (role.type() == typeid(TiledWeightGradient)) {
     parts.back() = Part::partial_sum;
   } else if (role.type() != typeid(cpu::MaxPooling)) {

@@ -1,5 +1,6 @@
 // Lets a convolution read the input of the pad before it. Brim's own kernels read through any pad that copies, and any
-// nearest resize. A library takes zeros, as its own padding.
+// nearest resize. cuDNN takes zeros, as its own padding. oneDNN skips its padding, and so would lose the NaN that an
+// infinite weight makes of a zero.
 
 #include "brim/graph/passes/rewriter.h"
 #include "brim/ops/axis_map.h"
@@ -21,7 +22,7 @@ std::optional<Picking> spatial_picking(const Rewriter& graph, ValueId image) {
 }
 
 void read_through(TiledAxis& axis, const AxisMap& map, int64_t size) {
-  std::vector<int64_t> picked(size, -1);
+  std::vector<int64_t> picked(size, TiledAxis::zero);
   for (const Run& run : map) {
     for (int64_t i = 0; i < run.length; ++i) picked[run.to + i * run.to_step] = run.from + i * run.from_step;
   }
@@ -68,7 +69,9 @@ void fold_pads(Draft& draft) {
     if (auto op = graph.role<TiledWeightGradient>(&node)) return fold_into_tiled(graph, std::move(*op), node.inputs);
     const auto problem = graph.role<cpu::ConvolutionProblem>(&node);
     const bool reads_image = problem && problem->unknown != cpu::ConvolutionProblem::image;
-    return reads_image ? fold_into_padding(graph, node, problem->window) : Tensor();
+    return reads_image && !graph.layout(node.outputs[0]).device.is_cpu()
+               ? fold_into_padding(graph, node, problem->window)
+               : Tensor();
   });
 }
 

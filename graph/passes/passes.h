@@ -55,7 +55,6 @@ void simplify(Draft& draft);
 void merge_common_subexpressions(Draft& draft);
 void gate_before_pools(Draft& draft);
 void sum_before_pools(Draft& draft);
-void fold_scales(Draft& draft);
 void choose_convolutions(Draft& draft);
 void fold_pads(Draft& draft);
 void fuse_epilogues(Draft& draft);

@@ -18,7 +18,6 @@ std::vector<Pass>& pipeline() {
       {"common_subexpressions", merge_common_subexpressions, true},
       {"pool_gates", gate_before_pools, false},
       {"pooled_sums", sum_before_pools, false},
-      {"fold_scales", fold_scales, false},
       {"convolutions", choose_convolutions, false},
       {"fold_pads", fold_pads, false},
       {"epilogues", fuse_epilogues, false},

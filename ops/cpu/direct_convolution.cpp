@@ -1,14 +1,28 @@
 // Convolutions as products of an image's windows, read where they lie in a patch, with panels of the weight.
 
+#include <cmath>
+
 #include "brim/framework/threads.h"
 #include "brim/ops/cpu/patches.h"
 #include "brim/ops/cpu/scratch.h"
+#include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
 namespace {
 
 bool shares_evenly(int64_t panels) {
   return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels;
+}
+
+bool has_padding(const TiledAxes& axes) {
+  return std::ranges::any_of(axes,
+                             [](const TiledAxis& x) { return x.meets_padding(0) || x.meets_padding(x.size() - 1); });
+}
+
+bool has_nan(const float* values, int64_t count) {
+  int found = 0;
+  for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(std::isnan(values[i]));
+  return found != 0;
 }
 
 class Convolution {
@@ -51,6 +65,12 @@ class Convolution {
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
+    // The products take padding for zeros, which is wrong for a weight that is not finite. The border is then summed
+    // apart, and first, since the response may take the addend's place.
+    std::vector<std::pair<float*, float>> border;
+    if (has_padding_ && has_nan(inputs[1].as<float>() + kernels_.pitch(columns_) * panel_depth_, columns_)) {
+      border = sum_border(inputs, outputs[0]);
+    }
     // A narrow block needs all its panels before it can finish.
     const int64_t steps = is_narrow_ ? 1 : group_panels_;
     const int64_t tasks = groups_ * patches_.count() * steps;
@@ -63,9 +83,53 @@ class Convolution {
         task += count;
       }
     });
+    for (const auto& [place, value] : border) *place = value;
   }
 
  private:
+  std::vector<std::pair<float*, float>> sum_border(Arrays inputs, const Array& response) const {
+    const Epilogue epilogue = epilogue_of(op_, inputs);
+    const Array& last = inputs[inputs.size() - 1];
+    std::vector<std::pair<float*, float>> results;
+    for (int64_t line = 0; line < response.sizes[0] * response.sizes[2]; ++line) {
+      const int64_t sample = line / response.sizes[2];
+      const int64_t row = line % response.sizes[2];
+      for (int64_t column = 0; column < response.sizes[3]; ++column) {
+        if (!op_.axes[0].meets_padding(row) && !op_.axes[1].meets_padding(column)) continue;
+        const float* addend = op_.has_addend ? last.as<float>() + pixel_offset(last, sample, row, column) : nullptr;
+        for (int64_t channel = 0; channel < op_.channels; ++channel) {
+          const float sum =
+              sum_window(inputs, sample, row, column, channel) + (op_.has_bias ? epilogue.bias[channel] : 0);
+          results.emplace_back(response.as<float>() + pixel_offset(response, sample, row, column) + channel,
+                               finish_sum(sum, epilogue, addend, channel));
+        }
+      }
+    }
+    return results;
+  }
+
+  float sum_window(Arrays inputs, int64_t sample, int64_t row, int64_t column, int64_t channel) const {
+    const Array& image = inputs[0];
+    const int64_t depth = is_depthwise_ ? 1 : image.sizes[1];
+    const int64_t width = op_.axes[1].window.kernel;
+    float sum = 0;
+    for (int64_t tap = 0; tap < op_.axes[0].window.kernel * width; ++tap) {
+      const int64_t y = op_.axes[0].source(row, tap / width);
+      const int64_t x = op_.axes[1].source(column, tap % width);
+      if (y == TiledAxis::padding || x == TiledAxis::padding) continue;
+      const int64_t filter = channel + (is_narrow_ ? tap % width * op_.channels : 0);
+      const PanelColumns panel(kernels_, columns_, filter / kernels_.width);
+      const float* weights = inputs[1].as<float>() + panel.first * panel_depth_ + (filter - panel.first) +
+                             (is_narrow_ ? tap / width : tap) * depth * panel.pitch;
+      const int64_t pixel = pixel_offset(image, sample, y, x) + (is_depthwise_ ? channel * image.strides[1] : 0);
+      // Stopping at a NaN keeps a model that has diverged from crawling.
+      for (int64_t i = 0; i < depth && !std::isnan(sum); ++i) {
+        sum += weights[i * panel.pitch] * (y < 0 || x < 0 ? 0 : image.as<float>()[pixel + i * image.strides[1]]);
+      }
+    }
+    return sum;
+  }
+
   int64_t block_pixels(const Array& image, const Array& response) const {
     const int64_t pixels = response.count() / op_.channels;
     const int64_t read_by_pixel = image.sizes[1] * op_.axes[0].window.stride * op_.axes[1].window.stride;
@@ -87,7 +151,7 @@ class Convolution {
     }
     const Rows out{response.as<float>(), windows + rows};
     patches_.find_pixels(response, block, windows + rows);
-    Epilogue epilogue{.bias = op_.has_bias ? inputs[2].as<float>() : nullptr, .rectifies = op_.rectifies};
+    Epilogue epilogue = epilogue_of(op_, inputs);
     if (op_.has_addend) {
       const Array& addend = inputs[inputs.size() - 1];
       patches_.find_pixels(addend, block, windows + 2 * rows);
@@ -103,22 +167,24 @@ class Convolution {
   }
 
   void multiply(Rows left, int64_t rows, const Array& weight, int64_t panel, int64_t next_panel, Rows out,
-                Epilogue epilogue) const {
+                const Epilogue& whole) const {
     const PanelColumns columns(kernels_, columns_, panel);
     const PanelColumns next(kernels_, columns_, next_panel);
     out.data += columns.first;
     if (is_depthwise_) left.data += columns.first;
     const auto kernel = is_depthwise_ ? kernels_.multiply_depthwise : kernels_.multiply;
-    if (epilogue.bias != nullptr) epilogue.bias += columns.first;
-    if (epilogue.addend.data != nullptr) epilogue.addend.data += columns.first;
-    const bool rectifies = epilogue.rectifies;
+    const Epilogue last = whole + columns.first;
+    // Not in the response, which may still hold the addend.
+    const Rows partial = slabs_ > 1 ? take_rows(rows) : Rows();
     const float* slab = weight.as<float>() + columns.first * panel_depth_;
-    for (int64_t index = 0; index < slabs_; ++index, epilogue = {.addend = out}) {
+    for (int64_t index = 0; index < slabs_; ++index) {
       const Part part(std::ssize(segments_), slabs_, index);
       const bool is_last = index + 1 == slabs_;
       const int64_t depth = part.size * segment_depth_;
       const float* after = slab + depth * columns.pitch;
-      epilogue.rectifies = rectifies && is_last;
+      Epilogue epilogue = is_last ? last : Epilogue();
+      epilogue.bias = index == 0 ? last.bias : nullptr;
+      epilogue.earlier = index == 0 ? Rows() : partial;
       kernel({.left = left,
               .rows = rows,
               .segments = std::span(segments_).subspan(part.first, part.size),
@@ -126,12 +192,20 @@ class Convolution {
               .step = segment_step_,
               .panel = std::exchange(slab, after),
               .columns = columns.size,
-              .out = out,
+              .out = is_last ? out : partial,
               .epilogue = epilogue,
               .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
               .next_size = depth * (is_last ? next.pitch : columns.pitch),
-              .is_out_cached = index > 0 || is_narrow_});
+              .is_out_cached = !is_last || is_narrow_});
     }
+  }
+
+  Rows take_rows(int64_t rows) const {
+    thread_local Scratch offset_scratch;
+    thread_local Scratch sum_scratch;
+    auto* offsets = offset_scratch.take<int64_t>(rows);
+    for (int64_t i = 0; i < rows; ++i) offsets[i] = i * kernels_.width;
+    return {sum_scratch.take<float>(rows * kernels_.width), offsets};
   }
 
   void run_narrow(Rows left, const Array& weight, const Patches::Block& block, Rows out,
@@ -147,13 +221,13 @@ class Convolution {
     for (int64_t line = 0, pixel = 0; line < block.lines.size; ++line, left.offsets += width) {
       for (int64_t panel = 0; panel < panels_; ++panel) multiply(left, width, weight, panel, panel, sums, {});
       for (int64_t column = 0; column < block.columns.size; ++column, ++pixel) {
+        const float* addend = op_.has_addend ? epilogue.addend[pixel] : nullptr;
         for (int64_t channel = 0; channel < op_.channels; ++channel) {
           float sum = epilogue.bias != nullptr ? epilogue.bias[channel] : 0;
           const float* terms = sums[column] + channel;
           for (int64_t tap = 0; tap < across.kernel; ++tap)
             sum += terms[tap * (across.dilation * pitch + op_.channels)];
-          if (epilogue.addend.data != nullptr) sum += epilogue.addend[pixel][channel];
-          out[pixel][channel] = epilogue.rectifies && sum <= 0 ? 0 : sum;
+          out[pixel][channel] = finish_sum(sum, epilogue, addend, channel);
         }
       }
     }
@@ -161,6 +235,7 @@ class Convolution {
 
   const PanelKernels& kernels_ = panel_kernels();
   const TiledConvolution& op_;
+  bool has_padding_ = has_padding(op_.axes);
   bool is_narrow_;
   bool is_depthwise_;
   int64_t columns_;
@@ -203,9 +278,39 @@ class WeightGradient {
     sum_over_splits(outputs[0], panels_, splits_, work, [this, &inputs](int64_t panel, int64_t split, float* result) {
       run_part(inputs[0], inputs[1], {kernels_, inputs[1].sizes[1], panel}, {patches_.count(), splits_, split}, result);
     });
+    // A gradient that is not finite has then met padding, if anywhere, and made that tap NaN for every input channel.
+    const int64_t taps = axes_[0].window.kernel * axes_[1].window.kernel;
+    for (int64_t i = 0; has_padding_ && i < outputs[0].sizes[0]; ++i) {
+      if (!has_nan(outputs[0].as<float>() + i * std::ssize(elements_), taps)) continue;
+      for (int64_t tap = 0; tap < taps; ++tap) sum_without_padding(inputs, outputs[0], tap);
+      break;
+    }
   }
 
  private:
+  /// As the gradient of a 1x1 kernel, over the windows in which that tap lies in the image.
+  void sum_without_padding(Arrays inputs, Array weight, int64_t tap) const {
+    weight.data += tap * int64_t{sizeof(float)};
+    weight.sizes[2] = weight.sizes[3] = 1;
+    const int64_t width = axes_[1].window.kernel;
+    TiledAxes inside;
+    Array response = inputs[1];
+    for (const int axis : {0, 1}) {
+      std::vector<int64_t>& sources = inside[axis].sources;
+      for (int64_t i = 0; i < axes_[axis].size(); ++i) {
+        const int64_t source = axes_[axis].source(i, axis == 0 ? tap / width : tap % width);
+        if (source == TiledAxis::padding) continue;
+        if (sources.empty()) response.data += i * response.strides[2 + axis] * int64_t{sizeof(float)};
+        sources.push_back(source);
+      }
+      response.sizes[2 + axis] = std::ssize(sources);
+    }
+    if (response.count() == 0) return fill_array(weight, 0);
+    const StagedOutput result(weight, float32, axis_range(0, 4));
+    WeightGradient(inside, inputs[0], response)(Arrays::List{&inputs[0], &response}, Arrays::List{&*result});
+    result.commit();
+  }
+
   void run_part(const Array& image, const Array& response, PanelColumns columns, Part blocks, float* result) const {
     thread_local Scratch sum_scratch;
     thread_local Scratch panel_scratch;
@@ -238,6 +343,7 @@ class WeightGradient {
 
   const PanelKernels& kernels_ = panel_kernels();
   const TiledAxes& axes_;
+  bool has_padding_ = has_padding(axes_);
   int64_t panels_;
   Patches patches_;
   int64_t splits_;
@@ -258,6 +364,16 @@ Kernel direct_packing() {
         if (columns.size < columns.pitch) std::fill_n(panel, depth * columns.pitch, 0.0F);
         gather_weights(kernels, weight, columns, 0, weight.sizes[1], panel, columns.pitch,
                        weight.sizes[1] * columns.pitch);
+        float zero = 0;
+        kernels.multiply(
+            {.left = {&zero, one_segment},
+             .rows = 1,
+             .segments = one_segment,
+             .depth = depth,
+             .step = 0,
+             .panel = panel,
+             .columns = columns.pitch,
+             .out = {outputs[0].as<float>() + kernels.pitch(weight.sizes[0]) * depth + columns.first, one_segment}});
       }
     });
   };

@@ -46,23 +46,44 @@ HWY_INLINE void store_first(Vector value, float* to, int64_t count) {
   std::memcpy(to, buffer, count * sizeof(float));
 }
 
-/// Keeps a NaN, as x86's maximum does with its second operand.
-HWY_INLINE Vector rectified(Vector x) {
-  return HWY_ARCH_X86 && HWY_NATIVE_FMA ? hn::Max(hn::Zero(d), x) : hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
+/// Keeps a NaN, and turns -0.0 into 0.0. The processor's maximum does only one of the two.
+HWY_INLINE Vector rectified(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
+
+/// Adds, multiplies or divides each sum by the element of `rows(row)` in its column.
+template <Opcode Code, bool IsWhole, int Count, int Vectors, class RowAt>
+HWY_INLINE void combine(Vector (&sums)[Count][Vectors], int64_t last_lanes, const RowAt& rows) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+    const float* from = rows(row);
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i, from += lanes) {
+      const Vector x = IsWhole || i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, last_lanes);
+      Vector& sum = sums[row][i];
+      sum = Code == Opcode::add ? sum + x : Code == Opcode::multiply ? sum * x : sum / x;
+    }
+  }
 }
 
 template <bool IsWhole, int Count, int Vectors>
 HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Count][Vectors]) {
   const int64_t last_lanes = p.columns - (Vectors - 1) * lanes;
-  if (const Rows addend = p.epilogue.addend; addend.data != nullptr) {
-#pragma GCC unroll 8
-    for (int row = 0; row < Count; ++row) {
-      const float* from = addend[first + row];
-#pragma GCC unroll 8
-      for (int i = 0; i < Vectors; ++i, from += lanes) {
-        sums[row][i] += IsWhole || i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, last_lanes);
-      }
+  if (const Rows earlier = p.epilogue.earlier; earlier.data != nullptr) {
+    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return earlier[first + row]; });
+  }
+  const float* operands = p.epilogue.operands;
+  for (const Opcode step : p.epilogue.steps) {
+    const auto same_for_all = [=](int /*row*/) { return operands; };
+    if (step == Opcode::add) {
+      combine<Opcode::add, IsWhole>(sums, last_lanes, same_for_all);
+    } else if (step == Opcode::multiply) {
+      combine<Opcode::multiply, IsWhole>(sums, last_lanes, same_for_all);
+    } else {
+      combine<Opcode::divide, IsWhole>(sums, last_lanes, same_for_all);
     }
+    operands += p.epilogue.operand_pitch;
+  }
+  if (const Rows addend = p.epilogue.addend; addend.data != nullptr) {
+    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return addend[first + row]; });
   }
   if (p.epilogue.rectifies) {
 #pragma GCC unroll 32

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "brim/framework/ints.h"
+#include "brim/ops/program.h"
 
 // The float32 matrix product under Brim's own convolutions and small matmuls. Its right side is a panel: a few vectors'
 // worth of columns, with the rows one after another. Offsets and strides count elements.
@@ -20,8 +21,23 @@ struct Rows {
 /// What happens to a sum on its way out of the registers, in this order.
 struct Epilogue {
   const float* bias = nullptr;  // one for each column
+  /// The sums over earlier parts of the depth.
+  Rows earlier;
+  /// Each adds, multiplies or divides, by a row of `operands` that has a number for each column.
+  std::span<const Opcode> steps;
+  const float* operands = nullptr;
+  int64_t operand_pitch = 0;
   Rows addend;
   bool rectifies = false;
+
+  /// For the columns from `first` on.
+  Epilogue operator+(int64_t first) const {
+    Epilogue rest = *this;
+    if (bias != nullptr) rest.bias += first;
+    if (operands != nullptr) rest.operands += first;
+    if (addend.data != nullptr) rest.addend.data += first;
+    return rest;
+  }
 };
 
 /// out[i][j] = the sum over segments s and k < depth of left[i][s + k * step] * panel[the next row][j].

@@ -11,6 +11,15 @@
 
 namespace brim::detail::cpu {
 
+Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
+  const int first = op.weights_end();
+  return {.bias = op.has_bias ? inputs[first].as<float>() : nullptr,
+          .steps = op.steps,
+          .operands = op.steps.empty() ? nullptr : inputs[op.has_bias ? first + 1 : first].as<float>(),
+          .operand_pitch = op.channels,
+          .rectifies = op.rectifies};
+}
+
 int64_t cache_elements() {
   static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2048 << 10);
   return bytes * 3 / 4 / int64_t{sizeof(float)};

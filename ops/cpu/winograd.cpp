@@ -1,5 +1,8 @@
 // 3x3 convolutions as one matrix product for each of Winograd's points, in blocks of tiles that stay in the cache.
 
+#include <bitset>
+#include <cmath>
+
 #include "brim/framework/threads.h"
 #include "brim/ops/cpu/scratch.h"
 #include "brim/ops/cpu/tiled_convolution.h"
@@ -17,6 +20,24 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
   std::vector<int64_t> result(count);
   for (int64_t i = 0; i < count; ++i) result[i] = i * step;
   return result;
+}
+
+/// True if every element is a whole number of 256ths, or as large as the first, as in a mask, a count or a box filter.
+/// Plain sums of such numbers are exact, or the same at every pixel, and programs rely on that. Other data fails at
+/// once.
+bool has_round_numbers(const Array& array) {
+  const float first = std::abs(*array.as<float>());
+  for (int64_t line = 0; line < array.sizes[0] * array.sizes[2]; ++line) {
+    for (int64_t column = 0; column < array.sizes[3]; ++column) {
+      const float* pixel =
+          array.as<float>() + pixel_offset(array, line / array.sizes[2], line % array.sizes[2], column);
+      for (int64_t channel = 0; channel < array.sizes[1]; ++channel) {
+        const float x = std::abs(pixel[channel * array.strides[1]]);
+        if (x != first && x * 256 != std::trunc(x * 256)) return false;
+      }
+    }
+  }
+  return true;
 }
 
 /// The tiles of a response, counted on through the batch.
@@ -37,6 +58,19 @@ class Tiles {
     const auto source = [&](int axis, int64_t at) { return axes_[axis].source(at); };
     return side_ == 4 ? find<6>(image, tile, channel, zeros(), source) : find<4>(image, tile, channel, zeros(), source);
   }
+  /// The same, with null for the convolution's own padding.
+  Pixels without_padding(const Array& image, int64_t tile, int64_t channel) const {
+    Pixels pixels = in_image(image, tile, channel);
+    const int span = side_ + 2;
+    const int64_t first_row = tile / across_ % down_ * side_;
+    const int64_t first_column = tile % across_ * side_;
+    for (int i = 0; i < span; ++i) {
+      if (axes_[0].source(first_row + i) == TiledAxis::padding) std::fill_n(&pixels[i * span], span, nullptr);
+      if (axes_[1].source(first_column + i) != TiledAxis::padding) continue;
+      for (int row = 0; row < span; ++row) pixels[row * span + i] = nullptr;
+    }
+    return pixels;
+  }
   Pixels in_response(const Array& response, int64_t tile, int64_t channel, float* outside) const {
     const auto source = [&](int axis, int64_t at) { return at < response.sizes[2 + axis] ? at : -1; };
     return side_ == 4 ? find<4>(response, tile, channel, outside, source)
@@ -46,17 +80,29 @@ class Tiles {
  private:
   template <int Side, class Source>
   Pixels find(const Array& array, int64_t tile, int64_t channel, float* outside, const Source& source) const {
-    std::array<int64_t, Side> columns;
-    for (int i = 0; i < Side; ++i) columns[i] = source(1, tile % across_ * side_ + i);
+    const int64_t across = tile % across_;
+    const int64_t down = tile / across_ % down_;
     const int64_t sample = tile / across_ / down_;
-    const int64_t first_row = tile / across_ % down_ * side_;
-    const int64_t step = array.strides[3];
+    std::array<int64_t, Side> columns;
+    bool is_inside = true;
+    for (int i = 0; i < Side; ++i) {
+      const int64_t column = source(1, across * side_ + i);
+      is_inside &= column >= 0;
+      columns[i] = column * array.strides[3];
+    }
     Pixels pixels;
     for (int i = 0; i < Side; ++i) {
-      const int64_t row = source(0, first_row + i);
-      const int64_t start = pixel_offset(array, sample, row, 0) + channel;
-      for (int j = 0; j < Side; ++j) {
-        pixels[i * Side + j] = row < 0 || columns[j] < 0 ? outside : array.as<float>() + start + columns[j] * step;
+      const int64_t row = source(0, down * side_ + i);
+      float** to = &pixels[i * Side];
+      if (row < 0) {
+        std::fill_n(to, Side, outside);
+        continue;
+      }
+      float* start = array.as<float>() + pixel_offset(array, sample, row, 0) + channel;
+      if (is_inside) {
+        for (int j = 0; j < Side; ++j) to[j] = start + columns[j];
+      } else {
+        for (int j = 0; j < Side; ++j) to[j] = source(1, across * side_ + j) < 0 ? outside : start + columns[j];
       }
     }
     return pixels;
@@ -125,6 +171,7 @@ class Convolution {
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
+    if (has_round_numbers(inputs[1])) return run_direct(inputs, outputs);
     const ChannelsLast input(inputs[0]);
     const int64_t most_tiles = std::ssize(image_offsets_);
     parallel_for(blocks_ * panels_, most_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
@@ -139,17 +186,29 @@ class Convolution {
           kernels_.transform.image(image + i * depth_, tiles_.in_image(*input, block.first + i, 0), depth_);
         }
         if (op_.is_packed) {
-          const Points panels{inputs[1].as<float>() + columns.first * depth_ * kernels_.points, depth_ * columns.size};
+          const Points panels{inputs[2].as<float>() + columns.first * depth_ * kernels_.points, depth_ * columns.size};
           multiply(image, block.size, 0, depth_, panels, columns.size, sums);
         } else {
           multiply_by_pieces(image, block.size, inputs[1], columns, sums);
         }
-        finish(inputs, outputs[0], block, columns, sums);
+        finish(inputs, *input, outputs[0], block, columns, sums);
       }
     });
   }
 
  private:
+  void run_direct(Arrays inputs, Arrays outputs) const {
+    Array packed = PackWeight().infer(Arrays::List{&inputs[1]})[0];
+    const Storage storage(packed.bytes(), Device());
+    packed.data = storage.data();
+    direct_packing()(Arrays::List{&inputs[1]}, Arrays::List{&packed});
+    Arrays::List arguments{&inputs[0], &packed};
+    arguments.append(inputs.begin() + op_.weights_end(), inputs.end());
+    TiledConvolution op = op_;
+    op.algorithm = Algorithm::direct;
+    direct_convolution(op, inputs[0], outputs[0])(arguments, outputs);
+  }
+
   void multiply(Points image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels, int64_t columns,
                 Points sums) const {
     for (int point = 0; point < kernels_.points; ++point) {
@@ -178,14 +237,32 @@ class Convolution {
     }
   }
 
-  void finish(Arrays inputs, const Array& response, Part block, PanelColumns columns, Points sums) const {
-    const float* bias = op_.has_bias ? inputs[2].as<float>() + columns.first : nullptr;
+  void finish(Arrays inputs, const Array& image, const Array& response, Part block, PanelColumns columns,
+              Points sums) const {
+    int64_t tile = block.first;
+    // What the plain sums read is found when the first of them needs it.
+    int64_t found_tile = -1;
+    Pixels pixels;
+    std::bitset<64> is_gathered;
+    const auto sum_plainly = [&](int64_t column) {
+      thread_local Scratch scratch;
+      const Array& weight = inputs[1];
+      float* filter = scratch.take<float>(columns.size * taps * depth_) + column * taps * depth_;
+      for (int tap = 0; !is_gathered[column] && tap < taps; ++tap) {
+        const float* from = weight.as<float>() + pixel_offset(weight, columns.first + column, tap / 3, tap % 3);
+        for (int64_t i = 0; i < depth_; ++i) filter[tap * depth_ + i] = from[i * weight.strides[1]];
+      }
+      is_gathered[column] = true;
+      if (std::exchange(found_tile, tile) != tile) pixels = tiles_.without_padding(image, tile, 0);
+      return kernels_.transform.plain_response(pixels, filter, depth_);
+    };
+    const std::function<TileValues(int64_t)> plain = std::cref(sum_plainly);
+    const Epilogue epilogue = epilogue_of(op_, inputs) + columns.first;
     Pixels addend;
-    for (int64_t i = 0; i < block.size; ++i) {
-      const int64_t tile = block.first + i;
-      if (op_.has_addend) addend = tiles_.in_response(inputs[inputs.size() - 1], tile, columns.first, nullptr);
+    for (int64_t i = 0; i < block.size; ++i, ++tile) {
+      if (op_.has_addend) addend = tiles_.in_response(inputs[inputs.size() - 1], tile, columns.first, tiles_.zeros());
       kernels_.transform.response(tiles_.in_response(response, tile, columns.first, nullptr), sums + sum_offsets_[i],
-                                  columns.size, bias, op_.has_addend ? &addend : nullptr, op_.rectifies);
+                                  columns.size, epilogue, op_.has_addend ? &addend : nullptr, plain);
     }
   }
 
@@ -203,12 +280,16 @@ class Convolution {
 class WeightGradient {
  public:
   WeightGradient(const TiledAxes& axes, const Array& image, const Array& response)
-      : tiles_(axes, kernels_.transform.tile_side, image, response),
+      : axes_(axes),
+        tiles_(axes, kernels_.transform.tile_side, image, response),
         panels_(divide_up(response.sizes[1], kernels_.panel.width)),
         groups_(divide_up(image.sizes[1], group_channels)),
         splits_(count_splits(panels_ * groups_, tiles_.count(), 4 * block_tiles)) {}
 
   void operator()(Arrays inputs, Arrays outputs) const {
+    if (has_round_numbers(inputs[0]) && has_round_numbers(inputs[1])) {
+      return direct_weight_gradient(axes_, inputs[0], inputs[1])(inputs, outputs);
+    }
     const ChannelsLast image(inputs[0]);
     const ChannelsLast response(inputs[1]);
     const auto add_part = [&](int64_t task, int64_t split, float* result) {
@@ -253,8 +334,25 @@ class WeightGradient {
     }
 
     auto* gathered = scratch[3].take<float>(channels * taps * columns.size);
+    const int64_t lanes = kernels_.panel.lanes;
+    const auto taps_of = [&](int64_t i, int64_t column) {
+      return Points{gathered + i * taps * columns.size + column, columns.size};
+    };
+    SmallVector<std::array<int64_t, 2>, 8> doubtful;  // an input channel, and the first of a vector of columns
     for (int64_t i = 0; i < channels; ++i) {
-      kernels_.transform.weight_adjoint(gathered + i * taps * columns.size, sums + sum_offsets_[i], columns.size);
+      unsigned vectors = kernels_.transform.weight_adjoint(taps_of(i, 0)[0], sums + sum_offsets_[i], columns.size);
+      for (int64_t column = 0; vectors != 0; column += lanes, vectors /= 2) {
+        if (vectors % 2 == 0) continue;
+        doubtful.push_back({i, column});
+        for (int tap = 0; tap < taps; ++tap) std::fill_n(taps_of(i, column)[tap], lanes, 0.0F);
+      }
+    }
+    for (int64_t tile = tiles.first; !doubtful.empty() && tile < tiles.first + tiles.size; ++tile) {
+      const Pixels inputs = tiles_.without_padding(image, tile, first_channel);
+      const Pixels outputs = tiles_.in_response(response, tile, columns.first, nullptr);
+      for (const auto& [i, column] : doubtful) {
+        kernels_.transform.add_plain_weight(taps_of(i, column), inputs, i, outputs, column);
+      }
     }
     const int64_t filter = image.sizes[1] * taps;
     kernels_.panel.copy({result + columns.first * filter + first_channel * taps, filter}, {gathered, 1, columns.size},
@@ -262,6 +360,7 @@ class WeightGradient {
   }
 
   Kernels kernels_{winograd_transforms(4)};
+  const TiledAxes& axes_;
   Tiles tiles_;
   int64_t panels_;
   int64_t groups_;

@@ -96,81 +96,258 @@ HWY_INLINE Line<2> response_line(const Line<4>& x) { return {x[0] + x[1] + x[2],
 
 /// Applies a transform down the columns of a square and then along its rows. Elements are numbered row by row.
 template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load, class Store>
-HWY_INLINE void on_both_axes(int64_t channels, const Load& load, const Store& store) {
-  for (int64_t channel = 0; channel < channels; channel += lanes) {
-    Line<From> half_done[To];
+HWY_INLINE void on_both_axes_at(int64_t channel, Load load, Store store) {
+  Line<From> half_done[To];
 #pragma GCC unroll 6
-    for (int column = 0; column < From; ++column) {
-      Line<From> line;
+  for (int column = 0; column < From; ++column) {
+    Line<From> line;
 #pragma GCC unroll 6
-      for (int row = 0; row < From; ++row) line[row] = hn::LoadU(d, load(row * From + column) + channel);
-      const Line<To> result = Transform(line);
+    for (int row = 0; row < From; ++row) line[row] = load(row * From + column, channel);
+    const Line<To> result = Transform(line);
 #pragma GCC unroll 6
-      for (int row = 0; row < To; ++row) half_done[row][column] = result[row];
-    }
+    for (int row = 0; row < To; ++row) half_done[row][column] = result[row];
+  }
 #pragma GCC unroll 6
-    for (int row = 0; row < To; ++row) {
-      const Line<To> result = Transform(half_done[row]);
+  for (int row = 0; row < To; ++row) {
+    const Line<To> result = Transform(half_done[row]);
 #pragma GCC unroll 6
-      for (int column = 0; column < To; ++column) store(row * To + column, channel, result[column]);
-    }
+    for (int column = 0; column < To; ++column) store(row * To + column, channel, result[column]);
   }
 }
 
+template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load, class Store>
+HWY_INLINE void on_both_axes(int64_t channels, Load load, Store store) {
+  for (int64_t channel = 0; channel < channels; channel += lanes) {
+    on_both_axes_at<From, To, Transform>(channel, load, store);
+  }
+}
+
+/// The empty assembly keeps the compiler from working out an offset for each point, which it has no registers for.
+HWY_INLINE void advance(float*& place, int64_t step) {
+  place += step;
+  asm("" : "+r"(place));
+}
+
+struct LoadPixels {
+  const Pixels& pixels;
+
+  HWY_INLINE Vector operator()(int index, int64_t channel) const { return hn::LoadU(d, pixels[index] + channel); }
+};
+
 struct StoreTo {
   Points points;
+  float* next = nullptr;
 
-  HWY_INLINE void operator()(int index, int64_t channel, Vector value) const {
-    hn::StoreU(value, d, points[index] + channel);
+  HWY_INLINE void operator()(int index, int64_t channel, Vector value) {
+    if (index == 0) next = points.data + channel;
+    hn::StoreU(value, d, next);
+    advance(next, points.stride);
   }
 };
 
-struct StoreResponse {
-  const Pixels& pixels;
-  const float* bias;
-  const Pixels* addend;
-  bool rectifies;
+/// Transforms the points of one vector of channels into `results`. Returns the size of what was cancelled on the way,
+/// which is about 16 times a usual result. It is taken from the corners of the results, which depend on all points and
+/// so bring any NaN or infinity, and from six points, which see the pixels and taps that a result may not.
+template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
+HWY_INLINE Vector transform_back(Vector* results, Points points, int64_t channel) {
+  Vector scale = hn::Zero(d);
+  float* top = points.data + channel;
+  float* next = nullptr;
+  const auto load = [&](int index, int64_t /*channel*/) __attribute__((always_inline)) {
+    const int row = index / From;
+    const int column = index % From;
+    if (row == 0) {
+      next = top;
+      advance(top, points.stride);
+    } else {
+      advance(next, From * points.stride);
+    }
+    const Vector value = hn::LoadU(d, next);
+    const int other = row + column - 1;
+    if (((row == 1 || column == 1) && (other < 2 || other == From - 1)) || (row == 2 && column == 2))
+      scale += hn::Abs(value);
+    return value;
+  };
+  on_both_axes_at<From, To, Transform>(channel, load,
+                                       [&](int index, int64_t /*channel*/, Vector value) { results[index] = value; });
+  return scale + (hn::Abs(results[0]) + hn::Abs(results[To - 1])) +
+         (hn::Abs(results[To * (To - 1)]) + hn::Abs(results[To * To - 1]));
+}
 
-  HWY_INLINE void operator()(int index, int64_t channel, Vector value) const {
-    if (pixels[index] == nullptr) return;
-    if (bias != nullptr) value += hn::LoadU(d, bias + channel);
-    if (addend != nullptr) value += hn::LoadU(d, (*addend)[index] + channel);
-    if (rectifies) value = hn::IfThenZeroElse(hn::Le(value, hn::Zero(d)), value);
-    hn::StoreU(value, d, pixels[index] + channel);
+/// AVX-512 has one instruction for the lesser of two magnitudes.
+template <int Count>
+HWY_INLINE Vector least_magnitude(const Vector (&values)[Count]) {
+  Vector least[2] = {hn::Abs(values[0]), hn::Abs(values[Count - 1])};
+#pragma GCC unroll 16
+  for (int i = 1; i < Count - 1; ++i) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    least[i % 2].raw = _mm512_range_ps(least[i % 2].raw, values[i].raw, 0b1010);
+#else
+    least[i % 2] = hn::Min(least[i % 2], hn::Abs(values[i]));
+#endif
   }
-};
+  return hn::Min(least[0], least[1]);
+}
+
+/// `least` is the smallest magnitude among each channel's results, and `rounding` the share of the scale below which it
+/// may be a zero. Well above that, it is still suspect if it is small in most channels, which chance does not do.
+HWY_INLINE auto find_doubtful(Vector least, Vector scale, float rounding) {
+  const auto is_sound = hn::And(hn::Ge(least, times(rounding, scale)), hn::Lt(scale, hn::Set(d, 1e30F)));
+  const bool has_outlier = 2 * hn::CountTrue(d, hn::Lt(least, times(0x1p-11F, scale))) > lanes;
+  return hn::Not(has_outlier ? hn::FirstN(d, 0) : is_sound);
+}
 
 template <int Side>
 void image(Points to, const Pixels& from, int64_t channels) {
-  on_both_axes<Side, Side, image_line>(channels, [&](int i) { return from[i]; }, StoreTo{to});
+  on_both_axes<Side, Side, image_line>(channels, LoadPixels{from}, StoreTo{to});
 }
 
 template <int Side, Line<Side> (*Transform)(const Line<3>&)>
 void weight(Points to, const float* from, int64_t channels) {
-  on_both_axes<3, Side, Transform>(channels, [&](int i) { return from + i * channels; }, StoreTo{to});
+  const auto load = [&](int i, int64_t channel) { return hn::LoadU(d, from + i * channels + channel); };
+  on_both_axes<3, Side, Transform>(channels, load, StoreTo{to});
+}
+
+/// `values` holds a vector for each of `count` pixels.
+HWY_NOINLINE void replace_lanes(float* values, int count, const float* is_doubtful, int64_t first_channel,
+                                const std::function<TileValues(int64_t)>& plain) {
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    if (is_doubtful[lane] == 0) continue;
+    const TileValues sums = plain(first_channel + lane);
+    for (int i = 0; i < count; ++i) values[i * lanes + lane] = sums[i];
+  }
+}
+
+template <int Count>
+HWY_INLINE void apply_step(Opcode step, Vector (&values)[Count], Vector x) {
+  if (step == Opcode::add) {
+#pragma GCC unroll 16
+    for (Vector& value : values) value += x;
+  } else if (step == Opcode::multiply) {
+#pragma GCC unroll 16
+    for (Vector& value : values) value *= x;
+  } else {
+#pragma GCC unroll 16
+    for (Vector& value : values) value /= x;
+  }
 }
 
 template <int Side>
-void response(const Pixels& to, Points from, int64_t channels, const float* bias, const Pixels* addend,
-              bool rectifies) {
-  on_both_axes<Side, Side - 2, response_line>(
-      channels, [&](int i) { return from[i]; }, StoreResponse{to, bias, addend, rectifies});
+void response(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
+              const std::function<TileValues(int64_t)>& plain) {
+  constexpr int count = Side * Side;
+  const bool is_whole = to[count - 1] != nullptr;
+  for (int64_t channel = 0; channel < channels; channel += lanes) {
+    Vector values[count];
+    const Vector scale = transform_back<Side + 2, Side, response_line>(values, from, channel);
+    if (!is_whole) {
+#pragma GCC unroll 16
+      for (int i = 1; i < count; ++i) values[i] = to[i] != nullptr ? values[i] : scale;
+    }
+    const auto doubtful = find_doubtful(least_magnitude(values), scale, 0x1p-20F);
+    if (HWY_UNLIKELY(!hn::AllFalse(d, doubtful))) {
+      HWY_ALIGN float copy[(count + 1) * lanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < count; ++i) hn::Store(values[i], d, copy + i * lanes);
+      hn::Store(hn::IfThenElseZero(doubtful, hn::Set(d, 1)), d, copy + count * lanes);
+      replace_lanes(copy, count, copy + count * lanes, channel, plain);
+#pragma GCC unroll 16
+      for (int i = 0; i < count; ++i) values[i] = hn::Load(d, copy + i * lanes);
+    }
+
+    if (epilogue.bias != nullptr) apply_step(Opcode::add, values, hn::LoadU(d, epilogue.bias + channel));
+    int64_t at = channel;
+    for (const Opcode step : epilogue.steps) {
+      apply_step(step, values, hn::LoadU(d, epilogue.operands + std::exchange(at, at + epilogue.operand_pitch)));
+    }
+    if (addend != nullptr) {
+#pragma GCC unroll 16
+      for (int i = 0; i < count; ++i) values[i] += hn::LoadU(d, (*addend)[i] + channel);
+    }
+    if (epilogue.rectifies) {
+#pragma GCC unroll 16
+      for (Vector& value : values) value = hn::IfThenZeroElse(hn::Le(value, hn::Zero(d)), value);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) {
+      if (float* pixel = to[i]; pixel != nullptr) hn::StoreU(values[i], d, pixel + channel);
+    }
+  }
 }
 
-void weight_adjoint(float* to, Points from, int64_t channels) {
-  on_both_axes<6, 3, weight_adjoint_line>(channels, [&](int i) { return from[i]; }, StoreTo{{to, channels}});
+template <int Side>
+TileValues plain_response(const Pixels& image, const float* filter, int64_t channels) {
+  TileValues results;
+  for (int row = 0; row < Side; ++row) {
+    Line<Side> sums;
+    sums.fill(hn::Zero(d));
+    for (int64_t channel = 0; channel < channels; channel += lanes) {
+#pragma GCC unroll 9
+      for (int tap = 0; tap < 9; ++tap) {
+        const Vector factor = hn::LoadU(d, filter + tap * channels + channel);
+#pragma GCC unroll 4
+        for (int column = 0; column < Side; ++column) {
+          const float* pixel = image[(row + tap / 3) * (Side + 2) + column + tap % 3];
+          if (pixel != nullptr) sums[column] = hn::MulAdd(factor, hn::LoadU(d, pixel + channel), sums[column]);
+        }
+      }
+    }
+    for (int i = 0; i < Side; ++i) results[row * Side + i] = hn::GetLane(hn::SumOfLanes(d, sums[i]));
+  }
+  return results;
+}
+
+unsigned weight_adjoint(float* to, Points from, int64_t channels) {
+  unsigned doubtful = 0;
+  for (int64_t channel = 0; channel < channels; channel += lanes) {
+    Vector taps[9];
+    const Vector scale = transform_back<6, 3, weight_adjoint_line>(taps, from, channel);
+    // An outlier at the image's edge is in one channel, and misses the taps along one side of the kernel.
+    const auto side = [&](int first, int step) {
+      return hn::Abs(taps[first]) + hn::Abs(taps[first + step]) + hn::Abs(taps[first + 2 * step]);
+    };
+    const Vector least_side = hn::Min(hn::Min(side(0, 1), side(6, 1)), hn::Min(side(0, 3), side(2, 3)));
+    const auto found =
+        hn::Or(find_doubtful(least_magnitude(taps), scale, 0x1p-22F), hn::Lt(least_side, times(0x1p-10F, scale)));
+    if (!hn::AllFalse(d, found)) doubtful |= 1U << (channel / lanes);
+#pragma GCC unroll 9
+    for (int i = 0; i < 9; ++i) hn::StoreU(taps[i], d, to + i * channels + channel);
+  }
+  return doubtful;
+}
+
+void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pixels& response, int64_t output) {
+  Line<9> sums;
+  sums.fill(hn::Zero(d));
+  for (int i = 0; i < 16; ++i) {
+    if (response[i] == nullptr) continue;
+    const Vector factor = hn::LoadU(d, response[i] + output);
+#pragma GCC unroll 9
+    for (int tap = 0; tap < 9; ++tap) {
+      const float* pixel = image[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
+      if (pixel != nullptr) sums[tap] = times(pixel[input], factor, sums[tap]);
+    }
+  }
+#pragma GCC unroll 9
+  for (int tap = 0; tap < 9; ++tap) hn::StoreU(hn::LoadU(d, taps[tap]) + sums[tap], d, taps[tap]);
 }
 
 void response_adjoint(Points to, const Pixels& from, int64_t channels) {
-  on_both_axes<4, 6, response_adjoint_line>(channels, [&](int i) { return from[i]; }, StoreTo{to});
+  on_both_axes<4, 6, response_adjoint_line>(channels, LoadPixels{from}, StoreTo{to});
 }
 
 }  // namespace
 
 const WinogradTransforms* find_transforms(int tile_side) {
-  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, response<4>};
-  static constexpr WinogradTransforms large{4,           image<6>,       weight<6, weight_line>,
-                                            response<6>, weight_adjoint, response_adjoint};
+  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, response<2>, plain_response<2>};
+  static constexpr WinogradTransforms large{4,
+                                            image<6>,
+                                            weight<6, weight_line>,
+                                            response<4>,
+                                            plain_response<4>,
+                                            weight_adjoint,
+                                            response_adjoint,
+                                            add_plain_weight};
   return tile_side == small.tile_side ? &small : &large;
 }
 
