@@ -16,8 +16,8 @@ TEST_F(OnGpuOrHost, RandomProgramsAgreeWithTheCpu) {
     const Tensors expected = on_cpu.results(on_cpu, gradients);
     const Tensors eager = on_gpu.results(function, gradients);
     const Tensors planned = on_gpu.results(hybridize(function), gradients);
-    EXPECT_LE(worst_error(eager, expected), on_cpu.tolerance()) << "seed " << seed;
-    EXPECT_LE(worst_error(planned, expected), on_cpu.tolerance()) << "seed " << seed;
+    EXPECT_LE(on_cpu.worst_error(eager, expected), 1) << "seed " << seed;
+    EXPECT_LE(on_cpu.worst_error(planned, expected), 1) << "seed " << seed;
   }
 }
 

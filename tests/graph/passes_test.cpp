@@ -5,6 +5,8 @@
 
 #include <thread>
 
+#include "ops/instruction_sets.h"
+#include "ops/variations.h"
 #include "random_program.h"
 #include "testing.h"
 
@@ -19,6 +21,11 @@ struct Planned : PlanReport {
     int count = 0;
     for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, text.find('\n', at))) ++count;
     return count;
+  }
+  /// The first such line, up to `part`.
+  std::string line_with(const std::string& part) const {
+    const std::string before = text.substr(0, text.find(part));
+    return before.size() == text.size() ? "" : before.substr(before.rfind('\n') + 1);
   }
 };
 
@@ -105,16 +112,42 @@ TEST_F(Passes, FusionKeepsTheRoundingOfHalfTypes) {
   EXPECT_EQ(plan([](const Tensor& x) { return (x + 100) - 100; }, image.astype(bfloat16), true).kernel_count, 1);
 }
 
-TEST_F(Passes, ScalesFoldIntoAConvolutionThatNothingElseReads) {
+TEST_F(TiledPasses, AConvolutionThatNothingElseReadsScalesItsChannels) {
   const auto scaled = [&](const Tensor& y) { return 2 - (y - per_channel) * per_channel / 3; };
   EXPECT_EQ(plan([&](const Tensor& x) { return scaled(convolution(x, weight)); }, image).kernel_count, 1);
   const Buffer per_column(randn({18}));
-  const std::vector<Function> others{[&](const Tensor& y) { return scaled(y) * y; },
-                                     [&](const Tensor& y) { return per_channel / (y + 50); },
-                                     [&](const Tensor& y) { return y * per_column; },
-                                     [&](const Tensor& y) { return y * mean(image * y.sum(), {0, 2, 3}, true); }};
+  const std::vector<Function> others{
+      [&](const Tensor& y) { return scaled(y) * y; },
+      [&](const Tensor& y) { return per_channel / (y + 50); },
+      [&](const Tensor& y) { return y * per_column; },
+      [&](const Tensor& y) { return slice(y, 3, 0, 16) * flatten(per_channel); },
+      [&](const Tensor& y) { return swapaxes(y, 1, 3) * expand_dims(per_column, {1, 2}); },
+      [&](const Tensor& y) { return relu(y) * per_channel; },
+      [&](const Tensor& y) { return y * mean(image * y.sum(), {0, 2, 3}, true); }};
   for (const Function& after : others) {
     EXPECT_GT(plan([&](const Tensor& x) { return after(convolution(x, weight)); }, image).kernel_count, 1);
+  }
+}
+
+TEST_F(TiledPasses, EachAlgorithmNormalizesAddsAndRectifies) {
+  // The first is so deep that it is summed in parts, and the last is a line.
+  for (const Ints& sizes : {Ints{70, 900, 1, 1}, {80, 16, 3, 3}, {2, 16, 3, 3}, {19, 1, 3, 3}, {21, 4, 3}}) {
+    const Buffer filters(randn(sizes) / 12);
+    const Buffer bias(randn({sizes[0]}));
+    Ints shape(sizes.size() - 1, 1);
+    shape[0] = sizes[0];
+    const Buffer statistic(rand(shape));
+    const int64_t groups = sizes[1] == 1 ? sizes[0] : 1;
+    const auto layer = [&](const Tensor& x) { return convolution(x, filters, bias, {.groups = groups}); };
+    const auto normalized = [&](const Tensor& x) {
+      return normalize_with(layer(x), statistic, statistic, 0.1, {}, statistic);
+    };
+    Ints input(sizes.size(), 18);
+    input[0] = 2;
+    input[1] = sizes[1] * groups;
+    EXPECT_EQ(plan([&](const Tensor& x) { return relu(normalized(x)); }, randn(input)).kernel_count, 1);
+    // The sum is written over its addend.
+    plan([&](const Tensor& x) { return cos(relu(normalized(x) + sin(layer(x * 2)))); }, randn(input));
   }
 }
 
@@ -148,6 +181,28 @@ TEST_F(TiledPasses, LargeWeightsOnASmallImageTakeSmallTiles) {
   EXPECT_FALSE(tile_side_is_2(randn({3, 160, 13, 14})));
 }
 
+TEST_F(TiledPasses, WildPixelsAndZerosStayPutOnEachInstructionSet) {
+  const Tensor places = reshape(arange(400), {20, 20});
+  const Tensor incoming = randn({2, 16, 20, 20}) * (places < 100);
+  const Parameter trained(weight);
+  const auto results = [&](const Tensor& x) {
+    const Tensor y = convolution(x, trained, {}, {.padding = {1}});
+    return Tensors{y, grad({sum(y * incoming)}, {trained})[0]};
+  };
+  for_each_instruction_set([&] {
+    for (const double value : {-3.4e38, 1e10, double{NAN}}) {
+      const Tensor x = where(places == 209, value, image * (places < 300));
+      const Tensors expected = results(x);
+      const Tensors found = hybridize(results)(x);
+      const Tensor is_far = abs(floor_divide(places, 20) - 10) > 1;
+      EXPECT_TRUE(close(where(is_far, found[0], 0), where(is_far, expected[0], 0), 1e-4));
+      EXPECT_TRUE(same(found[0] == 0, expected[0] == 0));
+      EXPECT_TRUE(same(isnan(found[0]), isnan(expected[0])));
+      EXPECT_TRUE(std::isnan(value) ? all(isnan(found[1])).item<bool>() : relative_error(found[1], expected[1]) < 1e-4);
+    }
+  });
+}
+
 TEST_F(TiledPasses, ADepthwiseConvolutionTakesAnyChannelsAndWindow) {
   for (const int64_t channels : {2, 17, 64, 150}) {
     const Buffer filters(randn({channels, 1, 3, 5}));
@@ -164,8 +219,18 @@ TEST_F(TiledPasses, ADepthwiseConvolutionTakesAnyChannelsAndWindow) {
 }
 
 TEST_F(TiledPasses, ThreadsShareAnOddNumberOfPanels) {
-  const Buffer matrix(randn({15 * detail::cpu::panel_kernels().width - 3, 40}));
-  plan([&](const Tensor& x) { return nn::linear(x, matrix); }, randn({5, 40}));
+  const Buffer matrix(randn({15 * detail::cpu::panel_kernels().width - 3, 400}));
+  const Function layer = [&](const Tensor& x) { return nn::linear(x, matrix); };
+  for (const int threads : {1, 2, 3, 4}) {
+    // Sums of whole numbers are exact. They are new each time, so that stale memory cannot stand in for a panel.
+    matrix.assign(round(randn(matrix.sizes()) * 9));
+    const Tensor x = round(randn({5, 400}) * 9);
+    const Tensor found = on_threads(threads, [&] {
+      EXPECT_EQ(plan(layer, -x)["algorithm=direct"], 1);
+      return hybridize(layer)(x);
+    });
+    EXPECT_TRUE(same(found.astype(float64), nn::linear(x.astype(float64), matrix.astype(float64)))) << threads;
+  }
 }
 
 TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
@@ -215,15 +280,11 @@ TEST_F(TiledPasses, HalfTypesWithoutInstructionsRunOnFloat32Copies) {
   EXPECT_NE(profile.table().find("algorithm=winograd"), std::string::npos);
 }
 
-TEST_F(Passes, OnlyAZeroPadFoldsIntoALibrarysConvolution) {
-  const Buffer filters(randn({16, 2, 3, 3}));
-  const auto after = [&](const Function& before) {
-    return plan([&](const Tensor& x) { return convolution(before(x), filters, {}, {.groups = 8}); }, image)
-        .kernel_count;
-  };
-  EXPECT_EQ(after([](const Tensor& x) { return framed(x); }), 1);
-  EXPECT_EQ(after([](const Tensor& x) { return framed(x, {PadMode::edge}); }), 2);
-  EXPECT_EQ(after([](const Tensor& x) { return pad(x, {{0, 0}, {0, 0}, {-1, 2}, {1, 1}}, {.crop = true}); }), 2);
+TEST_F(Passes, NoPadFoldsIntoALibraryThatSkipsItsPadding) {
+  const Buffer filters(full({16, 2, 3, 3}, INFINITY));
+  const Tensor result = hybridize([&](const Tensor& x) { return convolution(framed(x), filters, {}, {.groups = 8}); })(
+      ones({1, 16, 4, 4}));
+  EXPECT_EQ(sum(isnan(result)).item<int64_t>(), 16 * (5 * 5 - 2 * 2));
 }
 
 TEST_F(Passes, APadFoldsNeitherIntoAMaxPoolNorIntoAnother) {
@@ -300,11 +361,11 @@ TEST_F(Passes, ABorderNeitherTurnsALayoutNorAddsIntoWhatIsStillRead) {
   plan(shifted, Parameter(image));
 }
 
-TEST_F(Passes, ScalesDoNotFoldIntoFloat16) {
+TEST_F(Passes, AScaleKeepsThePrecisionOfFloat16) {
   const Buffer half(weight.astype(float16));
   const Function scaled = [&](const Tensor& x) { return convolution(x, half) * 1e-5; };
   const Tensor x = (image * 999).astype(float16);
-  // Folded, the weights would be subnormal, and off by a tenth.
+  // Scaled, the weights would be subnormal, and off by a tenth.
   EXPECT_LE(relative_error(hybridize(scaled)(x), scaled(x)), 2e-3);
 }
 
@@ -314,7 +375,9 @@ TEST_F(Passes, AReluIsGatedOnThePoolsResult) {
   };
   const Planned moved = plan(slope([](const Tensor& y) { return y; }), Parameter(image));
   EXPECT_EQ(moved["(2, 16, 20, 20) = "], 4) << moved.text;  // the argument, its cell, its ReLU, and the pool's gradient
-  EXPECT_EQ(plan(slope([](const Tensor& y) { return -y; }), Parameter(image))["relu_gradient"], 1);
+  EXPECT_NE(moved.line_with("relu_gradient").find("(2, 16, 10, 10) = "), std::string::npos) << moved.text;
+  const Planned kept = plan(slope([](const Tensor& y) { return -y; }), Parameter(image));
+  EXPECT_NE(kept.line_with("relu_gradient").find("(2, 16, 20, 20) = "), std::string::npos) << kept.text;
 }
 
 TEST_F(Passes, ASumOverAPoolsGradientVisitsOnlyTheMaxima) {

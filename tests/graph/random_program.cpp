@@ -20,7 +20,10 @@ class RandomProgram::Builder {
       const Tensor x = below(4) == 0 ? any_value() : values_.back();
       values_.push_back((this->*steps[below(steps.size())])(x));
     }
-    return {values_.back(), any_value(), mean(square(any_value()))};
+    Tensors outputs{values_.back(), any_value(), mean(square(any_value()))};
+    outputs.insert(outputs.end(), halves_.begin(), halves_.end());
+    program_.outputs_ = outputs.size();
+    return outputs;
   }
 
  private:
@@ -114,8 +117,12 @@ class RandomProgram::Builder {
 
   Tensor cast(const Tensor& x) {
     const DType dtype = one_of({float64, float64, float16, bfloat16});
-    if (dtype != float64) program_.tolerance_ = std::max(program_.tolerance_, dtype == float16 ? 4e-3 : 3e-2);
-    return (x.astype(dtype) * 0.75 + 0.25).astype(float32);
+    const auto converted = [&] { return x.astype(dtype) * 0.75 + 0.25; };
+    if (dtype == float64) return converted().astype(float32);
+    // A half type magnifies the last bit of a float32. So its value is an output, with a tolerance of its own, and what
+    // follows takes so little of it that float32's tolerance still holds.
+    halves_.push_back(converted());
+    return x * 0.75 + converted().astype(float32) * (dtype == float16 ? 0x1p-9 : 0x1p-12);
   }
 
   Tensor enlarged(const Tensor& x) {
@@ -132,6 +139,7 @@ class RandomProgram::Builder {
   const RandomProgram& program_;
   std::mt19937 random_;
   Tensors values_;
+  Tensors halves_;
   size_t next_weight_ = 0;
 };
 
@@ -152,7 +160,11 @@ Tensors RandomProgram::results(const std::function<Tensors(const Tensors&)>& fun
   Tensors found = function({images_[0].value(), images_[1].value()});
   if (!gradients) return found;
   Tensor loss = zeros({}, float32, device_);
-  for (const Tensor& y : found) loss = loss + sum(y * reshape(cos(arange(y.numel(), float32, device_)), y.shape()));
+  for (const Tensor& y : found) {
+    const Tensor places = reshape(arange(y.numel(), float32, device_), y.shape());
+    // A half type holds these exactly, so its gradient has no rounding to flip.
+    loss = loss + sum(y * (y.dtype() == float32 ? cos(places) : (places % 23 - 11) / 8));
+  }
   Tensors leaves = images_;
   leaves.insert(leaves.end(), weights_.begin(), weights_.end());
   for (const Tensor& leaf : leaves) leaf.set_grad({});
@@ -169,15 +181,16 @@ double relative_error(const Tensor& actual, const Tensor& expected, double least
   return difference == 0 ? 0 : difference / std::max(least_scale, max(abs(expected)).item<double>());
 }
 
-double worst_error(const Tensors& actual, const Tensors& expected) {
-  constexpr size_t outputs = 3;
+double RandomProgram::worst_error(const Tensors& actual, const Tensors& expected) const {
   double gradient_scale = 1;
-  for (size_t i = outputs; i < expected.size(); ++i) {
+  for (size_t i = outputs_; i < expected.size(); ++i) {
     gradient_scale = std::max(gradient_scale, max(abs(expected[i])).item<double>() / 10);
   }
   double worst = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
-    worst = std::max(worst, relative_error(actual.at(i), expected[i], i < outputs ? 1 : gradient_scale));
+    const DType dtype = expected[i].dtype();
+    const double tolerance = dtype == float32 ? 1e-4 : dtype == float16 ? 4e-3 : 3e-2;
+    worst = std::max(worst, relative_error(actual.at(i), expected[i], i < outputs_ ? 1 : gradient_scale) / tolerance);
   }
   return worst;
 }

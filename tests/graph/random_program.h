@@ -14,11 +14,13 @@ class RandomProgram {
 
   const Tensors& images() const { return images_; }
   const Tensors& weights() const { return weights_; }
-  /// The documented tolerance of the coarsest dtype that it passes through.
-  double tolerance() const { return tolerance_; }
 
   /// The outputs of `function`, which is this or stands for it, and with `gradients` those of images and weights.
   Tensors results(const std::function<Tensors(const Tensors&)>& function, bool gradients) const;
+  /// The worst `relative_error` among such results, as a multiple of the documented tolerance for that result's dtype,
+  /// and with the least scale that the docs give a gradient. No scale is under 1, that of the images, since a result
+  /// may be a sum that cancels.
+  double worst_error(const Tensors& actual, const Tensors& expected) const;
 
  private:
   class Builder;
@@ -28,13 +30,10 @@ class RandomProgram {
   Tensors images_;
   // The first call, which the constructor makes, fills these.
   mutable Tensors weights_;
-  mutable double tolerance_ = 1e-4;
+  mutable size_t outputs_ = 0;
 };
 
 /// The largest difference, as a share of the largest magnitude in `expected` or of `least_scale`, whichever is more.
 double relative_error(const Tensor& actual, const Tensor& expected, double least_scale = 0);
-/// The same for the worst of a program's results, with the least scale that the docs give a gradient. None is under
-/// 1, the scale of the images, since a result may be a slice of zeros that bears the rounding of its neighbours.
-double worst_error(const Tensors& actual, const Tensors& expected);
 
 }  // namespace brim::testing

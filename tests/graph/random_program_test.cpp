@@ -16,7 +16,7 @@ void expect_as_eager(uint32_t seed, Use use, bool exact) {
   const Tensors expected = program.results(function, use != Use::inference);
   const Tensors actual = use == Use::whole_step ? hybridize([&] { return program.results(function, true); }, exact)()
                                                 : program.results(hybridize(function, exact), use == Use::tape);
-  EXPECT_LE(worst_error(actual, expected), exact ? 0 : program.tolerance());
+  EXPECT_LE(program.worst_error(actual, expected), exact ? 0 : 1);
 }
 
 /// BRIM_RANDOM_PROGRAMS asks for more.
