@@ -1,8 +1,7 @@
 #include "brim/nn/data_loader.h"
 
-#include <mutex>
-
 #include "brim/framework/check.h"
+#include "brim/framework/fork.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
@@ -20,7 +19,7 @@ struct Batches::Progress {
 
   void end_pass() { now = {{now.position.epoch + 1}}; }
 
-  std::mutex mutex;
+  Mutex mutex;
   State now;
   uint64_t passes = 0;
   bool resumes = false;
