@@ -140,6 +140,11 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& grad_
   Tensors results = detail::run_backward(roots, seeds, &targets, {create_graph, retain_graph});
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined()) results[i] = zeros_like(targets[i]);
+    // A constant gradient can be differentiated too, and gives zeros.
+    if (create_graph && !results[i].requires_grad()) {
+      const GradMode taped(true);
+      results[i] = where(full({}, true, bool_), results[i], targets[i]);
+    }
   }
   return results;
 }

@@ -2,23 +2,23 @@
 
 #include "brim/framework/check.h"
 #include "brim/ops/activation.h"
+#include "brim/ops/named_after.h"
 
 namespace brim::nn {
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) { return where(x > 0, x, x * negative_slope); }
 
-// Here and in `softplus` the branch not taken gets 0 as its input: an overflow there would make the gradient NaN.
+// The branch not taken gets 0 as its input: an overflow there would make the gradient NaN.
 Tensor elu(const Tensor& x, double alpha) {
   const Tensor is_linear = x > 0;
-  return where(is_linear, x, expm1(where(is_linear, 0, x)) * alpha);
+  return where(is_linear, x, detail::named_after("elu", [&] { return expm1(where(is_linear, 0, x)); }) * alpha);
 }
 
 Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
   check(options.beta != 0, "softplus: beta must not be 0");
-  // exp(threshold) is beyond float16.
   const Tensor scaled = x.astype(compute_dtype(x.dtype())) * options.beta;
   const Tensor is_linear = scaled > options.threshold;
-  const Tensor curved = log1p(exp(where(is_linear, 0, scaled))) / options.beta;
+  const Tensor curved = detail::named_after("softplus", [&] { return logaddexp(scaled, 0); }) / options.beta;
   return where(is_linear, x, is_half(x.dtype()) ? curved.astype(x.dtype()) : curved);
 }
 

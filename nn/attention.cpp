@@ -27,7 +27,8 @@ Attended run_attention(const Tensor& query, const Tensor& key, const Tensor& val
   const Tensor v = detail::for_product(value);
   if (!need_weights && options.dropout_p == 0) return {detail::attention(q, k, v, options.attn_mask, form), {}};
   const Tensor weights = dropout(detail::attention_weights(q, k, v, options.attn_mask, form), options.dropout_p);
-  return {detail::weigh_values(weights, v, form), need_weights ? weights.astype(q.dtype()) : Tensor()};
+  return {detail::weigh_values(weights, v, options.attn_mask, form),
+          need_weights ? weights.astype(q.dtype()) : Tensor()};
 }
 
 Tensor bias_of(std::string_view name, const Tensor& hidden, DType dtype) {

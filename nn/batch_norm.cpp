@@ -33,7 +33,7 @@ struct ChannelNorm {
           detail::size_hints(x));
     const Normalized result = normalize(x, axes, eps, aligned(weight), aligned(bias));
     if (running_mean.defined()) {
-      // The statistics of an empty batch are NaN, which would stay in the running ones for good.
+      // An empty batch says nothing about the statistics.
       const Tensor has_values = x.numel().to_tensor() > 0;
       const auto no_tape = no_grad();
       track(running_mean, result.mean, has_values);
@@ -46,6 +46,8 @@ struct ChannelNorm {
     const int least = per_sample ? 3 : 2;
     check(x.ndim() >= least, "{}: the input needs at least {} axes, but has shape {}", op, least,
           detail::size_hints(x));
+    check<TypeError>(is_floating(x.dtype()), "{}: the input is {}, and must be floating", op, x.dtype());
+    check(eps >= 0, "{}: eps {} must not be negative", op, eps);
     check(running_mean.defined() == running_var.defined(), "{}: give both running_mean and running_var, or neither",
           op);
     check(use_input_stats || running_mean.defined(), "{}: outside training it needs running_mean and running_var", op);

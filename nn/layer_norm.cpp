@@ -5,6 +5,7 @@
 #include "brim/nn/layer_support.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/named_after.h"
 #include "brim/ops/normalize.h"
 #include "brim/ops/reduce.h"
 
@@ -41,7 +42,8 @@ Tensor layer_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& 
   const detail::TracerScope scope(x);
   const Ints axes = last_axes("layer_norm", x, normalized_shape, weight);
   detail::require_shape("layer_norm", "the bias", bias, normalized_shape);
-  return scale_and_shift(normalize(x, axes, eps).output, weight, bias);
+  return scale_and_shift(detail::named_after("layer_norm", [&] { return normalize(x, axes, eps).output; }), weight,
+                         bias);
 }
 
 Tensor rms_norm(const Tensor& x, const Sizes& normalized_shape, const Tensor& weight, std::optional<double> eps) {
@@ -67,7 +69,8 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   Shape grouped = shape;
   grouped[1] = shape[1] / num_groups;
   grouped.insert_at(1, num_groups);
-  const Tensor normalized = normalize(reshape(x, grouped), detail::axis_range(2, x.ndim() + 1), eps).output;
+  const Tensor normalized = detail::named_after(
+      "group_norm", [&] { return normalize(reshape(x, grouped), detail::axis_range(2, x.ndim() + 1), eps).output; });
   return scale_and_shift(reshape(normalized, shape), detail::per_channel(weight, x.ndim() - 2),
                          detail::per_channel(bias, x.ndim() - 2));
 }

@@ -30,6 +30,10 @@ struct LayerNormOptions {
 class LayerNorm : public detail::WeightedLayer {
  public:
   explicit LayerNorm(const Sizes& normalized_shape, const LayerNormOptions& options = {});
+  /// Without this, `LayerNorm({64})` could also mean a copy of `LayerNorm(64)`.
+  template <size_t N>
+  explicit LayerNorm(const int64_t (&sizes)[N], const LayerNormOptions& options = {})
+      : LayerNorm(Ints(sizes, sizes + N), options) {}
 
   Tensor forward(const Tensor& x) const override { return layer_norm(x, normalized_shape_, weight(), bias(), eps_); }
   std::string extra_repr() const override;
@@ -47,6 +51,10 @@ struct RMSNormOptions {
 class RMSNorm : public Module {
  public:
   explicit RMSNorm(const Sizes& normalized_shape, const RMSNormOptions& options = {});
+  /// Without this, `RMSNorm({64})` could also mean a copy of `RMSNorm(64)`.
+  template <size_t N>
+  explicit RMSNorm(const int64_t (&sizes)[N], const RMSNormOptions& options = {})
+      : RMSNorm(Ints(sizes, sizes + N), options) {}
 
   /// Undefined without `elementwise_affine`.
   Parameter weight() const { return find_parameter("weight"); }

@@ -4,12 +4,15 @@
 #include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/masked_multiply.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/softmax.h"
 
 namespace brim::nn {
 namespace {
 
+using detail::Caller;
+using detail::masked_multiply;
 using detail::size_hints;
 
 Tensor reduce(const Tensor& losses, Reduction reduction) {
@@ -30,17 +33,18 @@ Tensor widened(const Tensor& x) { return x.astype(compute_dtype(x.dtype())); }
 
 Tensor weighted(const Tensor& log_probabilities, int axis, const Tensor& weight) {
   if (!weight.defined()) return log_probabilities;
-  return log_probabilities * detail::per_channel(weight, log_probabilities.ndim() - axis - 1);
+  return masked_multiply(log_probabilities, detail::per_channel(weight, log_probabilities.ndim() - axis - 1));
 }
 
 /// Mixes the log-likelihood of the targets with that of a uniform distribution.
 Tensor smoothed(const Tensor& likelihood, const Tensor& weighted_logs, int axis, double smoothing) {
   if (smoothing == 0) return likelihood;
-  return likelihood * (1 - smoothing) + mean(weighted_logs, axis) * smoothing;
+  return masked_multiply(likelihood, 1 - smoothing) + mean(weighted_logs, axis) * smoothing;
 }
 
-Tensor loss_of_labels(std::string_view op, const Tensor& log_probabilities, int axis, const Tensor& target,
+Tensor loss_of_labels(Caller caller, const Tensor& log_probabilities, int axis, const Tensor& target,
                       const CrossEntropyOptions& options) {
+  const std::string_view op = caller == Caller::nll_loss ? "nll_loss" : "cross_entropy";
   check<TypeError>(is_integer(target.dtype()), "{}: labels must be integers, but are {}", op, target.dtype());
   Shape column = log_probabilities.shape();
   column[axis] = 1;
@@ -53,11 +57,12 @@ Tensor loss_of_labels(std::string_view op, const Tensor& log_probabilities, int 
   const Tensor safe_labels = where(counts, labels, 0);
   const Tensor logs = weighted(log_probabilities, axis, options.weight);
   // Reshaping to the input's sizes keeps a graph from broadcasting a later target of another size.
-  const Tensor picked = reshape(detail::take_labels(logs, reshape(safe_labels, column), axis), samples);
+  const Tensor picked = reshape(detail::take_labels(logs, reshape(safe_labels, column), axis, caller), samples);
   const Tensor losses = where(counts, -smoothed(picked, logs, axis, options.label_smoothing), 0);
   if (options.reduction != Reduction::mean) return reduce(losses, options.reduction);
-  return sum(losses) /
-         sum(options.weight.defined() ? where(counts, take(widened(options.weight), safe_labels), 0) : counts);
+  if (!options.weight.defined()) return sum(losses) / sum(counts);
+  const Tensor weights = detail::take_labels(widened(options.weight), flatten(safe_labels), 0, caller);
+  return sum(losses) / sum(where(flatten(counts), weights, 0));
 }
 
 Tensor loss_of_probabilities(const Tensor& log_probabilities, int axis, const Tensor& target,
@@ -68,7 +73,8 @@ Tensor loss_of_probabilities(const Tensor& log_probabilities, int axis, const Te
         target.dtype(), size_hints(log_probabilities), size_hints(target));
   check(options.ignore_index < 0, "cross_entropy: ignore_index needs labels as the target, not probabilities");
   const Tensor logs = weighted(log_probabilities, axis, options.weight);
-  return reduce(-smoothed(sum(logs * target, axis), logs, axis, options.label_smoothing), options.reduction);
+  return reduce(-smoothed(sum(masked_multiply(logs, target), axis), logs, axis, options.label_smoothing),
+                options.reduction);
 }
 
 /// Applies a penalty to each difference, in at least float32.
@@ -90,7 +96,7 @@ Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& t
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const detail::TracerScope scope(input);
   const int axis = class_axis_of("nll_loss", input, options.weight);
-  return loss_of_labels("nll_loss", widened(input), axis, target,
+  return loss_of_labels(Caller::nll_loss, widened(input), axis, target,
                         {options.weight, options.ignore_index, options.reduction})
       .astype(detail::loss_dtype(input.dtype()));
 }
@@ -102,7 +108,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
         "cross_entropy: label_smoothing must be between 0 and 1, but is {}", options.label_smoothing);
   const Tensor logs = log_softmax(widened(input), axis);
   const Tensor loss = is_floating(target.dtype()) ? loss_of_probabilities(logs, axis, target, options)
-                                                  : loss_of_labels("cross_entropy", logs, axis, target, options);
+                                                  : loss_of_labels(Caller::cross_entropy, logs, axis, target, options);
   return loss.astype(detail::loss_dtype(input.dtype()));
 }
 

@@ -39,6 +39,10 @@ template <int Rank>
 class MaxPoolNd : public Module {
  public:
   explicit MaxPoolNd(const Sizes& kernel_size, MaxPoolOptions options = {});
+  /// Without this, `MaxPool1d({2})` could also mean a copy of `MaxPool1d(2)`.
+  template <size_t N>
+  explicit MaxPoolNd(const int64_t (&sizes)[N], const MaxPoolOptions& options = {})
+      : MaxPoolNd(Ints(sizes, sizes + N), options) {}
 
   Tensor forward(const Tensor& x) const override;
   std::string type_name() const override;
@@ -53,6 +57,10 @@ template <int Rank>
 class AvgPoolNd : public Module {
  public:
   explicit AvgPoolNd(const Sizes& kernel_size, AvgPoolOptions options = {});
+  /// Without this, `AvgPool1d({2})` could also mean a copy of `AvgPool1d(2)`.
+  template <size_t N>
+  explicit AvgPoolNd(const int64_t (&sizes)[N], const AvgPoolOptions& options = {})
+      : AvgPoolNd(Ints(sizes, sizes + N), options) {}
 
   Tensor forward(const Tensor& x) const override;
   std::string type_name() const override;
@@ -67,6 +75,9 @@ template <int Rank>
 class AdaptiveAvgPoolNd : public Module {
  public:
   explicit AdaptiveAvgPoolNd(const Sizes& output_size);
+  /// Without this, `AdaptiveAvgPool1d({1})` could also mean a copy of `AdaptiveAvgPool1d(1)`.
+  template <size_t N>
+  explicit AdaptiveAvgPoolNd(const int64_t (&sizes)[N]) : AdaptiveAvgPoolNd(Ints(sizes, sizes + N)) {}
 
   Tensor forward(const Tensor& x) const override;
   std::string type_name() const override;

@@ -1,6 +1,7 @@
 #include "brim/nn/reshaping.h"
 
 #include "brim/nn/layer_support.h"
+#include "brim/ops/named_after.h"
 
 namespace brim::nn {
 namespace {
@@ -13,10 +14,12 @@ void require_one_target(const InterpolateOptions& options) {
 }  // namespace
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
-  require_one_target(options);
-  const ResizeOptions method{options.mode, options.align_corners, options.antialias};
-  if (options.size.empty()) return rescale(x, {options.scale_factor.begin(), options.scale_factor.end()}, method);
-  return resize(x, Shape(options.size.begin(), options.size.end()), method);
+  return detail::named_after("interpolate", [&] {
+    require_one_target(options);
+    const ResizeOptions method{options.mode, options.align_corners, options.antialias};
+    if (options.size.empty()) return rescale(x, {options.scale_factor.begin(), options.scale_factor.end()}, method);
+    return resize(x, Shape(options.size.begin(), options.size.end()), method);
+  });
 }
 
 Upsample::Upsample(InterpolateOptions options) : options_(std::move(options)) { require_one_target(options_); }

@@ -3,6 +3,8 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise_op.h"
+#include "brim/ops/masked_multiply.h"
+#include "brim/ops/named_after.h"
 
 namespace brim {
 namespace {
@@ -35,10 +37,20 @@ constexpr Elementwise multiply_op{
     Domain::all,         binary<Opcode::multiply>,
     Keeps::other_factor, [](const Backward& b, int i) { return b.grad() * conj(b.input(1 - i)); }};
 
+Term masked_multiply_formula(const Term* x) {
+  const Term zero = x[0].constant(0);
+  return x[0].with(Opcode::equal, zero).with(Opcode::bit_or, x[1].with(Opcode::equal, zero)).select(zero, x[0] * x[1]);
+}
+
+constexpr Elementwise masked_multiply_op{
+    "masked_multiply",   2,
+    Domain::inexact,     masked_multiply_formula,
+    Keeps::other_factor, [](const Backward& b, int i) { return masked_multiply(b.grad(), conj(b.input(1 - i))); }};
+
 constexpr Elementwise divide_op{
     "divide", 2, Domain::inexact, binary<Opcode::divide>, Keeps::inputs, [](const Backward& b, int i) {
       const Tensor scaled = b.grad() / conj(b.input(1));
-      return i == 0 ? scaled : -scaled * conj(b.input(0) / b.input(1));
+      return i == 0 ? scaled : masked_multiply(-scaled, conj(b.input(0) / b.input(1)));
     }};
 
 constexpr Elementwise floor_divide_op{
@@ -53,12 +65,18 @@ constexpr Elementwise remainder_op{
 
 constexpr Elementwise power_op{"power", 2, Domain::numbers, binary<Opcode::power>, Keeps::everything, power_gradient};
 
-constexpr Elementwise arctan2_op{
-    "arctan2", 2, Domain::floating, binary<Opcode::atan2>, Keeps::inputs, [](const Backward& b, int i) {
-      const Tensor y = wide_input(b, 0);
-      const Tensor x = wide_input(b, 1);
-      return b.grad() * (i == 0 ? x : -y) / (square(y) + square(x));
-    }};
+/// The squares would overflow long before the radius does. At the origin, as in PyTorch, and at infinity it is 0.
+Tensor arctan2_gradient(const Backward& b, int i) {
+  const Tensor y = wide_input(b, 0);
+  const Tensor x = wide_input(b, 1);
+  const Tensor radius = hypot(y, x);
+  const Tensor is_flat = (radius == 0) | isinf(radius);
+  const Tensor divisor = where(is_flat, 1, radius);
+  return masked_multiply(b.grad(), where(is_flat, 0, i == 0 ? x : -y) / divisor / divisor);
+}
+
+constexpr Elementwise arctan2_op{"arctan2",       2, Domain::floating, binary<Opcode::atan2>, Keeps::inputs,
+                                 arctan2_gradient};
 
 constexpr Elementwise maximum_op{
     "maximum",     2,
@@ -87,7 +105,7 @@ constexpr Elementwise clip_max_op{
 
 const bool registered =
     register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op, &remainder_op, &power_op,
-                          &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op});
+                          &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op, &masked_multiply_op});
 
 Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   op.update(target, other);
@@ -99,6 +117,7 @@ Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
 Tensor add(const Operand& a, const Operand& b) { return add_op(a, b); }
 Tensor subtract(const Operand& a, const Operand& b) { return subtract_op(a, b); }
 Tensor multiply(const Operand& a, const Operand& b) { return multiply_op(a, b); }
+Tensor detail::masked_multiply(const Operand& a, const Operand& b) { return masked_multiply_op(a, b); }
 Tensor divide(const Operand& a, const Operand& b) { return divide_op(a, b); }
 Tensor floor_divide(const Operand& a, const Operand& b) { return floor_divide_op(a, b); }
 Tensor remainder(const Operand& a, const Operand& b) { return remainder_op(a, b); }
@@ -118,8 +137,10 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
     return bound && (bound->fits(promote_weak(x.dtype(), bound->dtype())) ||
                      bound->to_tensor("clip", float64).item<double>() * side < 0);
   };
-  const Tensor raised = limits(min, -1) ? clip_min_op(x, *min) : x.value();
-  return limits(max, 1) ? clip_max_op(raised, *max) : raised;
+  return named_after("clip", [&] {
+    const Tensor raised = limits(min, -1) ? clip_min_op(x, *min) : x.value();
+    return limits(max, 1) ? clip_max_op(raised, *max) : raised;
+  });
 }
 
 Tensor& Tensor::operator+=(const Operand& other) { return updated(*this, add_op, other); }

@@ -5,6 +5,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/named_after.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/sizes.h"
 
@@ -76,10 +77,14 @@ Tensors unstack(const Tensor& x, int64_t axis) {
 }
 
 Tensor hstack(const Tensors& tensors) {
-  return concatenate(with_leading_axes(tensors, 1), !tensors.empty() && tensors[0].ndim() > 1 ? 1 : 0);
+  return named_after("hstack", [&] {
+    return concatenate(with_leading_axes(tensors, 1), !tensors.empty() && tensors[0].ndim() > 1 ? 1 : 0);
+  });
 }
 
-Tensor vstack(const Tensors& tensors) { return concatenate(with_leading_axes(tensors, 2)); }
+Tensor vstack(const Tensors& tensors) {
+  return named_after("vstack", [&] { return concatenate(with_leading_axes(tensors, 2)); });
+}
 
 Tensor roll(const Tensor& x, const Dim& shift, std::optional<int64_t> axis) {
   if (!axis) return reshape(roll(flatten(x), shift, 0), x.shape());

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/arrange.h"
 #include "brim/ops/autocast.h"
@@ -11,6 +12,7 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/masked_multiply.h"
 #include "brim/ops/matmul.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
@@ -52,18 +54,43 @@ Tensor scaled(const Tensor& x, const AttentionForm& form) {
   return x * (form.scale * rsqrt(x.size(-1).to_tensor().astype(x.dtype())));
 }
 
+bool hides_keys(const Tensor& mask, const AttentionForm& form) { return mask.defined() || form.causal; }
+
+/// For a product in which some rows of `x` have a weight of 0, and must have no effect whatever they hold.
+Tensor finite_part(const Tensor& x) { return where(isfinite(x), x, 0); }
+/// The rest: infinities and NaNs among zeros.
+Tensor wild_part(const Tensor& x) { return where(isfinite(x), 0, x.detach()); }
+
 /// `keys` come from `per_head`. `first` is the position of the first query.
 Tensor weights_of(const Tensor& query, const Tensor& keys, const Tensor& mask, const AttentionForm& form,
                   int64_t first = 0) {
-  Tensor scores = product(scaled(widened(query), form), transposed(keys));
-  if (mask.defined()) scores = scores + additive_mask(mask, scores.dtype());
+  const Tensor queries = scaled(widened(query), form);
+  // The gradient of the product would multiply a hidden key by 0.
+  Tensor scores = hides_keys(mask, form) && is_grad_enabled()
+                      ? product(queries, transposed(finite_part(keys))) + transposed(sum(wild_part(keys) * 0, -1, true))
+                      : product(queries, transposed(keys));
+  Tensor is_seen = mask;
+  if (mask.defined() && mask.dtype() != bool_) {
+    const Tensor bias = mask.astype(scores.dtype());
+    scores = scores + bias;
+    is_seen = bias != -infinity;
+  }
   if (form.causal) {
     const Tensor rows = arange(first, first + query.size(-2), 1, int64, query.device());
-    scores = where(arange(keys.size(-2), int64, query.device()) <= expand_dims(rows, 1), scores, -infinity);
+    const Tensor is_past = arange(keys.size(-2), int64, query.device()) <= expand_dims(rows, 1);
+    is_seen = mask.defined() ? is_seen & is_past : is_past;
   }
+  if (is_seen.defined()) scores = where(is_seen, scores, -infinity);
   if (!mask.defined()) return softmax(scores);
-  const Tensor sees_nothing = all(scores == -infinity, -1, true);
-  return where(sees_nothing, 0, softmax(where(sees_nothing, 0, scores)));
+  return where(all(scores == -infinity, -1, true), 0, softmax(scores));
+}
+
+/// `values` come from `per_head`. One that is not finite reaches only the queries that give it weight.
+Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor& mask, const AttentionForm& form) {
+  if (!hides_keys(mask, form)) return product(weights, values);
+  const Tensor wild = wild_part(values);
+  const Tensor is_reached = product(weights.detach(), any(wild, -1, true).astype(weights.dtype())) > 0;
+  return product(weights, finite_part(values)) + where(is_reached, sum(wild, -2, true), 0);
 }
 
 struct Attention {
@@ -157,7 +184,8 @@ struct Attention {
     Tensors blocks;
     for (int64_t first = 0; first < length; first += step) {
       const auto rows = [&](const Tensor& x) { return slice(x, -2, first, first + step); };
-      blocks.push_back(product(weights_of(rows(query), keys, mask_has_rows ? rows(mask) : mask, form, first), values));
+      const Tensor weights = weights_of(rows(query), keys, mask_has_rows ? rows(mask) : mask, form, first);
+      blocks.push_back(weighted_values(weights, values, mask, form));
     }
     return (blocks.size() == 1 ? blocks[0] : concatenate(blocks, -2)).astype(result.dtype);
   }
@@ -179,11 +207,17 @@ struct Attention {
     if (b.needs(2)) grads[2] = sum_of_groups(product(transposed(weights), grad), b.input(2), form);
     if (!b.needs(0) && !b.needs(1) && !b.needs(3)) return grads;
 
+    // Hidden keys and values, and queries that see nothing, meet weights of 0.
+    const bool hides = b.input_count() == 4 || form.causal;
+    const auto weighted = [&](const Tensor& x) { return hides ? masked_multiply(weights, x) : weights * x; };
+    const auto usable = [&](const Tensor& x) { return hides ? finite_part(x) : x; };
     const Tensor of_weights = product(grad, transposed(per_head(b.input(2), query, form)));
-    const Tensor of_scores = weights * (of_weights - sum(of_weights * weights, -1, true));
-    if (b.needs(0)) grads[0] = scaled(product(of_scores, keys), form);
-    if (b.needs(1))
-      grads[1] = sum_of_groups(product(transposed(of_scores), scaled(widened(query), form)), b.input(1), form);
+    const Tensor of_scores = weighted(of_weights - sum(weighted(of_weights), -1, true));
+    if (b.needs(0)) grads[0] = scaled(product(of_scores, usable(keys)), form);
+    if (b.needs(1)) {
+      const Tensor queries = scaled(usable(widened(query)), form);
+      grads[1] = sum_of_groups(product(transposed(of_scores), queries), b.input(1), form);
+    }
     if (b.needs(3)) grads[3] = of_scores;
     return grads;
   }
@@ -208,8 +242,8 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& v
   return weights_of(query, per_head(key, query, form), mask, form);
 }
 
-Tensor weigh_values(const Tensor& weights, const Tensor& value, const AttentionForm& form) {
-  return product(weights, per_head(value, weights, form)).astype(value.dtype());
+Tensor weigh_values(const Tensor& weights, const Tensor& value, const Tensor& mask, const AttentionForm& form) {
+  return weighted_values(weights, per_head(value, weights, form), mask, form).astype(value.dtype());
 }
 
 Tensor additive_mask(const Tensor& mask, DType dtype) {

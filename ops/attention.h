@@ -21,7 +21,7 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, co
 // The same in two steps, for whoever needs the weights between them. Those are float32 for a half type.
 Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                          const AttentionForm& form);
-Tensor weigh_values(const Tensor& weights, const Tensor& value, const AttentionForm& form);
+Tensor weigh_values(const Tensor& weights, const Tensor& value, const Tensor& mask, const AttentionForm& form);
 
 /// What a mask adds to the scores.
 Tensor additive_mask(const Tensor& mask, DType dtype);

@@ -37,7 +37,8 @@ Term arcsinh_formula(const Term* x) {
   const Term a = x[0].with(Opcode::abs);
   const Term one = a.constant(1);
   const Term moderate = (a + a * a / (one + (one + a * a).with(Opcode::sqrt))).with(Opcode::log1p);
-  return x[0].with(Opcode::sign) * is_below(a, huge).select(moderate, a.with(Opcode::log) + a.constant(ln2));
+  const Term sign = a.with(Opcode::equal, a.constant(0)).select(x[0], x[0].with(Opcode::sign));  // -0.0 too
+  return sign * is_below(a, huge).select(moderate, a.with(Opcode::log) + a.constant(ln2));
 }
 
 Term arccosh_formula(const Term* x) {
@@ -107,10 +108,18 @@ constexpr Elementwise arctanh_op{
     Domain::floating, arctanh_formula,
     Keeps::inputs,    [](const Backward& b, int) { return b.grad() / ((1 - b.input()) * (1 + b.input())); }};
 
-constexpr Elementwise hypot_op{
-    "hypot", 2, Domain::floating, hypot_formula, Keeps::everything, [](const Backward& b, int i) {
-      return b.grad() * (b.input(i) / where(b.output() == 0, 1, b.output()));
-    }};
+/// Only the direction counts, so the longer side is scaled to 1, even from infinity.
+Tensor hypot_gradient(const Backward& b, int i) {
+  const Tensor longer = maximum(abs(wide_input(b, 0)), abs(wide_input(b, 1))).detach();
+  const auto side = [&](int j) {
+    const Tensor x = wide_input(b, j);
+    return where(isinf(x), sign(x), x / where(longer == 0, infinity, longer));
+  };
+  const Tensor own = side(i);
+  return b.grad() * (own / where(longer == 0, 1, hypot(own, side(1 - i))));
+}
+
+constexpr Elementwise hypot_op{"hypot", 2, Domain::floating, hypot_formula, Keeps::inputs, hypot_gradient};
 
 /// Equal infinities share the gradient, as equal numbers do.
 Tensor logaddexp_gradient(const Backward& b, int i) {

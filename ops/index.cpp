@@ -127,7 +127,7 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
   if (!selection.has_tensors()) return reshape(narrowed, selection.result_shape(narrowed, {}));
   const Tensor positions = selection.positions(narrowed, false);
   const Tensor merged = merge_indexed_axes(selection, transpose(narrowed, selection.order()));
-  return reshape(take(merged, flatten(positions), selection.first_axis()),
+  return reshape(take_slices(merged, flatten(positions), selection.first_axis(), Caller::index),
                  selection.result_shape(narrowed, positions.shape()));
 }
 

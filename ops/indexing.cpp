@@ -27,28 +27,47 @@ Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int
   return broadcast_sizes(op, sizes, indices.sizes);
 }
 
-struct TakeAlongAxis {
+/// In the order of `Caller`.
+constexpr std::array<std::string_view, 6> caller_names{"itself",    "take",     "index",
+                                                       "embedding", "nll_loss", "cross_entropy"};
+
+/// How indices point into an axis.
+struct Lookup {
+  int64_t axis = 0;
+  bool allow_negative = true;
+  Caller caller = Caller::itself;
+
+  Attributes attributes() {
+    return {{"axis", &axis}, {"allow_negative", &allow_negative}, {"caller", Choice(&caller, caller_names)}};
+  }
+
+  std::string_view shown_name(std::string_view own) const {
+    return caller == Caller::itself ? own : caller_names[static_cast<size_t>(caller)];
+  }
+  cpu::IndexedAxis indexed_axis(std::string_view op, const Array& x) const {
+    const bool has_labels = !allow_negative && caller != Caller::embedding;
+    return {shown_name(op), normalize_axis(op, axis, x.rank()), allow_negative, has_labels ? "label" : "index"};
+  }
+};
+
+/// `grad` added into zeros of `shape`. A graph that drops the lookup and keeps this refuses the same indices.
+Tensor lookup_gradient(const Lookup& lookup, const Shape& shape, const Tensor& indices, const Tensor& grad);
+
+struct TakeAlongAxis : Lookup {
   static constexpr std::string_view name = "take_along_axis";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1), .broadcasts = true};
   static constexpr bool runs_on_any_device = true;
 
-  int64_t axis = 0;
-  bool allow_negative = true;
-
-  Attributes attributes() { return {{"axis", &axis}, {"allow_negative", &allow_negative}}; }
-
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
     const Array& indices = inputs[1];
-    const Ints sizes = picked_sizes(name, x, indices, normalize_axis(name, axis, x.rank()));
+    const Ints sizes = picked_sizes(shown_name(name), x, indices, normalize_axis(name, axis, x.rank()));
     return {dense_like(name, sizes == indices.sizes ? indices : x, x.dtype, sizes)};
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank()), allow_negative,
-                                 allow_negative ? "index" : "label"};
-    (outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis)(along, inputs[0], inputs[1],
-                                                                                outputs[0]);
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis;
+    kernel(indexed_axis(name, inputs[0]), inputs[0], inputs[1], outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {
@@ -56,18 +75,14 @@ struct TakeAlongAxis {
     const int indexed = normalize_axis(name, axis, grad.ndim());
     Shape shape = grad.shape();
     shape[indexed] = backward.shape()[indexed];
-    return {scatter_add(broadcast_zeros(shape, grad.dtype(), grad.device()), backward.input(1), grad, axis), Tensor()};
+    return {lookup_gradient(*this, shape, backward.input(1), grad), Tensor()};
   }
 };
 
-struct ScatterAdd {
+struct ScatterAdd : Lookup {
   static constexpr std::string_view name = "scatter_add";
   static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::input(1), .broadcasts = true};
   static constexpr bool runs_on_any_device = true;
-
-  int64_t axis = 0;
-
-  Attributes attributes() { return {{"axis", &axis}}; }
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
@@ -86,17 +101,20 @@ struct ScatterAdd {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const cpu::IndexedAxis along{name, normalize_axis(name, axis, inputs[0].rank())};
-    (outputs[0].device.is_cpu() ? cpu::scatter_add : cuda::scatter_add)(along, inputs[0], inputs[1], inputs[2],
-                                                                        outputs[0]);
+    const auto kernel = outputs[0].device.is_cpu() ? cpu::scatter_add : cuda::scatter_add;
+    kernel(indexed_axis(name, inputs[0]), inputs[0], inputs[1], inputs[2], outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
     return {backward.needs(0) ? grad : Tensor(), Tensor(),
-            backward.needs(2) ? take_along_axis(grad, backward.input(1), axis) : Tensor()};
+            backward.needs(2) ? call(TakeAlongAxis{*this}, {grad, backward.input(1)}) : Tensor()};
   }
 };
+
+Tensor lookup_gradient(const Lookup& lookup, const Shape& shape, const Tensor& indices, const Tensor& grad) {
+  return call(ScatterAdd{lookup}, {broadcast_zeros(shape, grad.dtype(), grad.device()), indices, grad});
+}
 
 struct Embedding {
   static constexpr std::string_view name = "embedding";
@@ -128,7 +146,7 @@ struct Embedding {
     const Tensor column = expand_dims(backward.input(1), 1);
     const Tensor grad =
         frozen_row < 0 ? backward.grad() : where(column.astype(int64) == frozen_row, 0, backward.grad());
-    return {scatter_add(broadcast_zeros(backward.shape(), grad.dtype(), grad.device()), column, grad, 0), Tensor()};
+    return {lookup_gradient({0, false, Caller::embedding}, backward.shape(), column, grad), Tensor()};
   }
 };
 
@@ -136,25 +154,19 @@ const bool registered = register_ops<TakeAlongAxis, ScatterAdd, Embedding>();
 
 }  // namespace
 
-Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis) {
-  return call(TakeAlongAxis{.axis = axis, .allow_negative = false}, {x, labels});
+Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis, Caller caller) {
+  return call(TakeAlongAxis{{axis, false, caller}}, {x, labels});
 }
 
 Tensor take_rows(const Tensor& table, const Tensor& indices, int64_t frozen_row) {
   return call(Embedding{frozen_row}, {table, indices});
 }
 
-}  // namespace detail
-
-Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
-  return detail::call(detail::TakeAlongAxis{axis}, {x, indices});
-}
-
-Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
-  const int indexed = detail::normalize_axis("take", axis, x.ndim());
+Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, Caller caller) {
+  const int indexed = normalize_axis("take", axis, x.ndim());
   Shape along_axis(x.ndim(), 1);
   along_axis[indexed] = indices.numel();
-  Tensor taken = take_along_axis(x, reshape(indices, along_axis), indexed);
+  Tensor taken = call(TakeAlongAxis{{indexed, true, caller}}, {x, reshape(indices, along_axis)});
   if (indices.ndim() == 1) return taken;
 
   const Shape outer = x.shape();
@@ -165,8 +177,18 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
   return reshape(taken, shape);
 }
 
+}  // namespace detail
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return detail::call(detail::TakeAlongAxis{{axis}}, {x, indices});
+}
+
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return detail::take_slices(x, indices, axis, detail::Caller::take);
+}
+
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
-  return detail::call(detail::ScatterAdd{axis}, {x, indices, updates});
+  return detail::call(detail::ScatterAdd{{axis}}, {x, indices, updates});
 }
 
 }  // namespace brim

@@ -5,6 +5,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise_op.h"
+#include "brim/ops/named_after.h"
 
 namespace brim {
 namespace {
@@ -48,8 +49,12 @@ Tensor equal(const Operand& a, const Operand& b) { return compare(equal_op, a, b
 Tensor not_equal(const Operand& a, const Operand& b) { return compare(not_equal_op, a, b); }
 Tensor less(const Operand& a, const Operand& b) { return compare(less_op, a, b); }
 Tensor less_equal(const Operand& a, const Operand& b) { return compare(less_equal_op, a, b); }
-Tensor greater(const Operand& a, const Operand& b) { return less(b, a); }
-Tensor greater_equal(const Operand& a, const Operand& b) { return less_equal(b, a); }
+Tensor greater(const Operand& a, const Operand& b) {
+  return named_after("greater", [&] { return less(b, a); });
+}
+Tensor greater_equal(const Operand& a, const Operand& b) {
+  return named_after("greater_equal", [&] { return less_equal(b, a); });
+}
 
 Tensor isnan(const Tensor& x) { return not_equal(x, x); }
 Tensor isinf(const Tensor& x) {
@@ -59,6 +64,7 @@ Tensor isinf(const Tensor& x) {
 Tensor isfinite(const Tensor& x) { return ~(isnan(x) | isinf(x)); }
 
 Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  broadcast_sizes("isclose", array_of(a).sizes, array_of(b).sizes);
   const Tensor expected = b.astype(is_inexact(b.dtype()) ? compute_dtype(b.dtype()) : float64);
   const Tensor close = (a == expected) | (isfinite(expected) & (abs(a - expected) <= atol + rtol * abs(expected)));
   return equal_nan ? close | (isnan(a) & isnan(b)) : close;
@@ -67,10 +73,18 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool 
 Tensor bitwise_and(const Operand& a, const Operand& b) { return bitwise_and_op(a, b); }
 Tensor bitwise_or(const Operand& a, const Operand& b) { return bitwise_or_op(a, b); }
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return bitwise_xor_op(a, b); }
-Tensor invert(const Tensor& x) { return x ^ scalar_tensor(-1, x.dtype()); }
-Tensor logical_and(const Tensor& a, const Tensor& b) { return a.astype(bool_) & b.astype(bool_); }
-Tensor logical_or(const Tensor& a, const Tensor& b) { return a.astype(bool_) | b.astype(bool_); }
-Tensor logical_xor(const Tensor& a, const Tensor& b) { return a.astype(bool_) ^ b.astype(bool_); }
+Tensor invert(const Tensor& x) {
+  return named_after("invert", [&] { return x ^ scalar_tensor(-1, x.dtype()); });
+}
+Tensor logical_and(const Tensor& a, const Tensor& b) {
+  return named_after("logical_and", [&] { return a.astype(bool_) & b.astype(bool_); });
+}
+Tensor logical_or(const Tensor& a, const Tensor& b) {
+  return named_after("logical_or", [&] { return a.astype(bool_) | b.astype(bool_); });
+}
+Tensor logical_xor(const Tensor& a, const Tensor& b) {
+  return named_after("logical_xor", [&] { return a.astype(bool_) ^ b.astype(bool_); });
+}
 Tensor logical_not(const Tensor& x) { return ~x.astype(bool_); }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) { return where_op(condition, a, b); }

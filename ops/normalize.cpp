@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"
@@ -172,6 +173,12 @@ struct Normalize {
   /// The mean, the variance, and weight / sqrt(variance + eps).
   Tensors statistics(const Tensor& x, const Tensor& weight) const {
     const Ints reduced = Axes(axes).resolve(name, x.ndim());
+    if (x.numel() == 0) {
+      // A NaN would reach the gradient of the weight.
+      const Array layout = statistic_of(name, array_of(x), axes);
+      const Tensor one = ones(layout.sizes, layout.dtype, layout.device);
+      return {zeros_like(one), one, one};
+    }
     const Tensor center = rough_mean(x, reduced);
     const Tensors moments = moments_about(x, center, reduced);
     Program program;
@@ -180,7 +187,8 @@ struct Normalize {
     const Term offset = load() / count;
     const Term mean_square = load() / count;
     const Term variance = (mean_square - offset * offset).with(Opcode::maximum, count.constant(0));
-    const Term deviation = (variance + count.constant(eps)).with(Opcode::sqrt);
+    // A variance that has overflowed gives NaN, as in PyTorch. Dividing by infinity would give plausible zeros.
+    const Term deviation = (variance + count.constant(eps)).with(Opcode::sqrt) + variance * count.constant(0);
     program.store(load() + offset);
     program.store(variance);
     program.store(load(weight.dtype()) / deviation);
@@ -214,7 +222,7 @@ struct Normalize {
       }
     }
     if (backward.needs(0)) {
-      const Dim count = count_along(x.shape(), normalize_axes(name, axes, x.ndim()));
+      const Dim count = maximum(count_along(x.shape(), normalize_axes(name, axes, x.ndim())), 1);
       const Tensor zero = scalar_tensor(0, mean.dtype());
       Tensors terms{x, mean, variance_grad.defined() ? variance_grad * 2 / count : zero,
                     mean_grad.defined() ? mean_grad / count : zero};

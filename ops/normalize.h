@@ -5,6 +5,7 @@
 namespace brim {
 
 /// The statistics keep the reduced axes, and are float32 for a half type. The variance is biased.
+/// Those of no elements are 0 and 1.
 struct Normalized {
   Tensor output, mean, variance;
 };

@@ -1,10 +1,14 @@
 #include "brim/ops/reduce.h"
 
+#include <limits>
+
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/masked_multiply.h"
+#include "brim/ops/other_factors.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -49,16 +53,8 @@ struct Product : Accumulation<Opcode::multiply> {
   static constexpr std::string_view name = "prod";
   static constexpr Traits traits{.keeps = Keeps::inputs};
 
-  /// The product of the other elements. Zeros cannot be divided out, so they count apart: the product of the other
-  /// zeros is 1 for none, that zero for one (which keeps its derivative), and 0 for more.
   Tensors gradient(const Backward& b) const {
-    const Tensor x = b.input().astype(b.grad().dtype());
-    const Tensor is_zero = x == 0;
-    const Tensor factors = where(is_zero, 1, x);
-    const Tensor zeros = where(is_zero, x, 0);
-    const Tensor other_count = sum(is_zero, axes, true) - is_zero.astype(int64);
-    const Tensor other_zeros = where(other_count == 0, 1, where(other_count == 1, sum(zeros, axes, true) - zeros, 0));
-    return {b.grad() * conj(prod(factors, axes, true) / factors * other_zeros)};
+    return {masked_multiply(b.grad(), conj(other_factors(b.input(), axes)))};
   }
 };
 
@@ -165,6 +161,14 @@ Tensor average(const Tensor& x, const Ints& axes, int64_t ddof = 0) {
          (ddof == 0 ? count : maximum(count - ddof, 0));
 }
 
+Tensor centered(const Tensor& x, const Ints& axes) {
+  const bool outgrows_float32 = is_integer(x.dtype()) && item_size(x.dtype()) >= 4;
+  const Tensor wide = x.astype(outgrows_float32 ? float64 : compute_dtype(inexact_dtype(x)));
+  return wide - average(wide, axes);
+}
+
+Tensor squared_size(const Tensor& x) { return real(x * conj(x)); }
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) { return reduce<Sum>(x, axes, keepdims); }
@@ -177,9 +181,15 @@ Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   return position_of<ArgMin>(x, axis, keepdims);
 }
-Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdims) { return sum(x.astype(bool_), axes, keepdims); }
-Tensor any(const Tensor& x, const Axes& axes, bool keepdims) { return count_nonzero(x, axes, keepdims) > 0; }
-Tensor all(const Tensor& x, const Axes& axes, bool keepdims) { return sum(logical_not(x), axes, keepdims) == 0; }
+Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdims) {
+  return sum(x.astype(bool_), axes.resolve("count_nonzero", x.ndim()), keepdims);
+}
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) {
+  return count_nonzero(x, axes.resolve("any", x.ndim()), keepdims) > 0;
+}
+Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {
+  return sum(logical_not(x), axes.resolve("all", x.ndim()), keepdims) == 0;
+}
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
   const Ints resolved = axes.resolve("mean", x.ndim());
@@ -188,18 +198,21 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
   const Ints resolved = axes.resolve("var", x.ndim());
-  const bool outgrows_float32 = is_integer(x.dtype()) && item_size(x.dtype()) >= 4;
-  const Tensor wide = x.astype(outgrows_float32 ? float64 : compute_dtype(inexact_dtype(x)));
-  const Tensor centered = wide - average(wide, resolved);
-  const Tensor variance = average(real(centered * conj(centered)), resolved, ddof);
+  const Tensor variance = average(squared_size(centered(x, resolved)), resolved, ddof);
   return finish(variance.astype(real_dtype(inexact_dtype(x))), resolved, keepdims);
 }
 
 Tensor std(const Tensor& x, const Axes& axes, bool keepdims, int64_t ddof) {
-  const Tensor variance = var(x.astype(compute_dtype(x.dtype())), axes.resolve("std", x.ndim()), keepdims, ddof);
+  const Ints resolved = axes.resolve("std", x.ndim());
+  const Tensor deviations = centered(x, resolved);
+  // Unscaled, the squares would leave the dtype's range long before the result does.
+  const Tensor spread = average(abs(deviations.detach()), resolved);
+  const Tensor scale = where(spread == 0, 1, spread);
+  const Tensor variance = average(squared_size(deviations / scale), resolved, ddof);
   // Equal elements get a gradient of 0, where the root's would make it NaN.
   const Tensor is_flat = variance == 0;
-  return where(is_flat, 0, sqrt(where(is_flat, 1, variance))).astype(real_dtype(inexact_dtype(x)));
+  const Tensor result = where(is_flat, 0, sqrt(where(is_flat, 1, variance)) * scale);
+  return finish(result.astype(real_dtype(inexact_dtype(x))), resolved, keepdims);
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
@@ -207,7 +220,10 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
   const Tensor wide = x.astype(compute_dtype(inexact_dtype(x)));
   const Tensor peak = (count_along(x.shape(), resolved) == 0 ? sum : max)(real(wide).detach(), resolved, true);
   const Tensor shift = where(isfinite(peak), peak, 0);
-  return finish((log(sum(exp(wide - shift), resolved, true)) + shift).astype(inexact_dtype(x)), resolved, keepdims);
+  // Where all is masked the gradient is 0, and not the 0 / 0 of the logarithm.
+  const Tensor is_masked = peak == -std::numeric_limits<double>::infinity();
+  const Tensor total = where(is_masked, 1, sum(exp(wide - shift), resolved, true));
+  return finish((log(total) + where(is_masked, peak, shift)).astype(inexact_dtype(x)), resolved, keepdims);
 }
 
 bool allclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {

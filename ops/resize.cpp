@@ -35,6 +35,16 @@ AxisMap nearest_map(int64_t input_size, int64_t output_size, double step) {
   return map;
 }
 
+/// As ONNX defines it: position `to` has the source `to * numerator / denominator`, rounded down.
+AxisMap exact_nearest_map(int64_t input_size, int64_t output_size, double numerator, double denominator) {
+  AxisMap map;
+  for_each_by_phase(input_size, output_size, [&](int64_t to) {
+    const double from = static_cast<double>(to) * numerator / denominator;
+    add_term(map, to, std::min(static_cast<int64_t>(from), input_size - 1), 1);
+  });
+  return map;
+}
+
 AxisMap linear_map(int64_t input_size, int64_t output_size, double step, double origin) {
   const auto last = static_cast<double>(input_size - 1);
   AxisMap map;
@@ -99,6 +109,8 @@ struct Resize {
   ResizeOptions options;
   /// For the expansion: the input is int32, and the weights are whole multiples of 1 / `fixed_one`.
   bool fixed_point = false;
+  /// Mode nearest finds its sources without the rounding errors that PyTorch has.
+  bool exact = false;
 
   Attributes attributes() {
     return {{"sizes", &sizes},
@@ -106,7 +118,8 @@ struct Resize {
             {"mode", Choice(&options.mode, mode_names)},
             {"align_corners", &options.align_corners},
             {"antialias", &options.antialias},
-            {"fixed_point", &fixed_point}};
+            {"fixed_point", &fixed_point},
+            {"exact", &exact}};
   }
 
   int64_t output_size(int axis, int64_t size) const {
@@ -152,6 +165,10 @@ struct Resize {
     const int64_t from = input.sizes[axis];
     const int64_t to = output.sizes[axis];
     if (axis < 2 || (from == to && (options.mode == ResizeMode::linear || options.antialias))) return identity_map(to);
+    if (exact && options.mode == ResizeMode::nearest) {
+      return sizes.empty() ? exact_nearest_map(from, to, 1, spatial_entry(scale_factors, axis).to<double>())
+                           : exact_nearest_map(from, to, static_cast<double>(from), static_cast<double>(to));
+    }
     const auto blend = options.mode == ResizeMode::cubic ? cubic_map : linear_map;
     if (options.align_corners) {
       return blend(from, to, to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0, 0);
@@ -191,7 +208,8 @@ struct Resize {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
+    // A sum that starts from -0.0 keeps the sign of a zero.
+    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]), -0.0);
   }
   std::any role(Arrays inputs) const {
     if (options.mode != ResizeMode::nearest || inputs[0].count() == 0) return {};

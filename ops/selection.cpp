@@ -31,7 +31,8 @@ std::optional<Dim> as_position(const Index& index) {
 Tensor checked_positions(const Tensor& indices, int axis, const Dim& size) {
   Shape shape(axis + 1, 1);  // so that an error names the right axis
   shape[axis] = size;
-  return reshape(take(reshape(arange(size, int64, indices.device()), shape), flatten(indices), axis), indices.shape());
+  const Tensor all = reshape(arange(size, int64, indices.device()), shape);
+  return reshape(take_slices(all, flatten(indices), axis, Caller::index), indices.shape());
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
+#include "brim/ops/named_after.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -206,9 +207,9 @@ Tensor stack(const Tensors& tensors, int64_t axis) {
   for (const Tensor& tensor : tensors) {
     check(sizes_agree(array_of(tensor).sizes, array_of(tensors[0]).sizes), "stack: shapes {} and {} differ",
           array_of(tensors[0]).sizes, array_of(tensor).sizes);
-    expanded.push_back(expand_dims(tensor, axis));
+    expanded.push_back(named_after("stack", [&] { return expand_dims(tensor, axis); }));
   }
-  return concatenate(expanded, axis);
+  return named_after("stack", [&] { return concatenate(expanded, axis); });
 }
 
 }  // namespace brim

@@ -3,6 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/masked_multiply.h"
 #include "brim/ops/reduce.h"
 
 namespace brim {
@@ -65,7 +66,9 @@ struct Softmax {
     const DType compute = compute_dtype(backward.dtype());
     const Tensor grad = backward.grad().astype(compute);
     const Tensor y = backward.output().astype(compute);
-    return {Log ? grad - exp(y) * sum(grad, axis, true) : y * (grad - sum(grad * y, axis, true))};
+    // A row that is all masked is NaN. If its result is masked in turn, its gradient is 0.
+    if constexpr (Log) return {grad - masked_multiply(exp(y), sum(grad, axis, true))};
+    return {masked_multiply(y, grad - sum(masked_multiply(grad, y), axis, true))};
   }
 };
 

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "brim/ops/cpu/attention_query.h"
 #include "brim/ops/cpu/fixed_vectors.h"
 #include "brim/ops/cpu/scratch.h"
 
@@ -72,6 +73,13 @@ HWY_INLINE Vector reciprocal_or_zero(Vector total) {
 /// Multiplies `count` vectors that lie `step` apart.
 HWY_INLINE void multiply_by(Vector factor, float* first, int64_t count, int64_t step) {
   for (int64_t i = 0; i < count; ++i, first += step) hn::StoreU(hn::LoadU(d, first) * factor, d, first);
+}
+
+/// `count` is a whole number of vectors.
+HWY_INLINE bool has_nan(const float* numbers, int64_t count) {
+  auto found = hn::FirstN(d, 0);
+  for (int64_t i = 0; i < count; i += lanes) found = hn::Or(found, hn::IsNaN(hn::LoadU(d, numbers + i)));
+  return !hn::AllFalse(d, found);
 }
 
 HWY_INLINE void prefetch(const float* row, int64_t size) {
@@ -191,6 +199,9 @@ class PanelAttention {
     const Matrix& out = head_.out;
     kernels_.copy({out.data + first_ * out.row_stride, out.row_stride, out.column_stride}, {sums_, 1, pitch_}, columns_,
                   head_.value_size);
+    if (head_.hides_keys() && has_nan(sums_, head_.value_size * pitch_)) {
+      for (int64_t row = first_; row < first_ + columns_; ++row) mend_query(head_, row);
+    }
   }
 
   void add_block(int64_t first_key, int64_t count) {
@@ -290,6 +301,7 @@ class FewQueryAttention {
     }
     for (int64_t row = 0; row < head_.queries; ++row) {
       multiply_by(reciprocal_or_zero(hn::SumOfLanes(d, totals_[row])), out(row), head_.value_size / lanes, lanes);
+      if (head_.hides_keys() && has_nan(out(row), head_.value_size)) mend_query(head_, row);
     }
   }
 

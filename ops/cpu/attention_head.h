@@ -20,6 +20,8 @@ struct AttentionHead {
   bool causal;
   Matrix query = {}, key = {}, value = {}, out = {};
   AttentionMask mask = {};
+
+  bool hides_keys() const { return causal || mask.data != nullptr; }
 };
 
 /// A head has at most one part for each so many queries, rounded up.

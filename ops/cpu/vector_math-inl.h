@@ -30,11 +30,13 @@ HWY_INLINE V with_log_limits(D d, V x, float pole, V result) {
 }
 
 /// Highway's sine and cosine lose accuracy on large arguments, so those lanes go to the C library.
+/// Its sine also loses the sign of a zero.
 template <bool IsSine, class D, class V>
 HWY_INLINE V periodic(D d, V x) {
   constexpr float reach = 1000;
   const auto near = hn::Le(hn::Abs(x), hn::Set(d, reach));
-  const V result = IsSine ? hn::Sin(d, hn::IfThenElseZero(near, x)) : hn::Cos(d, hn::IfThenElseZero(near, x));
+  const V small = hn::IfThenElseZero(near, x);
+  const V result = IsSine ? hn::IfThenElse(hn::Eq(x, hn::Zero(d)), x, hn::Sin(d, small)) : hn::Cos(d, small);
   if (hn::AllTrue(d, near)) return result;
   HWY_ALIGN float lanes[hn::MaxLanes(D())];
   hn::Store(x, d, lanes);
@@ -92,7 +94,8 @@ HWY_INLINE V exponential(D d, V x) {
 template <Opcode Code, class D, class V>
 HWY_INLINE V saturating(D d, V x) {
   const V number = bounded(d, hn::IfThenZeroElse(hn::IsNaN(x), x));
-  return hn::IfThenElse(hn::IsNaN(x), x, Code == Opcode::expm1 ? hn::Expm1(d, number) : hn::Tanh(d, number));
+  return hn::IfThenElse(hn::IsNaN(x), x,
+                        Code == Opcode::expm1 ? hn::CopySign(hn::Expm1(d, number), x) : hn::Tanh(d, number));
 }
 
 /// Both polynomials are fitted for the least error. Past 1 it gives the distance from 1, all that GELU's tail is.

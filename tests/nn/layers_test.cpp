@@ -179,5 +179,15 @@ TEST(LayerErrors, NameTheBadInput) {
   EXPECT_TRUE(fails_with("must end in (2, 3)", [] { LayerNorm({2, 3})(ones({3, 2})); }));
 }
 
+TEST(Constructors, TakeOneSizeInBraces) {
+  const Tensor x = randn({2, 4});
+  EXPECT_TRUE(same(LayerNorm({4})(x), LayerNorm(4)(x)));
+  EXPECT_TRUE(same(LayerNorm({4}, {.eps = 1})(x), LayerNorm(4, {.eps = 1})(x)));
+  EXPECT_TRUE(same(RMSNorm({4})(x), RMSNorm(4)(x)));
+  EXPECT_TRUE(same(MaxPool1d({2})(x), MaxPool1d(2)(x)));
+  EXPECT_TRUE(same(AvgPool1d({2})(x), AvgPool1d(2)(x)));
+  EXPECT_TRUE(same(AdaptiveAvgPool1d({1})(x), AdaptiveAvgPool1d(1)(x)));
+}
+
 }  // namespace
 }  // namespace brim::testing

@@ -24,6 +24,21 @@ void expect_close(const Tensors& actual, const Tensors& expected, DType precisio
   }
 }
 
+/// Half types compute in float32, so a result is off by no more than that and its own rounding, however small it is.
+void expect_rounded_once(const Tensors& actual, const Tensors& expected, DType precision) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const DType dtype = actual[i].dtype();
+    EXPECT_EQ(is_inexact(dtype), is_inexact(expected[i].dtype())) << "result " << i;
+    const double last_place = precision == bfloat16 ? 0x1p-7 : precision == float16 ? 0x1p-10 : 0;
+    const double sums = rounding_tolerance(float32);
+    EXPECT_TRUE(allclose(actual[i].astype(expected[i].dtype()), expected[i], last_place + sums, sums, true))
+        << "result " << i << "\n"
+        << actual[i] << "\nexpected\n"
+        << expected[i];
+  }
+}
+
 void expect_same_bits(const Tensors& actual, const Tensors& expected) {
   ASSERT_EQ(actual.size(), expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -65,9 +80,25 @@ TEST_P(EveryOp, HasSamples) {
   EXPECT_FALSE(samples_of(GetParam()).valid.empty()) << "list some with OpSamples, in tests/ops/";
 }
 
+/// An operator that lists none must have nothing to refuse.
 TEST_P(EveryOp, RefusesItsErrorSamples) {
-  for (const ErrorSample& sample : samples_of(GetParam()).errors) {
-    EXPECT_TRUE(fails_with(sample.message, [&] { invoke(GetParam(), sample.inputs, sample.attributes); }));
+  const std::vector<ErrorSample> samples = samples_of(GetParam()).errors;
+  for (const ErrorSample& sample : samples) {
+    const TensorFunction function = [&](const Tensors& inputs) {
+      return invoke(GetParam(), inputs, sample.attributes);
+    };
+    EXPECT_FALSE(sample.message.empty());
+    EXPECT_TRUE(fails_with(sample.message, [&] { function(sample.inputs); }));
+    EXPECT_TRUE(fails_with(sample.message, [&] { hybridize(function)(sample.inputs); })) << "hybridized";
+  }
+  if (!samples.empty()) return;
+  SCOPED_TRACE("list the calls that it refuses");
+  const auto op = detail::make_op(GetParam(), {});
+  EXPECT_TRUE(op->attributes().empty());
+  EXPECT_EQ(op->traits().max_inputs, 1);
+  for (const DType dtype : all_dtypes) {
+    for (const Shape& shape : {Shape{}, Shape{0}, Shape{2, 3}})
+      EXPECT_NO_THROW(invoke(GetParam(), {ones(shape, dtype)}));
   }
 }
 
@@ -159,8 +190,11 @@ TEST_P(EveryOp, LeavesItsInputsAlone) {
 }
 
 TEST_P(EveryOp, FollowsFloat64InLowerPrecision) {
-  for_each_sample([](const Sample& sample) {
+  int checked = 0;
+  for_each_sample([&](const Sample& sample) {
     if (std::ranges::none_of(sample.inputs, is_double)) return;
+    ++checked;
+    const TensorFunction function = function_of(sample);
     const bool has_complex = std::ranges::any_of(sample.inputs, [](const Tensor& x) { return is_complex(x.dtype()); });
     for (const DType dtype : {float32, float16, bfloat16}) {
       if (has_complex && is_half(dtype)) continue;
@@ -169,9 +203,20 @@ TEST_P(EveryOp, FollowsFloat64InLowerPrecision) {
       const Tensors narrow = in_precision(sample.inputs, dtype);
       Tensors wide;
       for (size_t i = 0; i < narrow.size(); ++i) wide.push_back(narrow[i].astype(sample.inputs[i].dtype()));
-      expect_close(function_of(sample)(narrow), function_of(sample)(wide), dtype);
+      const Tensors results = function(narrow);
+      expect_rounded_once(results, function(wide), dtype);
+      // Its incoming gradients are rounded alike, too.
+      const TensorFunction rounded = [&](const Tensors& inputs) {
+        Tensors outputs = function(inputs);
+        for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = outputs[i].astype(results[i].dtype());
+        return outputs;
+      };
+      expect_close(values_and_gradients(function, narrow), values_and_gradients(rounded, wide), dtype);
     }
   });
+  if (checked > 0) return;
+  EXPECT_FALSE(detail::make_op(GetParam(), {})->is_differentiable()) << "no sample is float64 or complex128";
+  GTEST_SKIP() << "it takes no floating input";
 }
 
 TEST_P(EveryOp, HasFirstAndSecondGradients) {

@@ -1,5 +1,6 @@
 """Attention against PyTorch's, and the memory that it takes."""
 
+import functools
 import itertools
 
 import pytest
@@ -197,3 +198,46 @@ def test_an_infinite_key_spoils_only_the_queries_that_see_it(size):
     key[0, 0, 3, 0] = float("inf")
     result = nn.functional.scaled_dot_product_attention(ones, key, ones, is_causal=True)
     assert brim.allclose(result[:, :, :3], ones[:, :, :3])
+
+
+def hiding_masks(queries, keys):
+    """Options that hide the last key from all queries."""
+    seen = torch.arange(keys).expand(queries, keys) < keys - 1
+    seen = seen & (torch.arange(queries)[:, None] != 1)
+    yield {"attn_mask": seen[0]}
+    yield {"attn_mask": seen}
+    yield {"attn_mask": torch.zeros(queries, keys).masked_fill(~seen, -torch.inf)}
+    yield {"is_causal": True}
+
+
+@pytest.mark.parametrize("wild", [torch.nan, torch.inf, -torch.inf])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5), (3, 4), (20, 100)])
+def test_a_hidden_key_or_value_has_no_effect(queries, keys, dtype, wild, in_mode):
+    clean = [torch.randn(2, length, 16, dtype=dtype).requires_grad_() for length in (queries, keys, keys)]
+    spoiled = [x.detach().clone() for x in clean]
+    spoiled[1][:, -1, 3] = spoiled[2][:, -1, 5] = wild
+    for options in hiding_masks(queries, keys):
+        if "attn_mask" in options and options["attn_mask"].is_floating_point():
+            options["attn_mask"] = options["attn_mask"].to(dtype)
+        expected = reference(*clean, **options)
+        wanted = [expected, *torch.autograd.grad(expected.square().sum(), clean)]
+        own = {name: brim.tensor(x) if name == "attn_mask" else x for name, x in options.items()}
+        # A dropout too small to drop anything takes the way that stores the weights.
+        for dropout_p in (0, 1e-30):
+            inputs = [brim.tensor(x, requires_grad=True) for x in spoiled]
+            actual = in_mode(functools.partial(attention, dropout_p=dropout_p, **own))(*inputs)
+            for found, right in zip([actual, *brim.grad(actual.square().sum(), inputs)], wanted, strict=True):
+                assert_close(found, right, 1e-4, str(options))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [4, 40])
+def test_a_nan_reaches_exactly_the_queries_that_see_it(length, dtype):
+    x = brim.randn(length, 16).astype(dtype)
+    spoiled = x.copy()
+    spoiled[2, 5] = brim.nan
+    later = (brim.arange(length) >= 2)[:, None]
+    by_key, by_value = attention(x, spoiled, x, is_causal=True), attention(x, x, spoiled, is_causal=True)
+    assert (brim.isnan(by_key) == later).all()
+    assert (brim.isnan(by_value) == (later & (brim.arange(16) == 5))).all()

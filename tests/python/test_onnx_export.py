@@ -122,3 +122,13 @@ def test_a_refusal_lists_all_and_leaves_the_old_file(tmp_path):
     with pytest.raises(brim.FileError, match=r"none/net\.onnx: cannot be written"):
         brim.onnx.export(nn.ReLU(), tmp_path / "none" / "net.onnx", normal(2))
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["embedding", "nll_loss"])
+def test_the_runtime_refuses_a_negative_index_too(name):
+    table = brim.ones((2, 3))
+    lookup = getattr(nn.functional, name)
+    run = runtime(exported(lambda i: lookup(i, table) if name == "embedding" else lookup(table, i), brim.arange(2)))
+    assert abs(run(np.int64([1, 0]))[0]).min() == 1
+    with pytest.raises(Exception, match=r"(?i)out of (data bounds|range)"):
+        run(np.int64([-1, 0]))

@@ -60,6 +60,7 @@ std::vector<OpSamples> for_ops(std::initializer_list<const char*> ops, Samples (
 
 const std::array listed{
     for_ops({"expm1", "log1p", "erf", "arcsinh", "gelu", "gelu_tanh", "silu"}, real_function),
+    for_ops({"gelu_slope", "gelu_tanh_slope", "silu_slope"}, real_function),
     for_ops({"sqrt", "rsqrt", "exp", "log", "sin", "cos", "arctan", "sinh", "cosh", "tanh", "sigmoid"}, any_function),
     for_ops({"log2", "log10"}, any_function),
     for_ops({"tan", "arcsin", "arccos"}, bounded_function),
@@ -69,11 +70,15 @@ const std::array listed{
     for_ops({"floor_divide", "remainder", "arctan2", "relu_gradient", "maximum", "minimum"}, real_pair),
     for_ops({"hypot", "logaddexp", "clip_min", "clip_max"}, real_pair),
     for_ops({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal", "less", "less_equal"}, any_pair),
+    for_ops({"masked_multiply"}, any_pair),
     for_ops({"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}, bit_pair),
 };
 
-const OpSamples arccosh_samples("arccosh", [] { return Samples{{{{positive({2, 3}) + 1}}, {{integers({3})}}}}; });
-const OpSamples arctanh_samples("arctanh", [] { return Samples{{{{inside_unit({2, 3})}}}}; });
+const OpSamples negative_samples("negative", [] { return Samples{{}, stepped_function().errors}; });
+const OpSamples arccosh_samples("arccosh", [] {
+  return Samples{{{{positive({2, 3}) + 1}}, {{integers({3})}}}, real_function().errors};
+});
+const OpSamples arctanh_samples("arctanh", [] { return Samples{{{{inside_unit({2, 3})}}}, real_function().errors}; });
 
 const OpSamples where_samples("where", [] {
   return Samples{

@@ -5,6 +5,7 @@ namespace {
 
 const OpSamples resize_samples("resize", [] {
   return Samples{{{{values({2, 2, 3, 4})}, {{"sizes", {5, 3}}}},
+                  {{values({1, 1, 26})}, {{"sizes", Ints{22}}, {"exact", true}}},
                   {{values({1, 2, 3, 2})}, {{"scale_factors", 2}, {"mode", "linear"}}},
                   {{values({2, 1, 5})}, {{"scale_factors", 1.5}, {"mode", "linear"}, {"align_corners", true}}},
                   {{complex_values({1, 1, 2, 3, 2})}, {{"sizes", {3, 2, 1}}, {"mode", "linear"}}},

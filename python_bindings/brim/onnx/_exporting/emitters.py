@@ -179,13 +179,17 @@ def _spread(b: Builder, x: str, like: Value, axis: int) -> str:
     return x if set(sizes) == {1} else b("Expand", x, b.vector(sizes))
 
 
-def _as_indices(b: Builder, indices: Value) -> str:
+def _as_indices(b: Builder, indices: Value, allow_negative: bool) -> str:
+    if not allow_negative:
+        # ONNX would count it from the end, and refuses one that is out of range.
+        wide = b.cast(indices.name, brim.int64)
+        return b("Where", b("Less", wide, b.constant(0)), b.constant(2**62), wide)
     return indices.name if indices.dtype in (brim.int32, brim.int64) else b.cast(indices.name, brim.int64)
 
 
 @emits("take_along_axis")
-def take_along_axis(b: Builder, x: Value, indices: Value, axis: int, allow_negative: bool) -> str:
-    positions = _as_indices(b, indices)
+def take_along_axis(b: Builder, x: Value, indices: Value, axis: int, allow_negative: bool, caller: str) -> str:
+    positions = _as_indices(b, indices, allow_negative)
     if all(size == 1 for i, size in enumerate(indices.shape) if i != axis % len(x.shape)):
         return b("Gather", x.name, b("Reshape", positions, b.constant([-1])), axis=axis)
     return b("GatherElements", _spread(b, x.name, indices, axis), _spread(b, positions, x, axis), axis=axis)
@@ -193,12 +197,14 @@ def take_along_axis(b: Builder, x: Value, indices: Value, axis: int, allow_negat
 
 @emits("embedding")
 def embedding(b: Builder, table: Value, indices: Value, frozen_row: int) -> str:
-    return b("Gather", table.name, _as_indices(b, indices))
+    return b("Gather", table.name, _as_indices(b, indices, False))
 
 
 @emits("scatter_add")
-def scatter_add(b: Builder, x: Value, indices: Value, updates: Value, axis: int) -> str:
-    positions = _spread(b, _as_indices(b, indices), x, axis)
+def scatter_add(
+    b: Builder, x: Value, indices: Value, updates: Value, axis: int, allow_negative: bool, caller: str
+) -> str:
+    positions = _spread(b, _as_indices(b, indices, allow_negative), x, axis)
     values = b("Expand", updates.name, b("Shape", positions))
     return b("ScatterElements", x.name, positions, values, axis=axis, reduction="add")
 

@@ -62,15 +62,39 @@ def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
     return brim.maximum(a, b) + brim.log1p(brim.exp(-brim.where(a == b, 0, abs(a - b))))
 
 
+def _bounded(x: Tensor) -> Tensor:
+    """Beyond this every gate is 0 or 1."""
+    return brim.clip(x, -1000, 1000)
+
+
+def _gated_slope(u: Tensor, growth: Tensor) -> Tensor:
+    """The derivative of x * sigmoid(u), given x times the derivative of u."""
+    gate = brim.sigmoid(u)
+    return gate * (1 + growth * (1 - gate))
+
+
+def _gelu_slope(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * brim.erf(x / math.sqrt(2)) + x * brim.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh_slope(x: Tensor) -> Tensor:
+    linear, cubic = x * math.sqrt(8 / math.pi), 0.044715 * x * x
+    return _gated_slope(linear * (1 + cubic), linear * (1 + 3 * cubic))
+
+
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "arctan2": _arctan2,
     "expm1": _expm1,
+    "gelu_slope": lambda x: _gelu_slope(_bounded(x)),
+    "gelu_tanh_slope": lambda x: _gelu_tanh_slope(_bounded(x)),
     "hypot": _hypot,
     "log10": lambda x: x.log() / math.log(10),
     "log1p": _log1p,
     "log2": lambda x: x.log() / math.log(2),
     "logaddexp": _logaddexp,
+    "masked_multiply": lambda a, b: brim.where((a == 0) | (b == 0), 0, a * b),
     "relu_gradient": lambda gate, x: brim.where(gate <= 0, 0, x),
+    "silu_slope": lambda x: _gated_slope(_bounded(x), _bounded(x)),
     "trunc": lambda x: brim.where(x < 0, brim.ceil(x), brim.floor(x)),
 }
 

@@ -71,10 +71,23 @@ def attention(call: Call) -> Tensor:
     if call["over_root_size"]:
         scale = scale / brim.tensor(query.shape[-1], query.dtype).sqrt()
     scores = (query * scale) @ key.mT
+    mask = call.inputs[3] if len(call.inputs) == 4 else None
+    if mask is None and not call["causal"]:
+        return scores.softmax() @ value
+    if mask is not None and mask.dtype != brim.bool:
+        bias = mask.astype(scores.dtype)
+        scores, mask = scores + bias, bias != -math.inf
     if call["causal"]:
         scores = brim.where(brim.arange(key.shape[-2]) <= brim.arange(query.shape[-2])[:, None], scores, -math.inf)
-    if len(call.inputs) == 3:
-        return scores.softmax() @ value
-    mask = call.inputs[3]
-    scores = brim.where(mask, scores, -math.inf) if mask.dtype == brim.bool else scores + mask.astype(scores.dtype)
-    return brim.where(scores.max(-1, keepdims=True) == -math.inf, 0, scores.softmax()) @ value
+    if mask is None:
+        return _weighted_values(scores.softmax(), value)
+    scores = brim.where(mask, scores, -math.inf)
+    return _weighted_values(brim.where(scores.max(-1, keepdims=True) == -math.inf, 0, scores.softmax()), value)
+
+
+def _weighted_values(weights: Tensor, value: Tensor) -> Tensor:
+    """A value that is not finite reaches only the queries that give it weight."""
+    is_finite = abs(value) < math.inf
+    is_reached = weights @ (~is_finite).astype(value.dtype).sum(-1, keepdims=True) > 0
+    wild = brim.where(is_finite, 0, value).sum(-2, keepdims=True)
+    return weights @ brim.where(is_finite, value, 0) + brim.where(is_reached, wild, 0)

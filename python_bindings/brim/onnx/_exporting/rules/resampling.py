@@ -63,12 +63,16 @@ def _resize_by_gathering(call: Call) -> Tensor:
         old = x.shape[axis]
         if call["sizes"]:
             new = each(call["sizes"], x.ndim - 2)[axis - 2]
-            step = _real(old) / new
+            step, stretch = _real(old) / new, (_real(old), _real(new))
         else:
             factor = each(call["scale_factors"], x.ndim - 2)[axis - 2]
             new, step = detail.as_size((_real(old) * factor).astype(brim.int64)), _real(1 / factor)
+            stretch = (_real(1), _real(factor))
         if call["mode"] == "nearest":
-            sources = brim.arange(new, dtype=brim.float32) * step.astype(brim.float32)
+            if call["exact"]:
+                sources = brim.arange(new, dtype=brim.float64) * stretch[0] / stretch[1]
+            else:
+                sources = brim.arange(new, dtype=brim.float32) * step.astype(brim.float32)
             x = x.take(brim.minimum(sources.astype(brim.int64), old - 1), axis)
         else:
             x = _blend(call, x, axis, new, step)
@@ -83,7 +87,8 @@ def resize(call: Call) -> Tensor | list[Tensor] | None:
     is_native = x.dtype in FLOATS and not call["antialias"] and all(factor % 1 == 0 for factor in factors)
     if call["mode"] == "nearest":
         # Brim multiplies by 1 / factor in float32, which falls short of a whole position if that was rounded down.
-        is_native = is_native and bool(factors) and all(float(np.float32(1 / f)) >= 1 / f for f in factors)
+        is_exact = call["exact"] or all(float(np.float32(1 / f)) >= 1 / f for f in factors)
+        is_native = is_native and bool(factors) and is_exact
     if not is_native or x.dtype == brim.float64 or (call["mode"] == "cubic" and x.ndim != 4):
         return _resize_by_gathering(call)
     return None if x.dtype == brim.float32 else call.again([x.astype(brim.float32)])
