@@ -24,15 +24,16 @@ void bind_axes(Scopes& scopes) {
   scopes.tensor.def(
       "reshape", [](const Tensor& x, const nb::args& shape) { return reshape(x, sizes_in(shape)); }, "shape"_a,
       reshape_doc);
-  const char* transpose_doc = "The axes in the order given, or reversed.";
-  scopes.root.def("transpose", transposed, "a"_a, "axes"_a = nb::none(), transpose_doc);
+  scopes.root.def("transpose", transposed, "a"_a, "axes"_a = nb::none(), "The axes in the order given, or reversed.");
   scopes.tensor.def(
       "transpose",
       [](const Tensor& x, const nb::args& axes) {
         if (axes.empty()) return transpose(x);
+        // NumPy takes two axes only of a matrix, where it swaps them too, or does nothing.
+        if (axes.size() == 2) return swapaxes(x, from<int64_t>(axes[0]), from<int64_t>(axes[1]));
         return transposed(x, from<std::optional<Ints>>(axes.size() == 1 ? nb::handle(axes[0]) : nb::handle(axes)));
       },
-      "axes"_a, transpose_doc);
+      "axes"_a, "The axes in the order given, or reversed. Two separate arguments are swapped, as in PyTorch.");
 
   scopes.function_and_method(
       "ravel", [](const Tensor& x) { return flatten(x); }, "a"_a, "The elements in row-major order, on one axis.");

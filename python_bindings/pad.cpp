@@ -8,14 +8,20 @@
 namespace brim::python {
 namespace {
 
-/// `convert(object)`, with the name of the argument in the error if its type is wrong.
+PyObject* argument_error = nullptr;
+
+/// `convert(object)`, with the name of the argument in the error if its type is wrong. For an argument that it cannot
+/// read, NumPy raises now a TypeError and now a ValueError, so the error is both.
 template <class Converter>
 auto named(std::string_view argument, nb::handle object, const Converter& convert) {
   try {
     return convert(object);
   } catch (const WrongType& error) {
-    fail<TypeError>("pad: {}: {}", argument, error.what());
+    PyErr_SetString(argument_error, text("pad: {}: {}", argument, error.what()).c_str());
+  } catch (const ValueError& error) {
+    PyErr_SetString(argument_error, error.what());
   }
+  throw nb::python_error();
 }
 
 /// A list, or an array or tensor that is not 0-d.
@@ -26,6 +32,8 @@ bool has_items(nb::handle object) {
 
 template <class T>
 T value_from(nb::handle object) {
+  if (has_items(object))
+    fail("pad: {} is nested too deep; give one value, a pair, or a pair per axis", nb::repr(object).c_str());
   if (!std::is_same_v<T, Scalar> && PyBool_Check(object.ptr())) wrong_type("an integer", object);
   return from<T>(object);
 }
@@ -48,7 +56,13 @@ std::vector<typename PerSide<T>::Pair> pairs_from(nb::handle object) {
   const bool is_nested = has_items(object) && std::any_of(object.begin(), object.end(), has_items);
   if (!is_nested) return {pair_from<T>(object)};
   std::vector<typename PerSide<T>::Pair> pairs;
-  for (const nb::handle item : object) pairs.push_back(pair_from<T>(item));
+  const auto length = [](nb::handle item) { return has_items(item) ? nb::len(item) : 0; };
+  for (const nb::handle item : object) {
+    if (length(item) != length(object[0])) {
+      fail("pad: {} mixes lengths; give every axis a pair: ((1, 1), (0, 3))", nb::repr(object).c_str());
+    }
+    pairs.push_back(pair_from<T>(item));
+  }
   return pairs;
 }
 
@@ -160,6 +174,9 @@ void bind_pad_layers(nb::module_ layers) {
 }  // namespace
 
 void bind_pad(Scopes& scopes) {
+  const nb::tuple bases = nb::make_tuple(nb::handle(PyExc_TypeError), nb::handle(PyExc_ValueError));
+  argument_error = PyErr_NewException("brim._core.ArgumentError", bases.ptr(), nullptr);
+  scopes.root.attr("ArgumentError") = nb::handle(argument_error);
   scopes.root.def("pad", numpy_pad, "x"_a, "pad_width"_a.none(), "mode"_a.none() = "constant", nb::kw_only(),
                   "crop"_a = false, "options"_a,
                   nb::sig("def pad(x: brim._types.TensorLike, pad_width: brim._types.PadWidths, "

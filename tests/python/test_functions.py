@@ -347,3 +347,12 @@ def test_refuses_what_numpy_refuses(expression):
     kind = next(kind for kind in (ValueError, TypeError, IndexError) if isinstance(expected.value, kind))
     with pytest.raises(kind):
         eval(expression, {"m": brim, "x": brim.ones((2, 3))})
+
+
+def test_transpose_swaps_two_separate_axes(in_mode):
+    for shape, axes in [((2, 3), (-2, -1)), ((2, 3), (0, 1)), ((2, 3), (1, 0)), ((2, 3, 4), (0, -1))]:
+        array = np.arange(np.prod(shape)).reshape(shape)
+        swapped = in_mode(lambda x, axes=axes: x.transpose(*axes))(brim.tensor(array))
+        np.testing.assert_array_equal(swapped, array.swapaxes(*axes))
+    # A sequence is the order of the result's axes.
+    assert brim.ones((2, 3)).transpose((0, 1)).shape == brim.transpose(brim.ones((2, 3)), (-2, -1)).shape == (2, 3)

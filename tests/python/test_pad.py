@@ -353,3 +353,23 @@ def test_a_function_as_the_mode():
 def test_errors(widths, options, error, message):
     with pytest.raises(error, match=message):
         brim.pad(brim.zeros((2, 3), "uint8"), widths, **options)
+
+
+MISSHAPEN = [((1, 2), 3), (1, (2, 3)), ((1, 2), (3,)), (((1, 2),),), [[[1]]], np.ones((2, 2, 2), int), ((1.0, 2), 3)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"pad_width": widths} for widths in [*MISSHAPEN, None, "1", 1.5, (1, 2, 3), [[], []], 2**63]),
+        *({"pad_width": 1, "mode": mode} for mode in (3, None, b"edge", ["edge"])),
+        *({"pad_width": 1, "constant_values": values} for values in [*MISSHAPEN, "a"]),
+        *({"pad_width": 1, "mode": "mean", "stat_length": lengths} for lengths in MISSHAPEN),
+    ],
+    ids=str,
+)
+def test_errors_are_of_numpys_class(options):
+    with pytest.raises((TypeError, ValueError)) as theirs:
+        np.pad(np.ones((2, 3)), **options)
+    with pytest.raises(theirs.type):
+        brim.pad(brim.ones((2, 3)), **options)
