@@ -1,4 +1,4 @@
-"""ONNX's own backend cases. Each one passes or is refused by name, eagerly and hybridized."""
+"""ONNX's own backend cases. Each one passes, eagerly and hybridized, or is accounted for."""
 
 import re
 import warnings
@@ -32,6 +32,15 @@ ROUNDED = (
     r"test_attention_4d_causal_fp16_expanded",  # and here another order of float16 sums
 )
 
+# These are right eagerly, and refused by a graph, which cannot read the data of an input. They do not count as passed.
+EAGER_ONLY = [
+    (r"test_(compress|nonzero)_.*", "the size of the result depends on the data"),
+    (r"test_(resize_\w+_scales|onehot|range_b?float\d*|upsample)_.*", "cannot be computed from floating data"),
+    (r"test_training_dropout_zero_ratio(_mask)?", "lacks a seed for one node"),  # which only a ratio of 0 does not need
+]
+
+ACCOUNTS = {"1.24": {"passed": 1725, "rounded": 30, "eager only": 37, "refused": 459}}
+
 
 def stored(case):
     def arrays(folder, kind):
@@ -55,7 +64,7 @@ def outcomes():
     for case in cases:
         case = case if case.model else stored(case)
         try:
-            verdict, remark = judge(case), ""
+            verdict, remark = judge(case)
         except UnsupportedError as error:
             verdict, remark = "refused", str(error)
         except (AssertionError, ValueError, TypeError) as error:
@@ -67,7 +76,7 @@ def outcomes():
 
 def judge(case):
     prepared = backend.prepare(case.model)
-    verdict = "passed"
+    verdict, remark = "passed", ""
     for inputs, outputs in case.data_sets:
         expected = [numpy_helper.to_array(y) if isinstance(y, onnx.TensorProto) else np.asarray(y) for y in outputs]
         atol = case.atol
@@ -77,20 +86,34 @@ def judge(case):
         Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, atol)
         prepared.module.hybridize()
         try:
-            Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, atol)
+            results = prepared.run(inputs)
         except ValueError as error:
-            # A graph cannot read the data of an input, such as Resize's scales or Dropout's ratio.
-            if not re.search("computed from floating data|depends on the data|seed for one node", str(error)):
-                raise
-    return verdict
+            verdict, remark = "eager only", str(error)
+        else:
+            Runner.assert_similar_outputs(expected, results, case.rtol, atol)
+    return verdict, remark
 
 
 def test_no_case_gives_a_wrong_value_or_an_unclear_error(outcomes):
     assert outcomes["wrong"] == {}
 
 
-def test_enough_cases_pass_and_all_of_pad(outcomes):
-    assert len(outcomes["passed"]) >= 1165
+def test_the_account_is_exact(outcomes):
+    release = ".".join(onnx.__version__.split(".")[:2])
+    if release not in ACCOUNTS:
+        pytest.skip(f"the cases of onnx {release} have not been counted")
+    assert {verdict: len(names) for verdict, names in outcomes.items() if names} == ACCOUNTS[release]
+
+
+def test_a_graph_refuses_only_sizes_that_come_from_data(outcomes):
+    everything = {name for verdict in ("passed", "rounded", "eager only") for name in outcomes[verdict]}
+    expected = {name: reason for name in everything for names, reason in EAGER_ONLY if re.fullmatch(names, name)}
+    assert outcomes["eager only"].keys() == expected.keys()
+    for name, message in outcomes["eager only"].items():
+        assert expected[name] in message, f"{name}: {message}"
+
+
+def test_all_of_pad_passes(outcomes):
     pads = {name for names in outcomes.values() for name in names if re.search(r"_pad(_|$)|Pad\dd", name)}
     pads -= {name for name in pads if re.search("pool|conv|attention", name)}
     assert (

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx_cases import assert_alike, model_of, normal, runtime
+from onnx_cases import assert_alike, exported, model_of, normal, runtime
 
 import brim
 
@@ -85,6 +85,60 @@ def test_old_nearest_resizing_rounds_each_axis_by_its_scale(scales, in_mode):
     assert_alike(brim.onnx.load(model)(x, given), expected)
     fixed = model_of("g (float[1, 1, H, W] x) => (y) { y = Resize(x, scales) }", 10, scales=given)
     assert_alike(in_mode(brim.onnx.load(fixed))(x), expected)
+
+
+NEAREST = '<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
+
+
+def test_nearest_resizing_has_exact_sources(in_mode):
+    model = model_of(f'g (float[1, 1, W] x, int64[3] sizes) => (y) {{ y = Resize {NEAREST} (x, "", "", sizes) }}')
+    net = in_mode(brim.onnx.load(model))
+    for old, new in [(26, 22), (14, 46), (2, 82), (39, 33)]:
+        y = net(np.arange(old, dtype=np.float32)[None, None], [1, 1, new])
+        assert y.ravel().tolist() == [i * old // new for i in range(new)]
+
+
+@pytest.mark.parametrize(("target", "old", "new"), [('"", sizes', 26, 22), ("scales", 2, 82)])
+def test_nearest_resizing_stays_exact_when_exported(target, old, new):
+    text = f'g (float[1, 1, W] x) => (y) {{ y = Resize {NEAREST} (x, "", {target}) }}'
+    net = brim.onnx.load(model_of(text, sizes=[1, 1, 22], scales=np.float32([1, 1, 41])))
+    x = np.arange(old, dtype=np.float32)[None, None]
+    for way in (net, runtime(exported(net, x))):
+        assert np.ravel(way(x)).tolist() == [i * old // new for i in range(new)]
+
+
+def test_a_rounded_scale_decides_no_tie():
+    text = 'g (float[1, 1, W] x) => (y) { y = Resize <nearest_mode="floor"> (x, "", scales) }'
+    model, x = model_of(text, scales=np.float32([1, 1, 1 / 3])), np.arange(24, dtype=np.float32)[None, None]
+    assert_alike(brim.onnx.load(model)(x), runtime(model)(x))
+
+
+@pytest.mark.parametrize("auto_pad", ["NOTSET", "SAME_UPPER", "SAME_LOWER"])
+def test_transposed_convolution_to_a_given_shape(auto_pad, in_mode):
+    for kernel, size in [(1, 6), (1, 5), (2, 7), (4, 4), (4, 6), (4, 9)]:
+        body = f'y = ConvTranspose <strides=[3], output_shape=[{size}], auto_pad="{auto_pad}"> (x, w)'
+        model = model_of(graph(body, inputs="float[1, 1, W] x"), w=np.arange(1, kernel + 1, dtype="f")[None, None])
+        x = np.float32([[[1, 2]]])
+        y = in_mode(brim.onnx.load(model))(x)
+        assert_alike(y, runtime(model)(x), context=(kernel, size))
+        assert (kernel, size) != (1, 6) or y.ravel().tolist() == [1, 0, 0, 2, 0, 0]
+
+
+@pytest.mark.parametrize("alpha", [-2.0, -1.0, 0.5])
+@pytest.mark.parametrize("op", ["Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "Swish", "ThresholdedRelu"])
+def test_activations_with_any_alpha(op, alpha, in_mode):
+    model = model_of(graph(f"y = {op} <alpha={alpha}> (x)", inputs="float[N] x"), 24)
+    x = np.float32([-3, -1, -0.25, 0, 0.25, 3])
+    assert_alike(in_mode(brim.onnx.load(model))(x), runtime(model)(x))
+
+
+def test_slices_whose_inputs_are_the_extreme_integers(in_mode):
+    inputs = "float[N] x, int64[1] start, int64[1] end, int64[1] step"
+    model = model_of(graph("y = Slice(x, start, end, axes, step)", inputs=inputs), axes=[0])
+    net, least, most = in_mode(brim.onnx.load(model)), -(2**63), 2**63 - 1
+    for numbers in [(-1, least, -1), (most, least, -2), (least, least, -1), (least, most, 1), (3, least, least)]:
+        arguments = [normal(5), *np.int64(numbers)[:, None]]
+        assert_alike(net(*arguments), runtime(model)(*arguments), context=numbers)
 
 
 def test_cubic_resizing_of_bytes_does_not_wrap():

@@ -22,7 +22,7 @@ class UnsupportedError(ValueError):
 
 
 def load(path_or_proto: str | os.PathLike[str] | ModelProto) -> ImportedModule:
-    """An ONNX model as a module in eval mode, whose parameters are the model's weights."""
+    """An ONNX model as a module in the mode that it was exported in, whose parameters are the model's weights."""
     return _part("_importing.module").ImportedModule(path_or_proto)
 
 

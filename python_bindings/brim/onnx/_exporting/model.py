@@ -23,6 +23,7 @@ from brim.onnx._exporting.emitters import EMITTERS, Value
 from brim.onnx._exporting.inference import Facts, input_shapes
 from brim.onnx._exporting.lowering import lowered
 from brim.onnx._exporting.program import Program, trace
+from brim.onnx._metadata import BUFFERS_KEY
 
 OPSET = 20
 IR_VERSION = 9
@@ -39,6 +40,7 @@ def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], *
     with brim.autocast(enabled=False):  # the first trace has its casts
         program = lowered(program, shapes)
     model = _model(program, Facts(program, shapes), type(net).__name__)
+    model.metadata_props.add(key=BUFFERS_KEY, value="\n".join(name for name, _ in net.named_buffers()))
     _save(model, Path(path), sum(program.tensors[value].nbytes for _, value in program.weights) > _MOST_INLINE_BYTES)
 
 

@@ -10,7 +10,7 @@ from brim.onnx._importing.values import Value, as_tensor
 
 # The others have a converter, or a body that needs loops or random numbers.
 EXPANDED = frozenset({
-    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
+    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
     "GroupedMatMul", "HammingWindow", "HannWindow", "Mish", "Pack", "RotaryEmbedding", "Shrink", "Softsign", "SwiGLU",
     "ThresholdedRelu", "Unpack",
 })  # fmt: skip

@@ -18,8 +18,9 @@ from brim._core import detail
 from brim.nn import Buffer, Module, Parameter
 from brim.onnx import UnsupportedError
 from brim.onnx._importing import weights
-from brim.onnx._importing.masked_softmax import with_finite_gradients
+from brim.onnx._importing.modes import in_both_modes
 from brim.onnx._importing.reader import STANDARD_DOMAINS, Reader
+from brim.onnx._importing.tables import declared_tables
 from brim.onnx._importing.values import as_tensor, constant
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class _Interface:
 
 
 class ImportedModule(Module):
-    """A model from ONNX. Its graph stays as it was exported, whatever `train()` says."""
+    """A model from ONNX. `train()` and `eval()` switch its Dropout and BatchNormalization nodes."""
 
     def __init__(self, path_or_proto: str | os.PathLike[str] | onnx.ModelProto) -> None:
         super().__init__()
@@ -66,14 +67,15 @@ class ImportedModule(Module):
         initializers = reader.initializers(model.graph)
         self._interface = _Interface([_input(reader, x) for x in model.graph.input if x.name not in initializers])
         outputs = [_text(info.name) for info in model.graph.output]
-        nodes = weights.untie(initializers, with_finite_gradients(reader.nodes(model.graph.node)))
+        nodes = weights.untie(initializers, reader.nodes(model.graph.node))
         reader.refuse_what_is_lacking()
 
-        cells = weights.make_cells(initializers, nodes, self.input_names)
+        cells = weights.make_cells(initializers, nodes, self.input_names, declared_tables(model))
         constants = {name: constant(array) for name, array in initializers.items() if name not in cells}
-        self._graph = reader.graph([*self.input_names, *cells], constants, nodes, outputs).folded()
+        graph = reader.graph([*self.input_names, *cells], constants, nodes, outputs).folded()
+        self._graph, self._training_graph, is_training = in_both_modes(graph)
         self._interface.cell_paths = [self._add_cell(_text(name), cell) for name, cell in cells.items()]
-        self.eval()
+        self.train(is_training)
 
     def _add_cell(self, name: str, cell: Parameter | Buffer) -> str:
         """Dots in the name make submodules, so that it is the cell's key in `state_dict`. A taken part gains a `_`."""
@@ -106,8 +108,9 @@ class ImportedModule(Module):
             raise ValueError(f"the model takes the inputs {self.input_names}, and got {len(inputs)}")
         tensors = [declared.accept(x) for declared, x in zip(self._interface.inputs, inputs, strict=True)]
         cells: list[Any] = [functools.reduce(getattr, path.split("."), self) for path in self._interface.cell_paths]
+        graph = self._training_graph if self.training else self._graph
         # An input or a cell that is also an output must not be changed through it.
-        outputs = [brim.positive(as_tensor(value)) for value in self._graph.run(tensors + cells)]
+        outputs = [brim.positive(as_tensor(value)) for value in graph.run(tensors + cells)]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, inputs: Mapping[str, TensorLike]) -> dict[str, Tensor]:

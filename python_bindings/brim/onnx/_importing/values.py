@@ -57,7 +57,8 @@ def numbers(value: Value) -> Numbers:
         return value.reshape(-1).tolist()
     if value.dtype in FLOATS:
         raise ValueError("in a graph, a floating input that decides a size must be a constant")
-    flat = value.reshape(-1).astype(brim.int64)
+    # The least integer is no size. As the end of a slice, the next one means the same.
+    flat = brim.maximum(value.reshape(-1).astype(brim.int64), -(2**63) + 1)
     return [detail.as_size(flat[i]) for i in range(len(flat))]
 
 

@@ -1,11 +1,14 @@
 """Tells a model's weights from its constants, which ONNX stores alike."""
 
+import itertools
 import re
+from collections import Counter
 
 import numpy as np
 
 from brim.nn import Buffer, Parameter
 from brim.onnx._importing.graph import Node
+from brim.onnx._importing.tables import likely_tables
 
 _LAYERS = frozenset({
     "BatchNormalization", "Conv", "ConvTranspose", "GRU", "Gemm", "GroupNormalization", "InstanceNormalization", "LSTM",
@@ -29,7 +32,22 @@ def untie(initializers: dict[str, np.ndarray], nodes: list[Node]) -> list[Node]:
             initializers[node.outputs[0]] = initializers[node.inputs[0]]
         else:
             rest.append(node)
+    _untie_statistics(initializers, rest)
     return rest
+
+
+def _untie_statistics(initializers: dict[str, np.ndarray], nodes: list[Node]) -> None:
+    """Fresh running statistics are all 0 or all 1, and may be stored as one with others. Training writes to them."""
+    uses = Counter(name for node in nodes for name in node.inputs)
+    taken = {*initializers, *uses, *(name for node in nodes for name in node.outputs)}
+    for node in nodes:
+        for position, name in enumerate(node.inputs):
+            is_shared = (node.op, position) in _RUNNING_STATISTICS and name in initializers and uses[name] > 1
+            if is_shared and np.unique(initializers[name]).size == 1:
+                own = next(f"{name}_{i}" for i in itertools.count(1) if f"{name}_{i}" not in taken)
+                taken.add(own)
+                uses[name] -= 1
+                node.inputs[position], initializers[own] = own, initializers[name]
 
 
 def _sources(starts: set[str], nodes: list[Node], from_data: set[str]) -> set[str]:
@@ -48,9 +66,9 @@ def _stands_for_none(node: Node, name: str, initializers: dict[str, np.ndarray])
 
 
 def make_cells(
-    initializers: dict[str, np.ndarray], nodes: list[Node], inputs: list[str]
+    initializers: dict[str, np.ndarray], nodes: list[Node], inputs: list[str], is_table: dict[str, bool]
 ) -> dict[str, Parameter | Buffer]:
-    """For those initializers that are weights or running statistics."""
+    """For those initializers that are weights, running statistics or tables. `is_table` is what the file says."""
     from_data = set(inputs)
     statistics, settings, operands, of_layers = set(), set(), set(), set()
     products = {name for node in nodes if node.op == "MatMul" for name in node.outputs}
@@ -68,15 +86,15 @@ def make_cells(
             operands.add(name)
     statistics, settings = _sources(statistics, nodes, from_data), _sources(settings, nodes, from_data)
 
-    cells: dict[str, Parameter | Buffer] = {}
+    kept = {}
     for name, array in initializers.items():
         if "float" not in array.dtype.name or name not in operands or name in settings:
             continue
         # A lone number is a factor or an epsilon of the model's source, unless a layer takes it.
         is_lone = array.ndim == 0 or array.size == 0 or (array.size == 1 and name not in of_layers)
-        if name in statistics:
-            cells[name] = Buffer(array)
         # Infinities mark a mask, which a step of training would turn into NaN.
-        elif not is_lone and not np.isinf(array).any():
-            cells[name] = Parameter(array)
-    return cells
+        if name in statistics or not (is_lone or np.isinf(array).any()):
+            kept[name] = array
+    likely = likely_tables({name: kept[name] for name in kept.keys() - statistics}, nodes, inputs, _LAYERS)
+    buffers = statistics | {name for name in kept if is_table.get(name, name in likely)}
+    return {name: Buffer(array) if name in buffers else Parameter(array) for name, array in kept.items()}

@@ -7,7 +7,7 @@ import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.shapes import flatten
-from brim.onnx._importing.values import axis_in
+from brim.onnx._importing.values import axis_in, widened
 from brim.onnx._sizes import on_axis
 
 
@@ -29,6 +29,13 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 @imports("Elu")
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     return F.elu(x, alpha)
+
+
+@imports("Celu")
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    # ONNX's own body takes the wrong branch for a negative alpha.
+    wide = widened(x)
+    return brim.where(x > 0, x, (alpha * brim.expm1(brim.where(x > 0, 0, wide) / alpha)).astype(x.dtype))
 
 
 @imports("Selu")

@@ -5,7 +5,7 @@ from brim import Tensor
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.values import check_choice
 from brim.onnx._importing.windows import auto_padded, explicit_window
-from brim.onnx._sizes import on_axis
+from brim.onnx._sizes import larger, on_axis
 
 
 @imports("Conv")
@@ -51,7 +51,10 @@ def conv_transpose(
     if output_shape:
         wanted = zip(totals, x.shape[2:], window.strides, output_shape[2 - x.ndim :], strict=True)
         totals = [total + size * stride - output for total, size, stride, output in wanted]
-    if output_shape or auto_pad.startswith("SAME"):
+        # What is lacking goes to the end, as `output_padding` does.
+        window = window.with_totals([larger(total, 0) for total in totals], auto_pad == "SAME_UPPER")
+        window = window._replace(after=[total - before for total, before in zip(totals, window.before, strict=True)])
+    elif auto_pad.startswith("SAME"):
         window = window.with_totals(totals, auto_pad == "SAME_UPPER")
     convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[x.ndim - 3]
     if window.is_symmetric:

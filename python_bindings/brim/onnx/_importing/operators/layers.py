@@ -66,11 +66,16 @@ def plain_attention(
 
 @imports("Dropout")
 def dropout_with_numeric_mask(x: Tensor, *, ratio: float, is_test: int = 1) -> tuple[Tensor, Tensor]:
-    y, mask = dropout(x, brim.tensor(ratio), not is_test)
+    y, mask = dropout_by_attribute(x, ratio=ratio, is_test=is_test)
     return y, mask.astype(x.dtype)
 
 
 @imports("Dropout", since=10)
+def dropout_by_attribute(x: Tensor, *, ratio: float, is_test: int = 1) -> tuple[Tensor, Tensor]:
+    return dropout(x, brim.tensor(ratio), not is_test)
+
+
+@imports("Dropout", since=12)
 def dropout(
     x: Tensor, ratio: Value | None = None, training: Number = False, *, seed: int | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -80,7 +85,7 @@ def dropout(
         raise UnsupportedError("Brim lacks a seed for one node; drop the attribute, and call brim.manual_seed")
     rate = brim.tensor(0.5) if ratio is None else as_tensor(ratio)
     keep = brim.rand(x.shape, device=x.device) >= rate
-    return brim.where(keep, x / (1 - rate), 0).astype(x.dtype), keep
+    return brim.where(keep, x / brim.where(rate < 1, 1 - rate, 1), 0).astype(x.dtype), keep
 
 
 @imports("NegativeLogLikelihoodLoss")

@@ -7,7 +7,7 @@ import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx._dtypes import dtype_of
 from brim.onnx._importing.converters import imports
-from brim.onnx._importing.values import axes_in, axis_in, check_choice, widened
+from brim.onnx._importing.values import axes_in, axis_in, check_choice, root, widened
 from brim.onnx._sizes import on_axis
 
 
@@ -109,7 +109,7 @@ def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_gr
 @imports("MeanVarianceNormalization")
 def standardize(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
     mean, variance = _moments(x, axes_in(axes or range(x.ndim), x.ndim))
-    return ((x - mean) / (variance.sqrt() + epsilon)).astype(x.dtype)
+    return ((x - mean) / (root(variance, 2) + epsilon)).astype(x.dtype)
 
 
 @imports("LpNormalization")

@@ -1,4 +1,4 @@
-"""Resize and Upsample. What `F.interpolate` can do goes to it, and the rest is done axis by axis with `take`."""
+"""Resize and Upsample. What Brim's `resize` can do goes to it, and the rest is done axis by axis with `take`."""
 
 import functools
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import brim
-import brim.nn.functional as F
 from brim import Dim, Tensor
 from brim._core import detail
 from brim.onnx._dtypes import FLOATS, extreme
@@ -37,6 +36,7 @@ class _Axis(NamedTuple):
     size: Any
     scale: Tensor
     region: tuple[Any, Any] = (0.0, 1.0)
+    scale_error: float = 1e-13  # relative
 
 
 def _real(number: Any) -> Tensor:
@@ -77,6 +77,9 @@ class _Method:
         return centres if self.transformation == "tf_half_pixel_for_nn" else centres - 0.5
 
     def nearest(self, axis: _Axis, sources: Tensor) -> Tensor:
+        # Neither a division's error nor that of a float32 scale, such as 0.6, must decide a tie.
+        ties = (2 * sources).round() / 2
+        sources = brim.where(abs(sources - ties) <= axis.scale_error * (abs(ties) + 0.5) + 1e-9, ties, sources)
         if self.rounding != _BY_SCALE:
             return _ROUNDINGS[self.rounding](sources)
         return brim.where(axis.scale < 1, brim.ceil(sources), brim.floor(sources))
@@ -102,8 +105,7 @@ class _Method:
             old = x.shape[axis.position]
             sources = self.sources(axis, old)
             if self.mode == "nearest":
-                # Neither a division's error nor that of a float32 scale, such as 0.6, must decide a tie.
-                nearest = self.nearest(axis, sources.round(9).astype(brim.float32)).astype(brim.int64)
+                nearest = self.nearest(axis, sources).astype(brim.int64)
                 y = y.take(brim.clip(nearest, 0, old - 1), axis.position)
             else:
                 y = self.interpolate(y, axis, sources)
@@ -115,18 +117,17 @@ class _Method:
         return y.astype(x.dtype)
 
     def native_options(self, x: Tensor, may_become_single: bool) -> dict[str, Any] | None:
-        """For `F.interpolate`, if that computes the same."""
+        """For Brim's `resize`, if that computes the same."""
         if not 3 <= x.ndim <= 5 or self.antialias:
             return None
         if self.mode == "cubic" and (x.ndim, self.cubic_a, self.exclude_outside) != (4, -0.75, 0):
             return None
         if self.mode == "nearest":
-            return {} if (self.transformation, self.rounding) == ("asymmetric", "floor") else None
+            return {"exact": True} if (self.transformation, self.rounding) == ("asymmetric", "floor") else None
         alike = ("half_pixel", "align_corners", *(() if may_become_single else ("pytorch_half_pixel",)))
         if self.transformation not in alike or x.dtype not in FLOATS:
             return None
-        mode = ("", "bi", "tri")[x.ndim - 3] + self.mode
-        return {"mode": mode, "align_corners": self.transformation == "align_corners"}
+        return {"mode": self.mode, "align_corners": self.transformation == "align_corners"}
 
     def keeps_equal_sizes(self) -> bool:
         return self.transformation not in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
@@ -140,11 +141,11 @@ def _by_scales(x: Tensor, scales: Value, axes: list[int], regions: list[Any], me
             raise ValueError(f"the scales {factors} must be above 0")
         options = method.native_options(x, may_become_single=False)
         if options is not None and factors[:2] == [1, 1] and all(factor % 1 == 0 for factor in factors):
-            return F.interpolate(x, scale_factor=factors[2:], **options)
+            return brim.invoke("resize", [x], scale_factors=factors[2:], **options)
     given = as_tensor(scales).cpu()
     resized = [
         # ONNX Runtime and PyTorch's exporter count on a product in float32.
-        _Axis(axis, _whole(given[i] * x.shape[axis]), given[i].astype(brim.float64), regions[i])
+        _Axis(axis, _whole(given[i] * x.shape[axis]), given[i].astype(brim.float64), regions[i], 2**-24)
         for i, axis in enumerate(axes)
         if known.get(axis) != 1 or not method.keeps_equal_sizes()
     ]
@@ -164,7 +165,7 @@ def _by_sizes(x: Tensor, sizes: Numbers, axes: list[int], regions: list[Any], po
         options = method.native_options(x, any(isinstance(axis.size, Dim) or axis.size == 1 for axis in resized))
         if options is not None and all(axis.position >= 2 for axis in resized):
             spatial = {axis.position: axis.size for axis in resized}
-            return F.interpolate(x, [spatial.get(i, x.shape[i]) for i in range(2, x.ndim)], **options)
+            return brim.invoke("resize", [x], sizes=[spatial.get(i, x.shape[i]) for i in range(2, x.ndim)], **options)
     return method.resize(x, resized)
 
 
