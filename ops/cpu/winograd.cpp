@@ -40,6 +40,22 @@ bool has_round_numbers(const Array& array) {
   return true;
 }
 
+/// True if one of the first filters leaves out some of its taps, as a causal one does. Their pixels must not touch its
+/// rounding.
+bool is_masked(const Array& weight) {
+  for (int64_t filter = 0; filter < std::min<int64_t>(weight.sizes[0], 16); ++filter) {
+    int unused = 0;
+    for (int tap = 0; tap < taps; ++tap) {
+      const float* values = weight.as<float>() + pixel_offset(weight, filter, tap / 3, tap % 3);
+      int64_t zeros = 0;
+      while (zeros < weight.sizes[1] && values[zeros * weight.strides[1]] == 0) ++zeros;
+      if (zeros == weight.sizes[1]) ++unused;
+    }
+    if (unused > 0 && unused < taps) return true;
+  }
+  return false;
+}
+
 /// The tiles of a response, counted on through the batch.
 class Tiles {
  public:
@@ -171,7 +187,7 @@ class Convolution {
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
-    if (has_round_numbers(inputs[1])) return run_direct(inputs, outputs);
+    if (has_round_numbers(inputs[1]) || is_masked(inputs[1])) return run_direct(inputs, outputs);
     const ChannelsLast input(inputs[0]);
     const int64_t most_tiles = std::ssize(image_offsets_);
     parallel_for(blocks_ * panels_, most_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {

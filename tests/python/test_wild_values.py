@@ -115,7 +115,7 @@ def test_zeros_are_exact(layer, weights, holes):
     for array in (layer.x, layer.incoming):
         array *= random.random(array[:, :1].shape if holes == "of pixels" else array.shape) < 0.1
     if weights == "one tap":
-        layer.weight[:, :, 1:] = layer.weight[:, :, :, 1:] = 0
+        layer.weight[-8:, :, 1:] = layer.weight[-8:, :, :, 1:] = 0
     if weights == "diagonal":
         layer.weight *= np.eye(*layer.weight.shape[:2], dtype="float32")[:, :, None, None]
     arrays = (layer.x, layer.weight, layer.incoming)
@@ -144,6 +144,14 @@ def test_a_partial_convolutions_mask_is_eagers(decide):
     mask = np.zeros((1, 16, 32, 32), "float32")
     mask[:, :, 5:17, 9:27] = 1
     assert brim.array_equal(brim.hybridize(update)(brim.tensor(mask)), update(brim.tensor(mask)))
+
+
+def test_a_causal_filter_does_not_feel_later_rows():
+    x, weight = normal((1, 16, 18, 18)), normal((16, 16, 3, 3))
+    weight[:, :, 2] = 0
+    before = inferred(F.conv2d, x, weight)
+    x[:, :, 7:] += 1
+    np.testing.assert_array_equal(inferred(F.conv2d, x, weight)[:, :, :6], before[:, :, :6])
 
 
 def test_a_box_filter_keeps_a_flat_image_flat():
