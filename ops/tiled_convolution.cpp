@@ -13,9 +13,9 @@ constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "w
 
 Outputs PackWeight::infer(Arrays inputs) const {
   const Ints& sizes = inputs[0].sizes;
-  const int64_t rows =
-      tile_side > 0 ? sizes[1] * cpu::points_for(static_cast<int>(tile_side)) : sizes[1] * sizes[2] * sizes[3] + 1;
-  return {dense_array(name, float32, {}, {cpu::panel_kernels().pitch(sizes[0]) * rows})};
+  const int64_t taps = tile_side > 0 ? cpu::points_for(static_cast<int>(tile_side)) : sizes[2] * sizes[3];
+  // One more row holds what the packing found out about the weight.
+  return {dense_array(name, float32, {}, {cpu::panel_kernels().pitch(sizes[0]) * (sizes[1] * taps + 1)})};
 }
 
 Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {

@@ -11,6 +11,7 @@ Kernel direct_packing();
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& response);
 Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
 
+/// The last element is 1 for a weight that the direct kernel must take, and the rest is then not set.
 Kernel winograd_packing(int tile_side);
 Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response);
 Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);

@@ -40,10 +40,9 @@ bool has_round_numbers(const Array& array) {
   return true;
 }
 
-/// True if one of the first filters leaves out some of its taps, as a causal one does. Their pixels must not touch its
-/// rounding.
+/// True if a filter leaves out some of its taps, as a causal one does. Their pixels must not touch its rounding.
 bool is_masked(const Array& weight) {
-  for (int64_t filter = 0; filter < std::min<int64_t>(weight.sizes[0], 16); ++filter) {
+  for (int64_t filter = 0; filter < weight.sizes[0]; ++filter) {
     int unused = 0;
     for (int tap = 0; tap < taps; ++tap) {
       const float* values = weight.as<float>() + pixel_offset(weight, filter, tap / 3, tap % 3);
@@ -55,6 +54,8 @@ bool is_masked(const Array& weight) {
   }
   return false;
 }
+
+bool wants_direct(const Array& weight) { return has_round_numbers(weight) || is_masked(weight); }
 
 /// The tiles of a response, counted on through the batch.
 class Tiles {
@@ -187,7 +188,8 @@ class Convolution {
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
-    if (has_round_numbers(inputs[1]) || is_masked(inputs[1])) return run_direct(inputs, outputs);
+    const bool is_direct = op_.is_packed ? inputs[2].as<float>()[inputs[2].count() - 1] != 0 : wants_direct(inputs[1]);
+    if (is_direct) return run_direct(inputs, outputs);
     const ChannelsLast input(inputs[0]);
     const int64_t most_tiles = std::ssize(image_offsets_);
     parallel_for(blocks_ * panels_, most_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
@@ -390,6 +392,9 @@ class WeightGradient {
 Kernel winograd_packing(int tile_side) {
   return [kernels = Kernels{winograd_transforms(tile_side)}](Arrays inputs, Arrays outputs) {
     const Array& weight = inputs[0];
+    const bool is_direct = wants_direct(weight);
+    outputs[0].as<float>()[outputs[0].count() - 1] = is_direct ? 1 : 0;
+    if (is_direct) return;
     const int64_t depth = weight.sizes[1];
     const int64_t pieces = divide_up(depth, weight_piece);
     const int64_t tasks = divide_up(weight.sizes[0], kernels.panel.width) * pieces;
