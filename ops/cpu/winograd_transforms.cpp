@@ -145,6 +145,12 @@ struct StoreTo {
   }
 };
 
+/// One point on each side of the square, and two within it.
+constexpr bool is_sampled(int row, int column, int last) {
+  const bool is_on_side = row == 0 || row == last || column == 0 || column == last;
+  return is_on_side ? row == 1 || column == 1 : row == column && row <= 2;
+}
+
 /// Transforms the points of one vector of channels into `results`. Returns the size of what was cancelled on the way,
 /// which is about 16 times a usual result. It is taken from the corners of the results, which depend on all points and
 /// so bring any NaN or infinity, and from six points, which see the pixels and taps that a result may not.
@@ -163,9 +169,7 @@ HWY_INLINE Vector transform_back(Vector* results, Points points, int64_t channel
       advance(next, From * points.stride);
     }
     const Vector value = hn::LoadU(d, next);
-    const int other = row + column - 1;
-    if (((row == 1 || column == 1) && (other < 2 || other == From - 1)) || (row == 2 && column == 2))
-      scale += hn::Abs(value);
+    if (is_sampled(row, column, From - 1)) scale += hn::Abs(value);
     return value;
   };
   on_both_axes_at<From, To, Transform>(channel, load,
