@@ -136,7 +136,7 @@ TEST_F(Models, TakeTwoKernelsForAConvolutionWithItsNormAndActivation) {
   expect_agrees(net(x.to("cuda")), expected);
   ASSERT_EQ(profile.plans().size(), 1);
   EXPECT_EQ(profile.plans()[0].kernel_count, 2) << profile.plans()[0].text;
-  EXPECT_NE(profile.plans()[0].text.find("add, relu"), std::string::npos) << profile.plans()[0].text;
+  EXPECT_NE(profile.plans()[0].text.find("add, scale_shift, relu"), std::string::npos) << profile.plans()[0].text;
 }
 
 TEST_F(Models, RunAGraphBuiltByHand) {
