@@ -76,17 +76,26 @@ Tensor seed(std::string_view caller, const Tensor& output, const Tensor& given) 
 
 }  // namespace
 
+std::vector<TapeNode*> nodes_behind(const Tensor& value, uint64_t oldest) {
+  PendingMap pending;
+  return reachable_nodes({value}, oldest, pending);
+}
+
 Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors* inputs, BackwardOptions options) {
   const GradMode mode(options.create_graph);
   uint64_t oldest = inputs != nullptr ? UINT64_MAX : 0;  // nothing older than every input can lead to one
-  std::vector<Edge> targets;
+  std::vector<std::pair<size_t, Edge>> targets;          // each with the position of its input
   for (size_t i = 0; inputs != nullptr && i < inputs->size(); ++i) {
-    targets.push_back(edge_of((*inputs)[i]));
-    if (targets[i].node) oldest = std::min(oldest, targets[i].node->sequence());
+    const Edge edge = edge_of((*inputs)[i]);
+    if (!edge.node) continue;
+    for (Edge& place : edge.node->places_of(edge.output)) {
+      oldest = std::min(oldest, place.node->sequence());
+      targets.emplace_back(i, std::move(place));
+    }
   }
   PendingMap pending;
   const std::vector<TapeNode*> nodes = reachable_nodes(outputs, oldest, pending);
-  for (const Edge& target : targets) pending[target.node.get()].is_target = target.node != nullptr;
+  for (const auto& [position, target] : targets) pending[target.node.get()].is_target = true;
   for (const TapeNode* node : nodes) {
     Pending& entry = pending[node];
     if (inputs == nullptr) entry.is_target = node->inputs().empty();
@@ -98,11 +107,13 @@ Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors
   for (auto position = nodes.rbegin(); position != nodes.rend(); ++position) {
     TapeNode& node = **position;
     Pending& entry = pending[&node];
-    if (entry.grads.empty() || !entry.leads_to_target) continue;
+    if (entry.grads.empty()) continue;
+    const Tensors grads_here = std::move(entry.grads);
+    entry.grads = entry.is_target ? node.with_inner_gradients(grads_here) : Tensors();
+    if (!entry.leads_to_target) continue;
     needed.clear();
     for (const Edge& edge : node.inputs()) needed.push_back(find_needed(pending, edge) != nullptr);
-    const Tensors results = node.backward(entry.grads, needed);
-    if (!entry.is_target) entry.grads.clear();
+    const Tensors results = node.backward(grads_here, needed);
     if (!options.retain_graph && !options.create_graph) node.release();
     for (size_t i = 0; i < results.size(); ++i) send(pending, node.inputs()[i], results[i]);
   }
@@ -111,10 +122,11 @@ Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors
   for (TapeNode* node : nodes) {
     if (inputs == nullptr && !pending[node].grads.empty()) node->accumulate(pending[node].grads[0]);
   }
-  Tensors results;
-  for (const Edge& target : targets) {
+  Tensors results(inputs != nullptr ? inputs->size() : 0);
+  for (const auto& [position, target] : targets) {
     const Tensors& found = pending[target.node.get()].grads;
-    results.push_back(found.empty() ? Tensor() : found[target.output]);
+    if (found.empty() || !found[target.output].defined()) continue;
+    results[position] = results[position].defined() ? results[position] + found[target.output] : found[target.output];
   }
   return results;
 }
@@ -132,6 +144,9 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& grad_
   for (size_t i = 0; i < targets.size(); ++i) {
     check(targets[i].requires_grad(), "grad: input {} does not require a gradient; call requires_grad_ before using it",
           i);
+    if (detail::Tracer* tracer = detail::current_tracer()) {
+      tracer->assumptions().gradient_targets.emplace_back(targets[i].impl().history);
+    }
   }
   Tensors seeds;
   for (size_t i = 0; i < roots.size(); ++i) {

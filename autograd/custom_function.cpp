@@ -1,4 +1,5 @@
 #include "brim/autograd/autograd.h"
+#include "brim/autograd/tape.h"
 #include "brim/framework/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
@@ -9,6 +10,9 @@ namespace brim {
 namespace {
 
 using namespace detail;
+
+/// The function that `with_gradient_of` records. Its rule is known, so it survives in a file.
+constexpr const char* assignment = "brim.assign";
 
 /// Takes a function's results and then its arguments, and hands on the results with a rule attached. The function
 /// itself is ordinary nodes before this one, so a file runs without it; only the rule cannot be saved.
@@ -42,6 +46,7 @@ struct CustomGradient {
       grads.push_back(b.grad(i).defined() ? b.grad(i) : zeros_like(b.output(i)));
     }
     if (b.input_count() == count) return grads;  // a function of nothing passes its gradients through
+    if (function == assignment && count == 1 && b.input_count() == 2) return {Tensor(), grads[0]};
     check(rule != nullptr, "'{}' is a custom function, and a file does not hold its gradient", function);
     Tensors arguments;
     for (int i = count; i < b.input_count(); ++i) arguments.push_back(b.input(i));
@@ -56,6 +61,14 @@ struct CustomGradient {
 const bool registered = register_ops<CustomGradient>();
 
 }  // namespace
+
+Tensor detail::with_gradient_of(const Tensor& value, const Tensor& target) {
+  return call(CustomGradient{assignment}, {value, target});
+}
+
+bool detail::passes_gradient_on(const Op& op) {
+  return op.name() == CustomGradient::name && *std::get<std::string*>(op.read_attributes()[0].member) == assignment;
+}
 
 TensorFunction custom_function(std::string name, TensorFunction forward, GradientFunction gradient) {
   return [name = std::move(name), forward = std::move(forward),

@@ -35,7 +35,7 @@ void Tensor::set_grad(const Tensor& grad) const {
   impl_->cell->gradient()->write(grad.astype(dtype()).to(device()));
 }
 
-Parameter::Parameter(const Tensor& value, bool requires_grad) : Tensor(detail::make_cell(value)) {
+Parameter::Parameter(const Tensor& value, bool requires_grad) : CellHandle(detail::make_cell(value)) {
   requires_grad_(requires_grad);
 }
 

@@ -2,9 +2,13 @@
 
 #include <atomic>
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
+#include "brim/framework/shared_memory.h"
+#include "brim/framework/tracing.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/program.h"
 #include "brim/ops/reduce.h"
 
 namespace brim::detail {
@@ -29,8 +33,7 @@ class OpNode final : public TapeNode {
       holds_data_ = holds_data_ || kept;
       const Array& array = array_of(inputs[i]);
       // Without their histories, which the edges hold already: an output that held this node would never be freed.
-      inputs_.push_back(
-          {kept || is_symbolic(inputs[i]) ? with_history(inputs[i]) : Tensor(), array.sizes, array.dtype});
+      inputs_.push_back({kept || is_symbolic(inputs[i]) ? kept_value(inputs[i]) : Tensor(), array.sizes, array.dtype});
       devices_.push_back(array.device);
     }
     if (keeps.output_bits == 0) return;
@@ -94,6 +97,14 @@ class OpNode final : public TapeNode {
 
 }  // namespace
 
+Tensor kept_value(const Tensor& value) {
+  if (!may_change(value) || current_tracer() != nullptr) return with_history(value);
+  const Array& array = array_of(value);
+  Tensor copy = allocate(dense_like("backward", array, array.dtype, array.sizes));
+  copy_array(array, array_of(copy));
+  return copy;
+}
+
 Edge edge_of(const Tensor& value) {
   return {std::static_pointer_cast<TapeNode>(value.impl().history), value.impl().history_output};
 }
@@ -129,6 +140,7 @@ void TapeNode::require_kept(std::string_view op) const {
 }
 
 void Leaf::accumulate(const Tensor& grad) {
+  const CellLock lock({gradient_.get()});
   const Tensor earlier = gradient_->read();
   gradient_->write(earlier.defined() ? earlier + grad : grad);
 }

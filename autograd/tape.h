@@ -29,6 +29,12 @@ class TapeNode : public History, public std::enable_shared_from_this<TapeNode> {
 
   /// The gradient of each needed input, in its shape and dtype; undefined for zero. Some of `grads` is defined.
   virtual Tensors backward(const Tensors& grads, const std::vector<bool>& needed) = 0;
+  /// A node that stands for many operators may compute one output from another. This adds what flows that way to the
+  /// gradients of its outputs.
+  virtual Tensors with_inner_gradients(const Tensors& grads) { return grads; }
+  /// The places on the tape whose gradients add up to that for this output. It may have been computed again, or be an
+  /// input that was only passed on.
+  virtual std::vector<Edge> places_of(int output) { return {{shared_from_this(), output}}; }
   /// Frees what was kept for `backward`.
   virtual void release() { released_ = true; }
   /// What `Tensor::backward` does with a gradient that reaches a leaf.
@@ -63,6 +69,17 @@ class Leaf : public TapeNode {
  private:
   std::shared_ptr<Cell> gradient_;
 };
+
+/// `value`, which has no history, whose gradient goes to `target` unchanged.
+Tensor with_gradient_of(const Tensor& value, const Tensor& target);
+/// True for the operator that it records.
+bool passes_gradient_on(const Op& op);
+
+/// What the tape keeps of a value: the same with no history, or a copy if another library could change it.
+Tensor kept_value(const Tensor& value);
+
+/// The node of `value` and those that it was computed from, back to the sequence number `oldest`.
+std::vector<TapeNode*> nodes_behind(const Tensor& value, uint64_t oldest);
 
 struct BackwardOptions {
   bool create_graph = false;

@@ -96,6 +96,7 @@ int main(int argc, char** argv) try {
   const Tensor test_images = read_images(dataset / "t10k-images-idx3-ubyte.gz");
   std::filesystem::create_directories(output);
 
+  manual_seed(0);
   const nn::Sequential net{conv_block(1, 32), conv_block(32, 64), nn::Flatten(),      nn::Linear(3136, 128),
                            nn::ReLU(),        nn::Dropout(0.25),  nn::Linear(128, 10)};
   net.to(device);

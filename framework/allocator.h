@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -30,6 +31,10 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
 
   std::byte* data() const { return data_; }
+
+  // How often it has been lent to another library, which may write to it, and how often given back.
+  std::atomic<uint32_t> loans = 0;
+  std::atomic<uint32_t> returns = 0;
 
  private:
   static constexpr size_t inline_bytes = 32;

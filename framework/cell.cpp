@@ -1,5 +1,6 @@
 #include "brim/framework/cell.h"
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/tracing.h"
@@ -22,16 +23,24 @@ void Cell::write(const Tensor& value) {
 
 Tensor Cell::load() const {
   const std::lock_guard lock(mutex_);
-  return value_;
+  return Tensor(value_.impl_pointer());  // not a copy of the handle, which a trace would then watch
+}
+
+void Cell::drop_value() {
+  const std::lock_guard lock(mutex_);
+  value_ = Tensor();
 }
 
 void Cell::store(const Tensor& value) {
+  const CellLock update({this});
+  CellLock::start_storing();
   const std::lock_guard lock(mutex_);
   value_ = value.defined() ? with_history(value, leaf_) : Tensor();
   ++version_;
 }
 
 std::unique_lock<Mutex> Cell::lock_if_sole(const Tensor& value) const {
+  CellLock::start_storing();
   std::unique_lock lock(mutex_, std::try_to_lock);
   const auto& storage = value.impl().storage;
   const bool is_sole = lock && value_.impl_pointer() == value.impl_pointer() && value.impl_pointer().use_count() == 2 &&
@@ -42,6 +51,11 @@ std::unique_lock<Mutex> Cell::lock_if_sole(const Tensor& value) const {
 uint64_t Cell::version() const {
   const std::lock_guard lock(mutex_);
   return version_;
+}
+
+uint64_t Cell::next_birth() {
+  static std::atomic<uint64_t> count = 0;
+  return count++;
 }
 
 std::shared_ptr<History> Cell::leaf() const {
@@ -57,7 +71,7 @@ void Cell::set_leaf(std::shared_ptr<History> leaf) {
 
 std::shared_ptr<Cell> Cell::gradient() {
   const std::lock_guard lock(mutex_);
-  if (!gradient_) gradient_ = std::make_shared<Cell>(Tensor(), is_local_);
+  if (!gradient_) gradient_ = std::make_shared<Cell>(Tensor(), is_local_, birth_);
   return gradient_;
 }
 
@@ -81,14 +95,37 @@ void retype_cell(const Tensor& cell, const Tensor& value) {
   cell.impl().cell->store(value);
 }
 
+CellHandle::CellHandle(const CellHandle& other) : Tensor(other) { link_.construct(this, other.link_, false); }
+
+CellHandle::CellHandle(CellHandle&& other) noexcept : Tensor(other.impl_pointer()) {
+  link_.construct(this, other.link_, true);
+}
+
+CellHandle& CellHandle::operator=(const CellHandle& other) & {
+  if (this == &other) return *this;
+  Tensor::operator=(other);
+  link_.assign(this, this, other.link_, false);
+  return *this;
+}
+
+CellHandle& CellHandle::operator=(CellHandle&& other) & noexcept {
+  if (this == &other) return *this;
+  Tensor::operator=(other);
+  link_.assign(this, this, other.link_, true);
+  return *this;
+}
+
 }  // namespace detail
 
-bool Tensor::is_cell() const { return impl().cell != nullptr; }
+bool Tensor::is_cell() const {
+  note_use();
+  return impl().cell != nullptr;
+}
 
 Tensor Tensor::value() const { return is_cell() ? impl_->cell->read() : *this; }
 
 uint64_t Tensor::version() const { return is_cell() ? impl_->cell->version() : 0; }
 
-Buffer::Buffer(const Tensor& value) : Tensor(detail::make_cell(value)) {}
+Buffer::Buffer(const Tensor& value) : CellHandle(detail::make_cell(value)) {}
 
 }  // namespace brim

@@ -16,11 +16,20 @@ class Setting {
 
   const T& get() const {
     if (detail::Tracer* tracer = detail::current_tracer()) {
-      tracer->assume([value = value_, seen = *value_] { return *value == seen; });
+      tracer->assumptions().read_setting(
+          value_, [seen = *value_](const void* now) { return *static_cast<const T*>(now) == seen; });
     }
     return *value_;
   }
-  void set(T value) const { *value_ = std::move(value); }
+  /// In a hybridized function, every call sets it.
+  void set(T value) const {
+    if (detail::Tracer* tracer = detail::current_tracer()) {
+      tracer->assumptions().write_setting(value_, [value](void* now) {
+        if (!(*static_cast<T*>(now) == value)) *static_cast<T*>(now) = value;
+      });
+    }
+    *value_ = std::move(value);
+  }
 
   operator const T&() const { return get(); }
   Setting& operator=(T value) {

@@ -6,6 +6,14 @@
 #include "brim/framework/tracing.h"
 
 namespace brim {
+namespace {
+
+const detail::TensorImpl& used(const Tensor& handle) {
+  handle.note_use();
+  return handle.impl();
+}
+
+}  // namespace
 
 Ints Axes::resolve(std::string_view op, int rank) const {
   if (!axes_) return detail::axis_range(0, rank);
@@ -18,9 +26,9 @@ void Tensor::fail_undefined() {
   fail("the tensor is undefined: it was never given a value, or it is a gradient that backward has not computed");
 }
 
-DType Tensor::dtype() const { return impl().array.dtype; }
-Device Tensor::device() const { return impl().array.device; }
-int Tensor::ndim() const { return impl().array.rank(); }
+DType Tensor::dtype() const { return used(*this).array.dtype; }
+Device Tensor::device() const { return used(*this).array.device; }
+int Tensor::ndim() const { return used(*this).array.rank(); }
 
 Dim Tensor::size(int64_t axis) const {
   const int index = detail::normalize_axis("size", axis, ndim());
@@ -28,28 +36,28 @@ Dim Tensor::size(int64_t axis) const {
 }
 
 Shape Tensor::shape() const {
-  if (!impl().tracer) return impl_->array.sizes;
+  if (!used(*this).tracer) return impl_->array.sizes;
   Shape result;
   for (int axis = 0; axis < ndim(); ++axis) result.push_back(size(axis));
   return result;
 }
 
 Dim Tensor::numel() const {
-  if (!impl().tracer) return impl_->array.count();
+  if (!used(*this).tracer) return impl_->array.count();
   Dim count = 1;
   for (const Dim& size : shape()) count *= size;
   return count;
 }
 
 const Ints& Tensor::sizes() const {
-  if (impl().tracer) {
+  if (used(*this).tracer) {
     for (const Dim& size : shape()) static_cast<void>(int64_t{size});
   }
   return impl_->array.sizes;
 }
 
 const void* Tensor::data() const {
-  check(!impl().tracer && !(impl_->cell && detail::current_tracer() != nullptr),
+  check(!used(*this).tracer && !(impl_->cell && detail::current_tracer() != nullptr),
         "a tensor's data cannot be read while it is traced, nor after it has been kept from a trace; choose between "
         "tensors with `where`, or return the tensor, or assign it to a Buffer, and read it outside");
   check(!impl_->cell, "data: a cell's memory changes with its value; call `readable` first");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <iosfwd>
 #include <map>
 #include <memory>
@@ -10,12 +11,18 @@
 #include "brim/framework/device.h"
 #include "brim/framework/dim.h"
 #include "brim/framework/dtype.h"
+#include "brim/framework/member_link.h"
 #include "brim/framework/scalar.h"
 
 namespace brim {
 
 class Operand;
 class TensorRow;
+
+namespace detail {
+class Assumptions;
+extern std::atomic<int> traces_that_watch_handles;
+}  // namespace detail
 
 /// The axes of a reduction: one, several, or by default all.
 class Axes {
@@ -40,9 +47,30 @@ class Axes {
 class Tensor {
  public:
   /// An undefined tensor, which stands for "none".
-  Tensor() = default;
+  Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): a default argument below needs it complete
+  Tensor(const Tensor& other) : impl_(other.impl_) { other.note_use(); }
+  Tensor(Tensor&& other) noexcept {
+    other.note_use();
+    impl_ = std::move(other.impl_);
+  }
+  ~Tensor() {
+    if (watch_ != nullptr) [[unlikely]]
+      end_watch();
+  }
 
-  bool defined() const { return impl_ != nullptr; }
+  // A temporary takes no new value, which would be lost: write `x[i] = v`, `index_assign`, or a cell's `assign`.
+  Tensor& operator=(const Tensor& other) & { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&& other) & noexcept {
+    note_use();
+    other.note_use();
+    impl_ = std::move(other.impl_);
+    return *this;
+  }
+
+  bool defined() const {
+    if (!impl_) note_use();
+    return impl_ != nullptr;
+  }
   DType dtype() const;
   Device device() const;
   int ndim() const;
@@ -75,6 +103,8 @@ class Tensor {
   Tensor reshape(const Shape& shape) const;
   Tensor transpose() const;
   Tensor transpose(const Ints& axes) const;
+  /// Swaps two axes.
+  Tensor transpose(int64_t first, int64_t second) const;
   Tensor sum(const Axes& axes = {}, bool keepdims = false) const;
   Tensor mean(const Axes& axes = {}, bool keepdims = false) const;
   Tensor max(const Axes& axes = {}, bool keepdims = false) const;
@@ -86,10 +116,10 @@ class Tensor {
   TensorRow operator[](const Dim& index) &;
 
   // These give this handle, or the cell, a new value of the same shape and dtype.
-  Tensor& operator+=(const Operand& other);
-  Tensor& operator-=(const Operand& other);
-  Tensor& operator*=(const Operand& other);
-  Tensor& operator/=(const Operand& other);
+  Tensor& operator+=(const Operand& other) &;
+  Tensor& operator-=(const Operand& other) &;
+  Tensor& operator*=(const Operand& other) &;
+  Tensor& operator/=(const Operand& other) &;
 
   bool is_cell() const;
   /// A cell's present value, which later assignments leave alone. Any other tensor is its own value.
@@ -120,10 +150,22 @@ class Tensor {
     return *impl_;
   }
 
+  /// Tells a running trace that it depends on what this handle holds.
+  void note_use() const noexcept {
+    if (detail::traces_that_watch_handles.load(std::memory_order_relaxed) > 0) [[unlikely]]
+      report_use();
+  }
+
  private:
+  friend class detail::Assumptions;
+
   [[noreturn]] static void fail_undefined();
+  [[gnu::cold]] void report_use() const noexcept;
+  [[gnu::cold]] void end_watch() const noexcept;
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  /// Once a trace has used this handle: its address, by which later calls see whether it has a new value.
+  mutable std::shared_ptr<const Tensor*>* watch_ = nullptr;
 };
 
 using Tensors = std::vector<Tensor>;
@@ -149,6 +191,8 @@ class TensorRow : public Tensor {
   Tensor operator[](const Dim& index) const& { return Tensor::operator[](index); }
 
  private:
+  void update(Tensor& (Tensor::*operation)(const Operand&)&, const Operand& value);
+
   Tensor* owner_;
   Shape indices_;
 };
@@ -178,18 +222,61 @@ class Operand {
   Tensor tensor_;
 };
 
+namespace detail {
+
+/// A handle that is known to be a cell's, so even a temporary one can be written through.
+class CellHandle : public Tensor {
+ public:
+  Tensor operator[](const Dim& index) const& { return Tensor::operator[](index); }
+  TensorRow operator[](const Dim& index) & { return Tensor::operator[](index); }
+  TensorRow operator[](const Dim& index) && { return Tensor::operator[](index); }
+
+  const Tensor& operator+=(const Operand& other) const;
+  const Tensor& operator-=(const Operand& other) const;
+  const Tensor& operator*=(const Operand& other) const;
+  const Tensor& operator/=(const Operand& other) const;
+
+  MemberLink& link() { return link_; }
+
+ protected:
+  CellHandle() = default;
+  explicit CellHandle(Tensor cell) : Tensor(std::move(cell)) {}
+  ~CellHandle() = default;
+
+  // To assign to a module's member is to replace it in the module.
+  CellHandle(const CellHandle& other);
+  CellHandle(CellHandle&& other) noexcept;
+  CellHandle& operator=(const CellHandle& other) &;
+  CellHandle& operator=(CellHandle&& other) & noexcept;
+
+ private:
+  MemberLink link_;
+};
+
+}  // namespace detail
+
 /// A cell that is trained: it requires a gradient unless told otherwise.
-class Parameter : public Tensor {
+class Parameter : public detail::CellHandle {
  public:
   Parameter() = default;
   explicit Parameter(const Tensor& value, bool requires_grad = true);
+  Parameter(const Parameter&) = default;
+  Parameter(Parameter&&) = default;
+  Parameter& operator=(const Parameter&) & = default;
+  Parameter& operator=(Parameter&&) & = default;
+  ~Parameter() = default;
 };
 
 /// A cell for state that has no gradient, such as a running mean or a step count.
-class Buffer : public Tensor {
+class Buffer : public detail::CellHandle {
  public:
   Buffer() = default;
   explicit Buffer(const Tensor& value);
+  Buffer(const Buffer&) = default;
+  Buffer(Buffer&&) = default;
+  Buffer& operator=(const Buffer&) & = default;
+  Buffer& operator=(Buffer&&) & = default;
+  ~Buffer() = default;
 };
 
 std::string to_string(const Tensor& tensor);

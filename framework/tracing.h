@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 
+#include "brim/framework/assumptions.h"
 #include "brim/framework/tensor.h"
 
 namespace brim::detail {
@@ -28,8 +28,11 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   virtual Dim to_dim(const Tensor& scalar) = 0;
   /// Limits the graph to the inputs for which `scalar` is `expected`.
   virtual void guard(const Tensor& scalar, int64_t expected) = 0;
-  /// Limits the trace to the calls at which `still_true` holds.
-  virtual void assume(std::function<bool()> still_true) = 0;
+
+  Assumptions& assumptions() { return assumptions_; }
+
+ private:
+  Assumptions assumptions_;
 };
 
 /// The innermost tracer on this thread, or null.

@@ -1,9 +1,13 @@
 #include "brim/graph/consistency.h"
 
+#include <map>
+
 #include "brim/autograd/tape.h"
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/graph/hybrid_cache.h"
 #include "brim/graph/runner.h"
+#include "brim/graph/stand_ins.h"
 #include "brim/graph/trace.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
@@ -30,17 +34,21 @@ std::string difference(const Tensor& eager, const Tensor& graph, double least_sc
   if (eager.dtype() != graph.dtype() || eager.sizes() != graph.sizes()) {
     return text("it is {} eagerly and {} in the graph", array_of(eager), array_of(graph));
   }
-  if (array_equal(eager, graph, true)) return "";
+  if (array_equal(eager, graph.to(eager.device()), true)) return "";
   const auto untaped = no_grad();
   const Tensor expected = eager.astype(is_complex(eager.dtype()) ? complex128 : float64);
   const double scale = std::max(least_scale, largest_finite(expected));
-  if (is_inexact(eager.dtype()) && allclose(graph, expected, 0, tolerance(eager.dtype()) * scale, true)) return "";
-  return text("they differ by {:.3g}, among values of up to {:.3g}", max(abs(graph - expected)).item<double>(), scale);
+  if (is_inexact(eager.dtype()) &&
+      allclose(graph.to(eager.device()), expected, 0, tolerance(eager.dtype()) * scale, true))
+    return "";
+  return text("they differ by {:.3g}, among values of up to {:.3g}",
+              max(abs(graph.to(eager.device()) - expected)).item<double>(), scale);
 }
 
 /// The outputs, followed by the gradients of the inputs and of the cells that `flow` reads.
 Tensors with_gradients(const TensorFunction& function, const Tensors& inputs, const Dataflow& flow) {
-  Tensors targets = inputs;
+  Tensors targets;
+  for (const Tensor& input : inputs) targets.push_back(input.value());
   for (const CellValue& read : flow.reads) targets.push_back(read.cell->read());
   Tensors results = function(inputs);
   Tensors roots;
@@ -58,27 +66,33 @@ Tensors with_gradients(const TensorFunction& function, const Tensors& inputs, co
   return results;
 }
 
-/// `with_gradients`, followed by the new value of each cell that `flow` writes. Restores those cells.
-Tensors observe(const TensorFunction& function, const Tensors& inputs, const Dataflow& flow) {
-  Tensors before;
-  for (const CellValue& write : flow.writes) before.push_back(write.cell->load());
-  const auto restore = [&] {
-    for (size_t i = 0; i < before.size(); ++i) flow.writes[i].cell->store(before[i]);
-  };
-  try {
-    Tensors results = with_gradients(function, inputs, flow);
-    for (const CellValue& write : flow.writes) results.push_back(write.cell->load());
-    restore();
-    return results;
-  } catch (...) {
-    restore();
-    throw;
+/// What a call did.
+struct Outcome {
+  Tensors results;  // of `with_gradients`
+  std::map<std::shared_ptr<Cell>, Tensor> cells;
+
+  Tensor value_of(const std::shared_ptr<Cell>& cell) const {
+    return cells.contains(cell) ? cells.at(cell) : cell->load();
   }
+};
+
+/// Restores the cells afterwards.
+Outcome observe(const TensorFunction& function, const Tensors& inputs, const Dataflow& flow) {
+  const CellJournal journal;
+  Outcome outcome{with_gradients(function, inputs, flow)};
+  for (const auto& [cell, old_value] : journal.old_values()) outcome.cells[cell] = cell->load();
+  return outcome;
+}
+
+Outcome observe_eagerly(const TensorFunction& function, const Tensors& inputs, const Dataflow& flow) {
+  const EagerScope eager;
+  return observe(function, inputs, flow);
 }
 
 /// Plans the graph up to each node in turn, and throws for the first whose result is not the eager one.
 void blame_node(Dataflow flow, Tensors sources, size_t forward_nodes, double gradient_scale) {
   const auto untaped = no_grad();
+  for (Tensor& source : sources) source = source.value();
   for (const CellValue& read : flow.reads) sources.push_back(read.cell->load());
   const Tensors expected = replay_all(flow, sources);
   flow.writes.clear();
@@ -95,15 +109,21 @@ void blame_node(Dataflow flow, Tensors sources, size_t forward_nodes, double gra
   }
 }
 
-/// Which of the results of `observe` are gradients.
-std::vector<bool> find_gradients(const Dataflow& flow) {
-  std::vector<bool> is_gradient(flow.outputs.size());
-  is_gradient.resize(is_gradient.size() + flow.inputs.size() + flow.reads.size(), true);
-  for (const CellValue& write : flow.writes) {
-    is_gradient.push_back(std::ranges::any_of(
-        flow.reads, [&](const CellValue& read) { return read.cell->leaf() && read.cell->gradient() == write.cell; }));
+bool holds_gradient(const std::shared_ptr<Cell>& cell, const Dataflow& flow) {
+  return std::ranges::any_of(flow.reads,
+                             [&](const CellValue& read) { return read.cell->leaf() && read.cell->gradient() == cell; });
+}
+
+/// Of a gradient whose terms cancel, such as that of a bias before a norm, nothing is left but their rounding.
+double gradient_scale(const Outcome& expected, const Dataflow& flow) {
+  double largest = 0;
+  for (size_t i = flow.outputs.size(); i < expected.results.size(); ++i) {
+    largest = std::max(largest, largest_finite(expected.results[i]));
   }
-  return is_gradient;
+  for (const auto& [cell, value] : expected.cells) {
+    if (holds_gradient(cell, flow)) largest = std::max(largest, largest_finite(value));
+  }
+  return largest / 10;
 }
 
 std::string describe_result(size_t index, const Dataflow& flow) {
@@ -117,43 +137,88 @@ std::string describe_result(size_t index, const Dataflow& flow) {
   }
   index -= flow.outputs.size();
   if (index < flow.inputs.size()) return text("the gradient of input {}", index);
-  return index < flow.inputs.size() + flow.reads.size() ? "the gradient of a parameter" : "the new value of a cell";
+  return "the gradient of a parameter";
+}
+
+/// Empty if the two agree.
+std::string first_difference(const Outcome& expected, const Outcome& found, const Dataflow& flow) {
+  if (found.results.size() != expected.results.size()) return "the number of tensors that they return";
+  const double scale = gradient_scale(expected, flow);
+  for (size_t i = 0; i < found.results.size(); ++i) {
+    const std::string how = difference(expected.results[i], found.results[i], i < flow.outputs.size() ? 0 : scale);
+    if (!how.empty()) return text("{}: {}", describe_result(i, flow), how);
+  }
+  for (const Outcome* side : {&expected, &found}) {
+    for (const auto& [cell, value] : side->cells) {
+      if (side == &found && expected.cells.contains(cell)) continue;
+      const std::string how =
+          difference(expected.value_of(cell), found.value_of(cell), holds_gradient(cell, flow) ? scale : 0);
+      if (!how.empty()) return "the new value of a cell: " + how;
+    }
+  }
+  return "";
+}
+
+void check_next_call(const TensorFunction& function, const Tensors& inputs, const Dataflow& flow,
+                     const Outcome& expected) {
+  const std::string how = first_difference(expected, observe(function, inputs, flow), flow);
+  check(
+      how.empty(),
+      "check_consistency: {}, the next call differs from eager code in {}. Its trace is stale: something that a trace "
+      "cannot see has changed, such as a plain number in C++; keep that in a Buffer or a Setting",
+      is_grad_enabled() ? "with gradients" : "under no_grad", how);
 }
 
 }  // namespace
 
 void check_flat_consistency(const TensorFunction& function, const Tensors& inputs) {
+  const std::vector<size_t> first = first_positions(inputs);
   Tensors leaves;
   for (const Tensor& input : inputs) {
-    // A leaf of its own, so that an input given twice has two gradients in both modes.
-    leaves.push_back(input.requires_grad() ? Parameter(input).value() : input.value());
+    // A leaf of its own, so that the caller's tape is left whole.
+    const bool is_on_tape = !input.is_cell() && input.requires_grad();
+    const size_t i = leaves.size();
+    leaves.push_back(first[i] != i ? Tensor(leaves[first[i]]) : is_on_tape ? Parameter(input).value() : input);
   }
-  const Runner runner(trace(function, leaves));
+  const TensorFunction with_own_cells = [&](Tensors given) {
+    for (size_t i = 0; i < given.size(); ++i) given[i] = leaves[i].is_cell() ? leaves[i] : given[first[i]];
+    return function(given);
+  };
+  const Runner runner(trace(with_own_cells, leaves));
   const Dataflow& flow = runner.flow();
 
-  const Tensors found = observe([&](const Tensors& given) { return runner.call(given); }, leaves, flow);
-  const EagerScope eager;
-  const Tensors expected = observe(function, leaves, flow);
-  check(found.size() == expected.size(), "check_consistency: the modes return different numbers of tensors");
-  // Of a gradient whose terms cancel, such as that of a bias before a norm, nothing is left but their rounding.
-  const std::vector<bool> is_gradient = find_gradients(flow);
-  double gradient_scale = 0;
-  for (size_t i = 0; i < found.size(); ++i) {
-    if (is_gradient[i]) gradient_scale = std::max(gradient_scale, largest_finite(expected[i]) / 10);
-  }
-  for (size_t i = 0; i < found.size(); ++i) {
-    const std::string how = difference(expected[i], found[i], is_gradient[i] ? gradient_scale : 0);
-    if (how.empty()) continue;
+  const Outcome found = observe([&](const Tensors& given) { return runner.call(given); }, leaves, flow);
+  const Outcome expected = observe_eagerly(function, leaves, flow);
+  if (const std::string how = first_difference(expected, found, flow); !how.empty()) {
     const auto joint = [&](const Tensors& given) {
-      Tensors results = with_gradients(function, given, flow);
+      Tensors results = with_gradients(with_own_cells, given, flow);
       std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
       return results;
     };
-    blame_node(trace(joint, leaves), leaves, flow.nodes.size(), gradient_scale);
+    blame_node(trace(joint, leaves), leaves, flow.nodes.size(), gradient_scale(expected, flow));
     fail(
-        "check_consistency: the modes differ in {}: {}. Every node agrees, so the function depends on something that a "
+        "check_consistency: the modes differ in {}. Every node agrees, so the function depends on something that a "
         "trace cannot see; keep what changes in a Buffer or a Setting",
-        describe_result(i, flow), how);
+        how);
+  }
+  check_next_call(function, leaves, flow, expected);
+
+  // The other mode has traces of its own.
+  const GradMode other_mode(!is_grad_enabled());
+  std::optional<Outcome> other;
+  try {
+    other = observe_eagerly(function, leaves, flow);
+  } catch (const std::exception&) {
+    return;  // as a training step does under no_grad
+  }
+  check_next_call(function, leaves, flow, *other);
+}
+
+void check_same_outputs(const Tensors& expected, const Tensors& found, std::string_view sides) {
+  check(expected.size() == found.size(), "check_consistency: {} return different numbers of tensors", sides);
+  for (size_t i = 0; i < found.size(); ++i) {
+    const std::string how = difference(expected[i], found[i], 0);
+    check(how.empty(), "check_consistency: {} differ in output {}: {}", sides, i, how);
   }
 }
 

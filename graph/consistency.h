@@ -9,10 +9,13 @@ namespace brim {
 
 namespace detail {
 void check_flat_consistency(const TensorFunction& function, const Tensors& inputs);
-}
+/// `sides` names the two in the message.
+void check_same_outputs(const Tensors& expected, const Tensors& found, std::string_view sides);
+}  // namespace detail
 
-/// Runs a module or function eagerly and as a graph, and compares results, gradients and changes of state. Throws a
-/// ValueError that names the first node that differs. Leaves all state as it found it.
+/// Runs a module or function eagerly, as a new graph, and as its next call would, with the traces that it has now.
+/// Compares results, gradients and changes of state, and for a module the results of its export too. Throws a
+/// ValueError that says where they differ. Leaves all state as it found it.
 /// Gradients are those of the parameters and of the inputs that require one.
 template <class Function, class... Args>
 void check_consistency(const Function& function, const Args&... args) {
@@ -29,7 +32,9 @@ void check_consistency(const Function& function, const Args&... args) {
       return detail::tensors_in(result, key);
     }
   };
-  detail::check_flat_consistency(flat, detail::tensors_in(arguments, key));
+  const Tensors inputs = detail::tensors_in(arguments, key);
+  detail::check_flat_consistency(flat, inputs);
+  if constexpr (requires { check_export(function, inputs); }) check_export(function, inputs);
 }
 
 }  // namespace brim

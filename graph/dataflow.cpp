@@ -6,6 +6,7 @@
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/tracing.h"
+#include "brim/graph/guard_message.h"
 
 namespace brim::detail {
 
@@ -61,10 +62,7 @@ Tensors replay_all(const Dataflow& flow, const Tensors& sources) {
     values[id] = flow.device.is_cpu() || value.ndim() == 0 ? std::move(value) : value.to(flow.device);
     for (auto [guard, end] = guards.equal_range(id); guard != end; ++guard) {
       const int64_t found = Dim(values[id]);
-      check<GuardError>(found == guard->second,
-                        "the graph does not serve these sizes: its model compared a size or made it a plain integer, "
-                        "which gave {} when it was traced and gives {} now",
-                        guard->second, found);
+      if (found != guard->second) throw GuardError(guard_message(flow, {id, guard->second}, values));
     }
   };
 

@@ -3,7 +3,7 @@
 #include "brim/framework/check.h"
 #include "brim/framework/fork.h"
 #include "brim/framework/tracing.h"
-#include "brim/graph/runner.h"
+#include "brim/graph/stand_ins.h"
 #include "brim/graph/trace.h"
 #include "brim/ops/autocast.h"
 
@@ -16,86 +16,53 @@ thread_local int eager_scopes = 0;
 
 struct Trace {
   std::string key;
-  std::vector<std::function<bool()>> assumptions;
+  Assumptions assumptions;
   Runner runner;
   std::any structure;
-  /// By argument: the cell that the function was given in place of one, or an undefined tensor.
-  Tensors stand_ins;
-
-  bool holds() const {
-    return std::all_of(assumptions.begin(), assumptions.end(), [](const auto& still_true) { return still_true(); });
-  }
+  StandIns stand_ins;
 };
 
 /// What selects a trace, apart from its assumptions and guards. A cell's sizes are fixed, so they count too.
 std::string trace_key(const Tensors& arguments, std::string key) {
   key += {is_grad_enabled() ? 'g' : 'n', static_cast<char>(autocast_dtype().value_or(float32))};
-  for (const Tensor& argument : arguments) {
+  const std::vector<size_t> first = first_positions(arguments);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Tensor& argument = arguments[i];
     key += {static_cast<char>(argument.dtype()), static_cast<char>(argument.device().kind()),
             static_cast<char>(argument.ndim()), argument.requires_grad() ? 'r' : '-'};
     if (argument.is_cell()) key += to_string(argument.sizes()) + (argument.grad().defined() ? 'd' : '-');
+    if (first[i] != i) key += text("={};", first[i]);
   }
   return key;
 }
 
-/// A cell that is an argument is state by position: the graph knows a stand-in, and each call binds its own cell.
-Tensor stand_in_for(const Tensor& argument) {
-  if (!argument.is_cell()) return {};
-  Parameter stand_in(argument, argument.requires_grad());
-  stand_in.set_grad(argument.grad());
-  return stand_in;
-}
-
 std::shared_ptr<const Trace> make_trace(const Tensors& arguments, std::string key, const FlatFunction& function,
-                                        bool exact) {
-  Tensors stand_ins;
-  std::vector<const Cell*> cells;
-  for (const Tensor& argument : arguments) {
-    if (stand_ins.emplace_back(stand_in_for(argument)).defined()) cells.push_back(stand_ins.back().impl().cell.get());
-  }
+                                        bool exact, std::optional<Caller> caller) {
+  StandIns stand_ins(arguments);
   std::any structure;
-  std::vector<std::function<bool()>> assumptions;
+  Assumptions assumptions;
   const auto flat = [&](Tensors inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (stand_ins[i].defined()) inputs[i] = stand_ins[i];
-    }
+    stand_ins.substitute(inputs);
     FlatResult result = function(inputs);
     structure = std::move(result.structure);
     return std::move(result.tensors);
   };
-  Dataflow flow = trace(flat, arguments, &assumptions);
+  Dataflow flow = trace(flat, arguments, &assumptions, caller);
+  const std::vector<const Cell*> cells = stand_ins.cells();
   return std::make_shared<Trace>(Trace{std::move(key), std::move(assumptions), Runner(std::move(flow), exact, cells),
                                        std::move(structure), std::move(stand_ins)});
 }
 
-/// The graph takes its cells for distinct, which matters only for one that it writes.
-void check_distinct(const Dataflow& flow, const CellMap& cells) {
-  const auto touches = [](const std::vector<CellValue>& entries, const Cell* cell) {
-    return std::any_of(entries.begin(), entries.end(),
-                       [&](const CellValue& entry) { return entry.cell.get() == cell; });
+/// Nothing if a cell is not as the trace saw it.
+std::optional<FlatResult> run(const Trace& trace, const Tensors& arguments, const std::string& key) {
+  const CellMap cells = trace.stand_ins.bind(arguments, trace.runner.flow(), trace.assumptions);
+  const auto cells_fit = [&] {
+    return trace.assumptions.hold_for_cells() && (cells.empty() || trace_key(arguments, key) == trace.key);
   };
-  for (const auto& [stand_in, cell] : cells) {
-    const auto same_cell = [actual = cell](const auto& pair) { return pair.second == actual; };
-    const bool is_captured = touches(flow.reads, cell) || touches(flow.writes, cell);
-    const bool is_aliased = is_captured || std::count_if(cells.begin(), cells.end(), same_cell) > 1;
-    check(!(is_aliased && touches(flow.writes, stand_in)) &&
-              !(touches(flow.writes, cell) && touches(flow.reads, stand_in)),
-          "hybridize: a cell that the function changes reaches it twice, as an argument and in another way; pass it "
-          "once");
-  }
-}
-
-FlatResult run(const Trace& trace, const Tensors& arguments) {
-  CellMap cells;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!trace.stand_ins[i].defined()) continue;
-    Cell& stand_in = *trace.stand_ins[i].impl().cell;
-    Cell& cell = *arguments[i].impl().cell;
-    cells.emplace_back(&stand_in, &cell);
-    cells.emplace_back(stand_in.gradient().get(), cell.gradient().get());
-  }
-  check_distinct(trace.runner.flow(), cells);
-  return {trace.runner.call(arguments, cells), trace.structure};
+  std::optional<Tensors> outputs = trace.runner.call_if(std::ref(cells_fit), arguments, cells);
+  if (!outputs) return {};
+  trace.assumptions.repeat_writes();
+  return FlatResult{std::move(*outputs), trace.structure};
 }
 
 }  // namespace
@@ -105,11 +72,23 @@ struct HybridCache::State {
   Mutex mutex;
   std::vector<std::shared_ptr<const Trace>> traces;  // most recently used first
 
+  SmallVector<std::shared_ptr<const Trace>, 4> with_key(const std::string& key) {
+    SmallVector<std::shared_ptr<const Trace>, 4> found;
+    const std::lock_guard lock(mutex);
+    for (const auto& trace : traces) {
+      if (trace->key == key) found.push_back(trace);
+    }
+    return found;
+  }
+
   void remember(const std::shared_ptr<const Trace>& trace) {
+    std::shared_ptr<const Trace> oldest;  // freed after the lock, since that may run an interpreter
     const std::lock_guard lock(mutex);
     std::erase(traces, trace);
     traces.insert(traces.begin(), trace);
-    if (traces.size() > most_traces) traces.pop_back();
+    if (traces.size() <= most_traces) return;
+    oldest = std::move(traces.back());
+    traces.pop_back();
   }
 };
 
@@ -117,7 +96,8 @@ HybridCache::HybridCache(bool exact) : state_(new State{exact}) {}
 
 HybridCache::~HybridCache() = default;
 
-FlatResult HybridCache::call(const Tensors& arguments, const std::string& key, const FlatFunction& function) const {
+FlatResult HybridCache::call(const Tensors& arguments, const std::string& key, const FlatFunction& function,
+                             std::optional<Caller> caller) const {
   if (current_tracer() != nullptr || eager_scopes > 0) return function(arguments);
   if (const auto symbolic = std::find_if(arguments.begin(), arguments.end(), is_symbolic);
       symbolic != arguments.end()) {
@@ -125,27 +105,24 @@ FlatResult HybridCache::call(const Tensors& arguments, const std::string& key, c
     return function(arguments);
   }
 
-  const std::string full_key = trace_key(arguments, key);
-  SmallVector<std::shared_ptr<const Trace>, 4> candidates;
-  {
-    const std::lock_guard lock(state_->mutex);
-    for (const auto& trace : state_->traces) {
-      if (trace->key == full_key) candidates.push_back(trace);
+  // It goes round again only if another thread has filled or emptied a cell since it was traced.
+  for (;;) {
+    const std::string full_key = trace_key(arguments, key);
+    for (const auto& trace : state_->with_key(full_key)) {
+      if (!trace->assumptions.hold(caller.value_or(Caller()))) continue;
+      try {
+        std::optional<FlatResult> result = run(*trace, arguments, key);
+        if (!result) continue;
+        state_->remember(trace);
+        return std::move(*result);
+      } catch (const GuardError&) {
+        continue;  // guards are checked before anything runs, so no state has changed
+      }
     }
+    const auto trace = make_trace(arguments, full_key, function, state_->exact, caller);
+    if (trace->assumptions.is_reusable()) state_->remember(trace);
+    if (std::optional<FlatResult> result = run(*trace, arguments, key)) return std::move(*result);
   }
-  for (const auto& trace : candidates) {
-    if (!trace->holds()) continue;
-    try {
-      FlatResult result = run(*trace, arguments);
-      state_->remember(trace);
-      return result;
-    } catch (const GuardError&) {
-      continue;  // guards are checked before anything runs, so no state has changed
-    }
-  }
-  const auto trace = make_trace(arguments, full_key, function, state_->exact);
-  state_->remember(trace);
-  return run(*trace, arguments);
 }
 
 Tensor placeholder() { return scalar_tensor(false, bool_); }

@@ -3,9 +3,10 @@
 #include <any>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "brim/framework/tensor.h"
+#include "brim/framework/assumptions.h"
 
 namespace brim::detail {
 
@@ -28,7 +29,9 @@ class HybridCache {
 
   /// Runs `function` as a graph, and calls it only if no trace fits. `key` stands for its non-tensor arguments.
   /// Under another trace it calls `function` directly.
-  FlatResult call(const Tensors& arguments, const std::string& key, const FlatFunction& function) const;
+  /// A function in C++ has a `caller`, and its traces watch the Tensor handles that it captures.
+  FlatResult call(const Tensors& arguments, const std::string& key, const FlatFunction& function,
+                  std::optional<Caller> caller = {}) const;
 
  private:
   struct State;

@@ -1,6 +1,7 @@
 #include "brim/graph/preamble.h"
 
 #include "brim/framework/check.h"
+#include "brim/framework/shared_memory.h"
 
 namespace brim::detail {
 namespace {
@@ -40,8 +41,15 @@ std::shared_ptr<const Tensors> Preamble::values(const Tensors& inputs) const {
   const auto is_unchanged = [&](size_t position, const Tensor& seen) {
     return array_of(inputs[position]).data == array_of(seen).data;
   };
+  uint64_t loans = 0;
+  bool is_shared = false;
+  for (const size_t position : positions_) {
+    loans += loan_count(inputs[position]);
+    is_shared = is_shared || may_change(inputs[position]);
+  }
   const std::lock_guard lock(mutex_);
-  if (values_ && std::ranges::equal(positions_, seen_, is_unchanged)) return values_;
+  if (values_ && !is_shared && loans == loans_ && std::ranges::equal(positions_, seen_, is_unchanged)) return values_;
+  loans_ = is_shared ? UINT64_MAX : loans;
   values_ = nullptr;
   seen_.clear();
   for (const size_t position : positions_) seen_.push_back(with_history(inputs[position]));

@@ -19,6 +19,7 @@ class Preamble {
   Plan plan_;
   mutable Mutex mutex_;
   mutable Tensors seen_;  // held, so that their memory cannot come to mean something else
+  mutable uint64_t loans_ = 0;
   mutable std::shared_ptr<const Tensors> values_;
 };
 

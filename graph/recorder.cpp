@@ -1,7 +1,8 @@
 #include "brim/graph/recorder.h"
 
-#include "brim/autograd/autograd.h"
+#include "brim/autograd/tape.h"
 #include "brim/framework/check.h"
+#include "brim/framework/grad_mode.h"
 #include "brim/framework/invoke.h"
 #include "brim/ops/sizes.h"
 
@@ -27,6 +28,13 @@ bool look_alike(const Tensor& value, const std::optional<Array>& seen, bool requ
   const Array& array = array_of(value);
   return array.dtype == seen->dtype && array.device == seen->device && array.sizes == seen->sizes &&
          (value.impl().history != nullptr) == required_grad;
+}
+
+/// While a graph is specialised, the only code of the user's that runs is a custom gradient.
+void require_general(Recorder::Mode mode) {
+  check(mode != Recorder::Mode::specific,
+        "the gradient of a custom function in a graph cannot use a Parameter or a Buffer, or draw random numbers; "
+        "pass the tensor to the function as an input");
 }
 
 }  // namespace
@@ -68,9 +76,10 @@ ValueId Recorder::id_of(const Tensor& tensor) {
   check(!impl.history || !is_grad_enabled() || mode_ == Mode::specific,
         "a graph cannot capture a tensor that was computed from parameters outside it, because their gradients would "
         "be lost; pass it as an argument, compute it inside, or detach it");
+  tensor.note_use();
   const auto [entry, is_new] = constants_.try_emplace(constant_key(impl.array));
   if (is_new) {
-    const Tensor constant = with_history(tensor);
+    const Tensor constant = share(impl.array, impl.storage);
     entry->second = add_value(impl.array, {.known = constant});
     flow_.constants.push_back({constant, entry->second});
   }
@@ -124,7 +133,7 @@ Tensor Recorder::read_initial(const std::shared_ptr<Cell>& cell) {
       state.initial = add_source(*seen, value);
       flow_.reads.push_back({cell, state.initial});
     }
-    assume([cell, seen, required_grad = cell->leaf() != nullptr] {
+    assumptions().add_for_cell([cell, seen, required_grad = cell->leaf() != nullptr] {
       return look_alike(cell->load(), seen, required_grad);
     });
   }
@@ -132,27 +141,33 @@ Tensor Recorder::read_initial(const std::shared_ptr<Cell>& cell) {
 }
 
 Tensor Recorder::read(const std::shared_ptr<Cell>& cell) {
-  const int write = cells_[cell.get()].write;
-  if (write < 0) return read_initial(cell);
-  const ValueId id = flow_.writes[write].value;
+  require_general(mode_);
+  CellState& state = cells_[cell.get()];
+  if (state.write < 0) return read_initial(cell);
+  const ValueId id = flow_.writes[state.write].value;
   if (id == no_value) return {};
-  if (!cell->leaf() || !is_grad_enabled()) return with_history(symbol(id), cell->leaf());
+  if (!cell->leaf()) return symbol(id);
   // The gradient of the new value goes to the cell, as it does eagerly, and not into the update that made the value.
-  return custom_function(
-      "assign", [&](const Tensors&) { return Tensors{symbol(id)}; },
-      [](const Tensors&, const Tensors&, const Tensors& grads) { return grads; })({read_initial(cell)})[0];
+  // The node says so to the tape that a call goes on, and the history says so to this trace's own.
+  if (state.trained == no_value) {
+    const GradMode taped(true);
+    state.trained = id_of(with_gradient_of(symbol(id), read_initial(cell)));
+  }
+  return with_history(symbol(state.trained), cell->leaf());
 }
 
 void Recorder::write(const std::shared_ptr<Cell>& cell, const Tensor& value) {
+  require_general(mode_);
   // The value was converted for the cell as it is now.
   if (value.defined() && cells_[cell.get()].write < 0) read_initial(cell);
-  const ValueId id = value.defined() ? id_of(with_history(value)) : no_value;
-  int& write = cells_[cell.get()].write;
-  if (write < 0) {
-    write = static_cast<int>(flow_.writes.size());
-    flow_.writes.push_back({cell, id, !cells_[cell.get()].was_read});
+  const ValueId id = value.defined() ? id_of(value.impl().history ? value.detach() : value) : no_value;
+  CellState& state = cells_[cell.get()];
+  if (state.write < 0) {
+    state.write = static_cast<int>(flow_.writes.size());
+    flow_.writes.push_back({cell, id, !state.was_read});
   }
-  flow_.writes[write].value = id;
+  flow_.writes[state.write].value = id;
+  state.trained = no_value;
 }
 
 Dim Recorder::size(const Tensor& tensor, int axis) {

@@ -29,7 +29,6 @@ class Recorder final : public Tracer {
   const Dataflow& flow() const { return flow_; }
   /// After this, a value that has escaped from the trace is refused.
   void close() { closed_ = true; }
-  std::vector<std::function<bool()>> take_assumptions() { return std::move(assumptions_); }
 
   Tensors apply(const Op& op, std::span<const Tensor> inputs) override;
   Tensor read(const std::shared_ptr<Cell>& cell) override;
@@ -37,7 +36,6 @@ class Recorder final : public Tracer {
   Dim size(const Tensor& tensor, int axis) override;
   Dim to_dim(const Tensor& scalar) override;
   void guard(const Tensor& scalar, int64_t expected) override;
-  void assume(std::function<bool()> still_true) override { assumptions_.push_back(std::move(still_true)); }
 
  private:
   struct Origin {
@@ -50,7 +48,8 @@ class Recorder final : public Tracer {
   struct CellState {
     bool was_read = false;
     ValueId initial = no_value;
-    int write = -1;  // an index into the flow's writes
+    int write = -1;              // an index into the flow's writes
+    ValueId trained = no_value;  // the written value, with its gradient passed to the cell
   };
 
   ValueId add_value(Array layout, Origin origin);
@@ -68,7 +67,6 @@ class Recorder final : public Tracer {
   std::vector<Origin> origins_;
   std::unordered_map<const Cell*, CellState> cells_;
   std::unordered_map<std::string, ValueId> constants_;
-  std::vector<std::function<bool()>> assumptions_;
 };
 
 }  // namespace brim::detail

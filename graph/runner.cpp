@@ -1,53 +1,21 @@
 #include "brim/graph/runner.h"
 
-#include "brim/autograd/tape.h"
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/long_work.h"
 #include "brim/framework/lru_cache.h"
 #include "brim/framework/threads.h"
+#include "brim/graph/call_node.h"
+#include "brim/graph/draws.h"
 #include "brim/graph/preamble.h"
 #include "brim/graph/recorder.h"
-#include "brim/graph/specialize.h"
-#include "brim/ops/shape.h"
+#include "brim/ops/random.h"
 
 namespace brim::detail {
 namespace {
 
 constexpr size_t most_plans = 64;
-constexpr size_t most_backward_graphs = 8;
-
-/// The gradient graph for one set of outputs that receive a gradient.
-struct BackwardGraph {
-  Runner runner;
-  std::vector<size_t> saved;  // positions among what the forward plan saves
-  std::vector<size_t> reached;
-};
-
-/// All that is cached for one signature.
-struct Compiled {
-  std::string refusal;  // set if a guard failed, so that asking again is quick
-  std::shared_ptr<const Plan> plan;
-  std::vector<bool> needs_grad;
-  std::vector<bool> differentiable;
-  std::vector<ValueId> saved;
-  mutable LruCache<BackwardGraph> backward_graphs{most_backward_graphs};
-};
-
-std::string to_key(const std::vector<bool>& flags) { return {flags.begin(), flags.end()}; }
-
-/// Null if `special` reads a value that the forward plan does not save.
-std::shared_ptr<const BackwardGraph> backward_graph(Specialization special, const std::vector<ValueId>& saved,
-                                                    bool exact) {
-  std::vector<size_t> positions;
-  for (const ValueId id : special.saved) {
-    const auto found = std::lower_bound(saved.begin(), saved.end(), id);
-    if (found == saved.end() || *found != id) return nullptr;
-    positions.push_back(found - saved.begin());
-  }
-  return std::make_shared<BackwardGraph>(
-      BackwardGraph{Runner(std::move(special.backward), exact), std::move(positions), std::move(special.reached)});
-}
 
 Cell& resolve(const CellValue& entry, const CellMap& cells) {
   for (const auto& [original, replacement] : cells) {
@@ -68,6 +36,17 @@ struct Runner::State {
   LruCache<Compiled> cache{most_plans};
   LruCache<Runner> on_gpu{1};
   mutable PreamblePool preambles;
+  std::optional<Draws> draws = draws_of(flow);
+  /// Part of the signature, so that plans whose assumptions have failed are not found again.
+  std::atomic<int64_t> generation = 0;
+
+  Cells cells_in(const std::vector<CellValue>& entries, const CellMap& cells, bool with_generator) const {
+    Cells found;
+    for (const CellValue& entry : entries) {
+      if (with_generator || entry.cell.get() != draws->generator) found.push_back(&resolve(entry, cells));
+    }
+    return found;
+  }
 
   /// The runner to use instead, if the graph was recorded on the CPU and its weights or inputs have moved since.
   std::shared_ptr<const Runner> moved_runner(const Tensors& sources) {
@@ -114,6 +93,7 @@ struct Runner::State {
 
   CacheKey signature(const Tensors& sources) const {
     CacheKey key;
+    key.add(generation);
     key.add(get_num_threads());
     key.add(static_cast<int64_t>(disabled_passes()));
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -177,85 +157,24 @@ struct Runner::State {
     const bool is_on_tape = std::ranges::count(special.differentiable, true) > 0;
     compiled->plan =
         std::make_shared<Plan>(draft_of(std::move(special.forward), compiled->needs_grad, is_on_tape), &preambles);
-    compiled->differentiable = special.differentiable;
-    compiled->saved = special.saved;
-    compiled->backward_graphs.get(to_key(compiled->differentiable),
-                                  [&] { return backward_graph(std::move(special), compiled->saved, exact); });
+    compiled->assumptions = std::move(special.assumptions);
+    compiled->prepare_backward(flow, std::move(special), exact);
     return compiled;
   }
 
   std::shared_ptr<const Compiled> compiled_for(const Tensors& sources) {
-    auto compiled = cache.get(signature(sources).bytes(), [&] { return compile(sources); });
+    bool is_new = false;
+    const auto look_up = [&] {
+      return cache.get(signature(sources).bytes(), [&] { return is_new = true, compile(sources); });
+    };
+    auto compiled = look_up();
+    if (!is_new && !(compiled->assumptions.is_reusable() && compiled->assumptions.hold({}))) {
+      ++generation;
+      compiled = look_up();
+    }
     if (!compiled->plan) throw GuardError(compiled->refusal);
     return compiled;
   }
-};
-
-/// A whole call as one node on the tape.
-class Runner::CallNode final : public TapeNode {
- public:
-  CallNode(std::shared_ptr<State> state, std::shared_ptr<const Compiled> compiled, const Tensors& sources,
-           Tensors saved)
-      : TapeNode(edges_of(sources), static_cast<int>(compiled->differentiable.size())),
-        state_(std::move(state)),
-        compiled_(std::move(compiled)),
-        saved_(std::move(saved)) {
-    for (const Tensor& source : sources) sources_.push_back(with_history(source));
-  }
-
-  Tensors backward(const Tensors& grads, const std::vector<bool>& /*needed*/) override {
-    require_kept("a hybridized call");
-    if (is_grad_enabled()) return backward_eagerly(grads);
-    std::vector<bool> incoming;
-    for (const Tensor& grad : grads) incoming.push_back(grad.defined());
-    const auto graph = compiled_->backward_graphs.get(to_key(incoming), [&] {
-      return backward_graph(specialize(state_->flow, sources_, compiled_->needs_grad, &incoming), compiled_->saved,
-                            state_->exact);
-    });
-    if (!graph) return backward_eagerly(grads);
-
-    Tensors arguments;
-    for (const size_t position : graph->saved) arguments.push_back(saved_[position]);
-    std::copy_if(grads.begin(), grads.end(), std::back_inserter(arguments),
-                 [](const Tensor& g) { return g.defined(); });
-    Tensors found = graph->runner.apply(arguments);
-    Tensors results(sources_.size());
-    for (size_t i = 0; i < found.size(); ++i) results[graph->reached[i]] = std::move(found[i]);
-    return results;
-  }
-
-  void release() override {
-    TapeNode::release();
-    sources_.clear();
-    saved_.clear();
-  }
-
- private:
-  static std::vector<Edge> edges_of(const Tensors& sources) {
-    std::vector<Edge> edges;
-    edges.reserve(sources.size());
-    for (const Tensor& source : sources) edges.push_back(edge_of(source));
-    return edges;
-  }
-
-  /// Runs the graph again, operator by operator, which gives a gradient that has a tape of its own.
-  Tensors backward_eagerly(const Tensors& grads) const {
-    const bool create_graph = is_grad_enabled();
-    const GradMode taped(true);
-    Tensors sources;
-    for (size_t i = 0; i < sources_.size(); ++i) {
-      // Through a view of its own, so that a source given twice, or computed from another, is counted once.
-      const Tensor source = with_history(sources_[i], inputs()[i].node, inputs()[i].output);
-      sources.push_back(broadcast_to(source, source.shape()));
-    }
-    const Tensors sinks = replay(state_->flow, sources);
-    return run_backward({sinks.begin(), sinks.begin() + std::ssize(grads)}, grads, &sources, {create_graph});
-  }
-
-  std::shared_ptr<State> state_;
-  std::shared_ptr<const Compiled> compiled_;
-  Tensors sources_;
-  Tensors saved_;
 };
 
 Runner::Runner(Dataflow flow, bool exact, std::vector<const Cell*> stand_ins)
@@ -275,27 +194,38 @@ Tensors Runner::run(const Tensors& sources, const CellMap* cells) const {
     for (const CellValue& read : flow().reads) read_from.push_back(&resolve(read, *cells));
     // So that the last step's gradients and this one's do not take up memory together.
     for (const CellValue& write : flow().writes) {
-      if (write.drops_old_value) resolve(write, *cells).write({});
+      if (write.drops_old_value) resolve(write, *cells).drop_value();
     }
   }
   Tensors results;
   run_long([&] { results = compiled->plan->run(sources, read_from); });
-  const std::vector<bool>& differentiable = compiled->differentiable;
-  if (std::find(differentiable.begin(), differentiable.end(), true) == differentiable.end()) return results;
-
-  const auto first_saved = results.end() - std::ssize(compiled->saved);
-  const auto node = std::make_shared<CallNode>(state_, compiled, sources, Tensors(first_saved, results.end()));
-  results.erase(first_saved, results.end());
-  for (int i = 0; i < node->output_count(); ++i) {
-    if (differentiable[i]) results[i] = with_history(std::move(results[i]), node, i);
-  }
+  put_on_tape({state_, &flow()}, compiled, sources, results);
   return results;
 }
 
 Tensors Runner::call(const Tensors& inputs, const CellMap& cells) const {
+  return *call_if([] { return true; }, inputs, cells);
+}
+
+std::optional<Tensors> Runner::call_if(const std::function<bool()>& condition, const Tensors& inputs,
+                                       const CellMap& cells) const {
   const auto symbolic = std::find_if(inputs.begin(), inputs.end(), is_symbolic);
   const TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
-  const Tensors sources = state_->gather_sources(inputs, cells);
+  const std::optional<Draws>& draws = state_->draws;
+  std::optional<DrawReservation> reservation;
+  if (draws && draws->advance && current_tracer() == nullptr) reservation.emplace(*draws->advance);
+  if (draws) random_state();  // which a forked child seeds anew
+
+  Cells written = state_->cells_in(flow().writes, cells, !reservation);
+  Cells read = state_->cells_in(flow().reads, cells, !reservation);
+  for (Cell* cell : cells_of(inputs)) read.push_back(cell);
+  const bool only_reads = written.empty();
+  std::optional<CellLock> lock(std::in_place, std::move(written), std::move(read));
+  if (!condition()) return {};
+  Tensors sources = state_->gather_sources(inputs, cells);
+  if (reservation) sources[draws->source] = reservation->state();
+  if (only_reads) lock.reset();
+
   const std::shared_ptr<const Runner> moved = state_->moved_runner(sources);
   const Runner& runner = moved ? *moved : *this;
   Tensors sinks = runner.run(sources, &cells);
@@ -303,11 +233,13 @@ Tensors Runner::call(const Tensors& inputs, const CellMap& cells) const {
   for (const CellValue& write : flow().writes) {
     Cell& cell = resolve(write, cells);
     Tensor value = write.value == no_value ? Tensor() : sinks[next++];
+    if (reservation && &cell == draws->generator) continue;
     // A cell stays where it is, wherever its graph has been placed.
     if (!runner.flow().device.is_cpu() && value.defined() && cell.load().defined())
       value = value.to(cell.load().device());
     cell.write(value);
   }
+  if (reservation) reservation->keep();
   sinks.resize(flow().outputs.size());
   return sinks;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 
 #include "brim/graph/dataflow.h"
 
@@ -21,8 +23,12 @@ class Runner {
   const Dataflow& flow() const;
 
   /// Checks the inputs' number, ranks and dtypes, reads the graph's cells, runs, writes the cells, and returns the
-  /// outputs. The call is one node on the tape. Under a trace, the nodes are replayed into that trace.
+  /// outputs. The call is one node on the tape, and one step to other threads. Under a trace, the nodes are replayed
+  /// into that trace.
   Tensors call(const Tensors& inputs, const CellMap& cells = {}) const;
+  /// The same if `condition` is true of the cells as the call finds them.
+  std::optional<Tensors> call_if(const std::function<bool()>& condition, const Tensors& inputs,
+                                 const CellMap& cells) const;
 
   /// The same with no cells: from sources to sinks.
   Tensors apply(const Tensors& sources) const { return run(sources, nullptr); }
@@ -32,7 +38,6 @@ class Runner {
 
  private:
   struct State;
-  class CallNode;
 
   /// `cells` is given if the caller will write the sinks to the graph's cells, whose old values may then go.
   Tensors run(const Tensors& sources, const CellMap* cells) const;

@@ -62,6 +62,8 @@ Specialization specialize(const Dataflow& flow, const Tensors& sources, const st
     gradients.push_back({"gradient", recorder->id_of(found[i])});
   }
   split_backward(recorder->flow(), std::move(gradients), result);
+  result.assumptions = std::move(recorder->assumptions());
+  result.assumptions.finish();
   for (const ValueId id : result.saved) result.forward.outputs.push_back({"saved", id});
   return result;
 }

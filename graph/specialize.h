@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "brim/framework/assumptions.h"
 #include "brim/graph/dataflow.h"
 
 namespace brim::detail {
@@ -17,6 +18,8 @@ struct Specialization {
   /// From `saved`, followed by the incoming gradients, to the gradients of the sources `reached`.
   Dataflow backward;
   std::vector<size_t> reached;
+  /// What the gradients of custom functions have read.
+  Assumptions assumptions;
 };
 
 /// Replays `flow` on the layouts of `sources`, and differentiates it for those marked in `needs_grad`.

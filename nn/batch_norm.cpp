@@ -1,5 +1,6 @@
 #include "brim/nn/batch_norm.h"
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/nn/layer_support.h"
 #include "brim/ops/creation.h"
@@ -36,6 +37,7 @@ struct ChannelNorm {
       // An empty batch says nothing about the statistics.
       const Tensor has_values = x.numel().to_tensor() > 0;
       const auto no_tape = no_grad();
+      const detail::CellLock lock(detail::cells_of(std::array{running_mean, running_var}));
       track(running_mean, result.mean, has_values);
       track(running_var, result.variance * count / maximum(count - 1, 1), has_values);
     }
@@ -120,11 +122,11 @@ Tensor ChannelNormLayer::normalize_batch(const Tensor& x) const {
   const bool use_input_stats = !options_.track_running_stats || training();
   // As in PyTorch, instance normalisation has the counter and leaves it at 0.
   const bool counts = !per_sample_ && options_.track_running_stats && use_input_stats;
-  const Tensor batches = counts ? num_batches_tracked() + 1 : Tensor();
-  const Operand momentum = counts && !options_.momentum ? Operand(1.0 / batches) : options_.momentum.value_or(0);
+  const Operand momentum =
+      counts && !options_.momentum ? Operand(1.0 / (num_batches_tracked() + 1)) : options_.momentum.value_or(0);
   Tensor result = ChannelNorm{name_,          per_sample_,   use_input_stats, options_.eps, momentum,
                               running_mean(), running_var(), weight(),        bias()}(x);
-  if (counts) num_batches_tracked().assign(batches);
+  if (counts) num_batches_tracked() += 1;
   return result;
 }
 

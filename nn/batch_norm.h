@@ -63,7 +63,9 @@ class ChannelNormLayer : public WeightedLayer {
   ChannelNormLayer(int rank, int64_t num_features, const nn::BatchNormOptions& options);
   ChannelNormLayer(int rank, int64_t num_features, const nn::InstanceNormOptions& options);
   ChannelNormLayer(const ChannelNormLayer&) = default;
+  ChannelNormLayer(ChannelNormLayer&&) = default;
   ChannelNormLayer& operator=(const ChannelNormLayer&) = default;
+  ChannelNormLayer& operator=(ChannelNormLayer&&) = default;
 
  private:
   ChannelNormLayer(bool per_sample, int rank, int64_t num_features, const nn::BatchNormOptions& options);

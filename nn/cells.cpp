@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/ops/creation.h"
@@ -17,6 +18,12 @@ void require_fit(const std::string& name, const Tensor& cell, const Tensor& valu
                    "load_state_dict: '{}' has dtype {}, which {} cannot hold", name, value.dtype(), cell.dtype());
 }
 
+Cells cells_in(const nn::Named<Tensor>& named) {
+  Cells cells;
+  for (const auto& [name, cell] : named) cells.push_back(cell.impl().cell.get());
+  return cells;
+}
+
 }  // namespace
 
 void require_all_paired(std::string_view context, const nn::IncompatibleKeys& keys) {
@@ -29,6 +36,7 @@ void require_all_paired(std::string_view context, const nn::IncompatibleKeys& ke
 }
 
 TensorDict snapshot(const nn::Named<Tensor>& cells) {
+  const CellLock lock({}, cells_in(cells));
   TensorDict state;
   for (const auto& [name, cell] : cells) state[name] = cell.detach();
   return state;
@@ -53,11 +61,13 @@ nn::IncompatibleKeys restore(const nn::Named<Tensor>& cells, const TensorDict& s
     if (!known.contains(name)) keys.unexpected_keys.push_back(name);
   }
   if (strict) require_all_paired("load_state_dict", keys);
+  const CellLock lock(cells_in(cells));
   for (const auto& [cell, value] : assignments) cell.assign(value);
   return keys;
 }
 
 void clear_gradients(const Tensors& parameters, bool set_to_none) {
+  const CellLock lock(gradient_cells(parameters));
   for (const Tensor& parameter : parameters) {
     if (set_to_none) {
       parameter.set_grad({});

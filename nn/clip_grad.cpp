@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/ops/creation.h"
@@ -35,6 +36,7 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
   check(max_norm >= 0, "clip_grad_norm_: max_norm must be at least 0, but is {}", max_norm);
   check(norm_type > 0, "clip_grad_norm_: norm_type must be above 0, but is {}", norm_type);
   const auto scope = no_grad();
+  const detail::CellLock lock(detail::gradient_cells(parameters));
   Tensor norm = joint_norm(parameters, norm_type);
   // Scaling by 1 costs a pass, but a branch on the norm could not be traced.
   const Tensor scale = minimum(max_norm / (norm + 1e-6), 1);
@@ -48,6 +50,7 @@ Tensor clip_grad_norm_(const Tensors& parameters, double max_norm, double norm_t
 void clip_grad_value_(const Tensors& parameters, double clip_value) {
   check(clip_value >= 0, "clip_grad_value_: clip_value must be at least 0, but is {}", clip_value);
   const auto scope = no_grad();
+  const detail::CellLock lock(detail::gradient_cells(parameters));
   for (const Tensor& parameter : parameters) {
     const Tensor gradient = parameter.grad();
     if (gradient.defined()) parameter.set_grad(clip(gradient, -clip_value, clip_value));

@@ -16,7 +16,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x.value();
   check<TypeError>(is_inexact(x.dtype()), "dropout: the input must be floating or complex, but is {}", x.dtype());
   const detail::TracerScope scope(x);
-  const Tensor keep = rand(x.shape(), float32, x.device()) >= p;
+  const Tensor keep = detail::rand_by_rank(x.shape(), x.device()) >= p;
   return where(keep, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 

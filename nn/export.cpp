@@ -1,9 +1,13 @@
 #include <set>
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
+#include "brim/framework/invoke.h"
 #include "brim/framework/long_work.h"
+#include "brim/graph/consistency.h"
 #include "brim/graph/model_file.h"
+#include "brim/graph/runner.h"
 #include "brim/graph/trace.h"
 #include "brim/nn/module_state.h"
 
@@ -48,6 +52,30 @@ void Module::export_to(const std::string& path, const Tensor& example, const Exp
 void Module::export_to(const std::string& path, const Tensors& examples, const ExportOptions& options) const {
   const detail::ModelFile model = detail::trace_model(*this, examples, options);
   detail::run_long([&] { detail::write_model(path, model); });
+}
+
+void check_export(const Module& module, const Tensors& examples) {
+  const detail::ModelFile model = detail::trace_model(module, examples, {});
+  const auto can_be_saved = [](const detail::Node& node) {
+    return detail::is_registered(std::string(node.op->name()));
+  };
+  if (!std::ranges::all_of(model.flow.nodes, can_be_saved)) return;  // `export_to` says so
+
+  const auto untaped = no_grad();
+  detail::Safetensors content = detail::model_content(model);
+  for (auto& [name, tensor] : content.tensors) tensor = tensor.readable(tensor.dtype());
+  Tensors found;
+  for (const Tensor& example : examples) found.push_back(example.readable(example.dtype()));
+  {
+    const detail::CellJournal journal;
+    found = detail::Runner(detail::parse_model("the export", content).flow).call(found);
+  }
+
+  EvalScope eval_scope;
+  module.walk([&](const std::string& /*prefix*/, const Module::State& state) { eval_scope.add(state.training); });
+  const detail::CellJournal journal;
+  const detail::EagerScope eager;
+  detail::check_same_outputs(module(examples), found, "in eval mode, the module and its export");
 }
 
 }  // namespace brim::nn

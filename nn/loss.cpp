@@ -11,7 +11,7 @@
 namespace brim::nn {
 namespace {
 
-using detail::Caller;
+using detail::CalledFrom;
 using detail::masked_multiply;
 using detail::size_hints;
 
@@ -42,9 +42,9 @@ Tensor smoothed(const Tensor& likelihood, const Tensor& weighted_logs, int axis,
   return masked_multiply(likelihood, 1 - smoothing) + mean(weighted_logs, axis) * smoothing;
 }
 
-Tensor loss_of_labels(Caller caller, const Tensor& log_probabilities, int axis, const Tensor& target,
+Tensor loss_of_labels(CalledFrom caller, const Tensor& log_probabilities, int axis, const Tensor& target,
                       const CrossEntropyOptions& options) {
-  const std::string_view op = caller == Caller::nll_loss ? "nll_loss" : "cross_entropy";
+  const std::string_view op = caller == CalledFrom::nll_loss ? "nll_loss" : "cross_entropy";
   check<TypeError>(is_integer(target.dtype()), "{}: labels must be integers, but are {}", op, target.dtype());
   Shape column = log_probabilities.shape();
   column[axis] = 1;
@@ -96,7 +96,7 @@ Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& t
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
   const detail::TracerScope scope(input);
   const int axis = class_axis_of("nll_loss", input, options.weight);
-  return loss_of_labels(Caller::nll_loss, widened(input), axis, target,
+  return loss_of_labels(CalledFrom::nll_loss, widened(input), axis, target,
                         {options.weight, options.ignore_index, options.reduction})
       .astype(detail::loss_dtype(input.dtype()));
 }
@@ -107,8 +107,9 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   check(options.label_smoothing >= 0 && options.label_smoothing <= 1,
         "cross_entropy: label_smoothing must be between 0 and 1, but is {}", options.label_smoothing);
   const Tensor logs = log_softmax(widened(input), axis);
-  const Tensor loss = is_floating(target.dtype()) ? loss_of_probabilities(logs, axis, target, options)
-                                                  : loss_of_labels(Caller::cross_entropy, logs, axis, target, options);
+  const Tensor loss = is_floating(target.dtype())
+                          ? loss_of_probabilities(logs, axis, target, options)
+                          : loss_of_labels(CalledFrom::cross_entropy, logs, axis, target, options);
   return loss.astype(detail::loss_dtype(input.dtype()));
 }
 

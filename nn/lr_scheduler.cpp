@@ -3,6 +3,7 @@
 #include <mutex>
 #include <numbers>
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/tracing.h"
 #include "brim/nn/cells.h"
@@ -48,6 +49,9 @@ Tensor LRScheduler::get_last_lr(size_t group) const {
 }
 
 void LRScheduler::step() const {
+  detail::Cells written{last_epoch_.impl().cell.get()};
+  for (size_t i = 0; i < groups_->group_count(); ++i) written.push_back(groups_->lr(i).impl().cell.get());
+  const detail::CellLock lock(std::move(written));
   const Tensor epoch = last_epoch_ + 1;
   last_epoch_.assign(epoch);
   for (size_t i = 0; i < groups_->group_count(); ++i) {

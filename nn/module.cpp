@@ -13,28 +13,6 @@
 namespace brim::nn {
 namespace {
 
-/// The item of that name in a `Named` list, or null.
-template <class List>
-auto* find_named(List& items, std::string_view name) {
-  const auto found = std::find_if(items.begin(), items.end(), [&](const auto& item) { return item.first == name; });
-  return found == items.end() ? nullptr : &found->second;
-}
-
-template <class T>
-T& member_named(Named<T>& members, std::string_view kind, const std::string& name, const Module& owner) {
-  T* member = find_named(members, name);
-  if (member == nullptr) fail("set_{}: {} has no {} '{}'", kind, owner.type_name(), kind, name);
-  return *member;
-}
-
-template <class Handle>
-Handle as_cell(const Tensor& value) {
-  if (!value.is_cell()) return Handle(value);
-  Handle handle;
-  static_cast<Tensor&>(handle) = value;
-  return handle;
-}
-
 template <class Handle>
 void append_unseen(const std::string& prefix, const Named<Handle>& cells, std::unordered_set<const void*>& seen,
                    Named<Handle>& result) {
@@ -60,17 +38,6 @@ std::string indented_text(const Module& module, const std::string& indent) {
 
 }  // namespace
 
-template <class T>
-const T& Module::State::add(std::string_view op, Named<T>& members, const std::string& name, T member) {
-  check(!name.empty() && name.find('.') == std::string::npos, "{}: the name '{}' must not be empty or hold a dot", op,
-        name);
-  check(names.insert(name).second, "{}: the name '{}' is already taken", op, name);
-  changed();
-  return members.emplace_back(name, std::move(member)).second;
-}
-
-Module::Module() : state_(std::make_shared<State>()) {}
-
 Tensor Module::forward(const Tensor& /*x*/) const {
   fail<TypeError>("{}: has no forward; override forward or forward_many, and call the module itself", type_name());
 }
@@ -92,76 +59,11 @@ Tensors Module::operator()(const Tensors& inputs) const {
   const auto symbolic =
       std::find_if(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.defined() && detail::is_symbolic(x); });
   const detail::TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
+  const detail::ModuleCall call(*this);
   state_->observe();
   if (!state_->traces) return forward_many(inputs);
   const auto flat_forward = [this](const Tensors& arguments) { return detail::FlatResult{forward_many(arguments)}; };
-  return state_->traces->call(inputs, "", flat_forward).tensors;
-}
-
-void Module::require_whole(const Module& child, const std::type_info& static_type) {
-  if (typeid(child) == static_type) return;
-  fail<TypeError>("add_module: a {} was passed as its base class, whose copy would lose its forward; pass it as itself",
-                  child.Module::type_name());
-}
-
-void Module::require_acyclic(const std::string& name, const Module* child) const {
-  check(child != nullptr, "add_module: '{}' is a null pointer", name);
-  child->walk([&](const std::string& /*prefix*/, const State& state) {
-    check(&state != state_.get(), "add_module: '{}' would make the module contain itself", name);
-  });
-}
-
-void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
-  require_acyclic(name, child.get());
-  state_->add("add_module", state_->children, name, std::move(child));
-}
-
-Parameter Module::add_parameter(const std::string& name, const Tensor& value) const {
-  return state_->add("add_parameter", state_->parameters, name, as_cell<Parameter>(value));
-}
-
-Buffer Module::add_buffer(const std::string& name, const Tensor& value, bool persistent) const {
-  const Buffer& buffer = state_->add("add_buffer", state_->buffers, name, as_cell<Buffer>(value));
-  if (!persistent) state_->transient_buffers.insert(name);
-  return buffer;
-}
-
-void Module::set_parameter(const std::string& name, const Tensor& value) const {
-  member_named(state_->parameters, "parameter", name, *this) = as_cell<Parameter>(value);
-  state_->changed();
-}
-
-void Module::set_buffer(const std::string& name, const Tensor& value) const {
-  member_named(state_->buffers, "buffer", name, *this) = as_cell<Buffer>(value);
-  state_->changed();
-}
-
-void Module::set_module(const std::string& name, std::shared_ptr<Module> child) const {
-  require_acyclic(name, child.get());
-  member_named(state_->children, "module", name, *this) = std::move(child);
-  state_->changed();
-}
-
-void Module::remove(const std::string& name) const {
-  if (state_->names.erase(name) == 0) fail("remove: {} has no parameter, buffer or child '{}'", type_name(), name);
-  const auto is_named = [&](const auto& member) { return member.first == name; };
-  std::erase_if(state_->parameters, is_named);
-  std::erase_if(state_->buffers, is_named);
-  std::erase_if(state_->children, is_named);
-  state_->transient_buffers.erase(name);
-  state_->changed();
-}
-
-Parameter Module::find_parameter(std::string_view name) const {
-  state_->observe();
-  const Parameter* found = find_named(state_->parameters, name);
-  return found != nullptr ? *found : Parameter();
-}
-
-Buffer Module::find_buffer(std::string_view name) const {
-  state_->observe();
-  const Buffer* found = find_named(state_->buffers, name);
-  return found != nullptr ? *found : Buffer();
+  return state_->traces->call(inputs, "", flat_forward, detail::Caller{this, serial_}).tensors;
 }
 
 void Module::walk(const std::function<void(const std::string&, State&)>& visit, const std::string& prefix) const {
@@ -210,12 +112,26 @@ IncompatibleKeys Module::load_state_dict(const TensorDict& state, bool strict) c
   return detail::restore(named_state(), state, strict);
 }
 
-bool Module::training() const { return state_->training; }
+bool Module::training() const {
+  if (!state_->training) return false;
+  for (const auto* call = State::running; call != nullptr && !state_->is_mode_chosen; call = call->outer) {
+    const State& caller = *call->module.state_;
+    if (caller.training || caller.contains(*state_)) continue;
+    fail(
+        "a layer is in training mode inside a module that is in eval mode, because it was never added to that module; "
+        "add it (with add_module, or as an attribute or in an nn.ModuleList), or call train() on it if that is meant");
+  }
+  return true;
+}
 
-void Module::set_training(bool mode) const { state_->training.set(mode); }
+void Module::set_training(bool mode) const {
+  state_->training.set(mode);
+  state_->is_mode_chosen = true;
+}
 
 void Module::train(bool mode) const {
-  walk([&](const std::string& /*prefix*/, State& state) { state.training.set(mode); });
+  set_training(mode);
+  for (const auto& [name, child] : named_children()) child->train(mode);
 }
 
 void Module::convert_cells(const std::function<Tensor(const Tensor&)>& convert) const {
@@ -257,6 +173,11 @@ std::string to_string(const Module& module) { return indented_text(module, ""); 
 std::ostream& operator<<(std::ostream& stream, const Module& module) { return stream << to_string(module); }
 
 }  // namespace brim::nn
+
+brim::detail::ModuleCall::ModuleCall(const nn::Module& module)
+    : module(module), outer(std::exchange(nn::Module::State::running, this)) {}
+
+brim::detail::ModuleCall::~ModuleCall() { nn::Module::State::running = outer; }
 
 void brim::detail::share_state(nn::Module& layer, const nn::Module& owner) {
   layer.state_ = owner.state_;

@@ -22,6 +22,18 @@ struct ModelFile;
 ModelFile trace_model(const nn::Module& module, const Tensors& examples, const nn::ExportOptions& options);
 /// Makes `layer` one more handle to the parameters, buffers, children and mode of `owner`.
 void share_state(nn::Module& layer, const nn::Module& owner);
+
+/// Marks a module as running on this thread, until it is destroyed.
+class ModuleCall {
+ public:
+  explicit ModuleCall(const nn::Module& module);
+  ~ModuleCall();
+  ModuleCall(const ModuleCall&) = delete;
+  ModuleCall& operator=(const ModuleCall&) = delete;
+
+  const nn::Module& module;
+  const ModuleCall* const outer;
+};
 }  // namespace brim::detail
 
 namespace brim::nn {
@@ -51,6 +63,7 @@ struct IncompatibleKeys {
 ///       Tensor forward(const Tensor& x) const override { return fc(x) * scale; }
 ///     };
 ///
+/// `block.fc = nn::Linear(4, 2)` and `block.set_module("fc", ...)` both replace the child, in every copy of `block`.
 /// Any number of threads may call a module at once, as long as none changes its structure or mode.
 class Module {
  public:
@@ -63,13 +76,17 @@ class Module {
   Tensor operator()(const Tensor& x) const;
   Tensors operator()(const Tensors& inputs) const;
 
-  /// Keeps a copy of the handle as a child, and returns it.
+  /// Keeps a copy of the handle as a child, and returns the handle to keep as a member.
   template <std::derived_from<Module> M>
     requires std::copy_constructible<M>
   M add_module(const std::string& name, const M& child) const {
     require_whole(child, typeid(M));
     add_module(name, std::make_shared<M>(child));
-    return child;
+    M member = child;
+    link_child(name, member, copier<M>(), [](const Module& other) -> std::shared_ptr<Module> {
+      return std::make_shared<M>(static_cast<const M&>(other));
+    });
+    return member;
   }
   void add_module(const std::string& name, std::shared_ptr<Module> child) const;
   // A cell keeps its identity, which is how weights are tied. Any other tensor becomes the value of a new cell.
@@ -80,7 +97,14 @@ class Module {
   // Each takes the place of one of this module's own members: `b.set_parameter("weight", a.weight())`.
   void set_parameter(const std::string& name, const Tensor& value) const;
   void set_buffer(const std::string& name, const Tensor& value) const;
+  /// A child that is also a member of the class can give way only to another of its type.
   void set_module(const std::string& name, std::shared_ptr<Module> child) const;
+  template <std::derived_from<Module> M>
+    requires std::copy_constructible<M>
+  void set_module(const std::string& name, const M& child) const {
+    require_whole(child, typeid(M));
+    set_module(name, std::make_shared<M>(child));
+  }
   /// Drops the parameter, buffer or child of that name.
   void remove(const std::string& name) const;
 
@@ -126,8 +150,10 @@ class Module {
  protected:
   Module();
   // Protected, because a copy made as a plain Module would lose its `forward`.
-  Module(const Module&) = default;
-  Module& operator=(const Module&) = default;
+  Module(const Module& other);
+  Module(Module&& other) noexcept;
+  Module& operator=(const Module& other);
+  Module& operator=(Module&& other);  // NOLINT(performance-noexcept-move-constructor): it refuses a cycle
 
   // One of this module's own cells; undefined if there is none of that name.
   Parameter find_parameter(std::string_view name) const;
@@ -138,10 +164,27 @@ class Module {
 
  private:
   struct State;
+  friend class detail::ModuleCall;
   friend void detail::share_state(Module& layer, const Module& owner);
   friend detail::ModelFile detail::trace_model(const nn::Module&, const Tensors&, const nn::ExportOptions&);
+  /// The part of `check_consistency` that compares a module in eval mode with its file.
+  friend void check_export(const Module& module, const Tensors& examples);
 
-  void require_acyclic(const std::string& name, const Module* child) const;
+  using Copier = void (*)(void* handle, const void* value);
+  template <class M>
+  static Copier copier() {
+    if constexpr (std::is_copy_assignable_v<M>) {
+      return [](void* handle, const void* value) {
+        *static_cast<M*>(static_cast<Module*>(handle)) = *static_cast<const M*>(static_cast<const Module*>(value));
+      };
+    } else {
+      return nullptr;
+    }
+  }
+  void link_child(const std::string& name, Module& member, Copier copy,
+                  std::shared_ptr<Module> (*clone)(const Module&)) const;
+  void take_state(const Module& other, bool is_move);
+
   static void require_whole(const Module& child, const std::type_info& static_type);
   /// Visits this module and then its descendants, each with the prefix of its names.
   void walk(const std::function<void(const std::string&, State&)>& visit, const std::string& prefix = "") const;
@@ -150,7 +193,11 @@ class Module {
   void convert_cells(const std::function<Tensor(const Tensor&)>& convert) const;
 
   std::shared_ptr<State> state_;
+  detail::MemberLink link_;
+  uint64_t serial_;  // of this handle, and not of its copies
 };
+
+void check_export(const Module& module, const Tensors& examples);
 
 std::string to_string(const Module& module);
 std::ostream& operator<<(std::ostream& stream, const Module& module);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 
@@ -10,15 +11,20 @@
 namespace brim::nn {
 
 /// What the copies of a module share.
-struct Module::State {
+struct Module::State : std::enable_shared_from_this<State> {
   Named<Parameter> parameters;
   Named<Buffer> buffers;
   std::set<std::string> transient_buffers;
   Named<std::shared_ptr<Module>> children;
   std::set<std::string> names;  // of the members of all three kinds
+  std::map<std::string, std::shared_ptr<detail::Place>> places;
   Setting<bool> training = true;
+  bool is_mode_chosen = false;  // by `train` or `eval`, on this module or on one that holds it
   Setting<uint64_t> revision = 0;
   std::shared_ptr<const detail::HybridCache> traces;  // null unless hybridized
+
+  /// The innermost module that this thread is calling.
+  static inline thread_local const detail::ModuleCall* running = nullptr;
 
   /// Makes the running trace, if any, last only until the next `changed`.
   void observe() const { revision.get(); }
@@ -26,6 +32,18 @@ struct Module::State {
   /// Refuses a name that is malformed or taken.
   template <class T>
   const T& add(std::string_view op, Named<T>& members, const std::string& name, T member);
+  void remove(const std::string& name);
+  /// True for this module and its descendants.
+  bool contains(const State& other) const;
+  void require_acyclic(const std::string& name, const Module* child) const;
+
+  void replace_child(const std::string& name, std::shared_ptr<Module> child);
+  template <class Handle>
+  void replace_cell(Named<Handle>& members, const std::string& name, const Tensor& value);
+  /// The handle that `add_parameter` or `add_buffer` returns to `owner`.
+  template <class Handle>
+  Handle add_cell(std::string_view op, Named<Handle>& members, const std::string& name, const Tensor& value,
+                  const Module& owner);
 };
 
 }  // namespace brim::nn

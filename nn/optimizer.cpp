@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "brim/framework/cell.h"
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/tracing.h"
@@ -114,7 +114,16 @@ void Optimizer::match_state_to_parameter(const Slot& slot) {
 
 void Optimizer::step() const {
   const auto scope = no_grad();
-  group_count();  // a trace holds only until a group is added
+  detail::Cells written;
+  detail::Cells read;
+  for (size_t group = 0; group < group_count(); ++group) read.push_back(lr(group).impl().cell.get());
+  for (const Slot& slot : state_->slots) {
+    written.push_back(slot.parameter.impl().cell.get());
+    if (slot.step.defined()) written.push_back(slot.step.impl().cell.get());
+    for (const auto& [name, cell] : slot.state) written.push_back(cell.impl().cell.get());
+    read.push_back(slot.parameter.impl().cell->gradient().get());
+  }
+  const detail::CellLock lock(std::move(written), std::move(read));
   for (const Slot& slot : state_->slots) {
     const Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
@@ -126,7 +135,7 @@ void Optimizer::step() const {
 
 void Optimizer::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
 
-nn::Named<Tensor> Optimizer::cells() const {
+nn::Named<Tensor> Optimizer::named_state() const {
   nn::Named<Tensor> result;
   for (size_t i = 0; i < group_count(); ++i) result.emplace_back(text("param_groups.{}.lr", i), lr(i));
   for (size_t i = 0; i < state_->slots.size(); ++i) {
@@ -137,11 +146,11 @@ nn::Named<Tensor> Optimizer::cells() const {
   return result;
 }
 
-TensorDict Optimizer::state_dict() const { return detail::snapshot(cells()); }
+TensorDict Optimizer::state_dict() const { return detail::snapshot(named_state()); }
 
 void Optimizer::load_state_dict(const TensorDict& state) const {
   for (const Slot& slot : state_->slots) match_state_to_parameter(slot);
-  detail::restore(cells(), state, true);
+  detail::restore(named_state(), state, true);
 }
 
 SGD::SGD(const Tensors& parameters, const SGDOptions& options) : OptimizerWith("SGD") {

@@ -26,6 +26,8 @@ class Optimizer {
   /// A group's learning rate, a 0-d float64 cell: `lr().assign(1e-4)` needs no new trace.
   Buffer lr(size_t group = 0) const;
 
+  /// The cells behind `state_dict`.
+  nn::Named<Tensor> named_state() const;
   /// PyTorch's nested keys, joined by dots: "param_groups.0.lr", "state.3.exp_avg".
   TensorDict state_dict() const;
   void load_state_dict(const TensorDict& state) const;
@@ -61,7 +63,6 @@ class Optimizer {
  private:
   struct State;
 
-  nn::Named<Tensor> cells() const;
   static void match_state_to_parameter(const Slot& slot);
 
   std::shared_ptr<State> state_;

@@ -49,7 +49,9 @@ class PadLayer : public nn::Module {
   /// The layers named after their mode. Those of mode `constant` take any rank that is enough.
   PadLayer(int rank, nn::Padding padding, PadMode mode, const std::optional<Scalar>& value = {});
   PadLayer(const PadLayer&) = default;
+  PadLayer(PadLayer&&) = default;
   PadLayer& operator=(const PadLayer&) = default;
+  PadLayer& operator=(PadLayer&&) = default;
 
  private:
   std::string name_;

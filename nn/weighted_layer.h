@@ -13,7 +13,9 @@ class WeightedLayer : public nn::Module {
  protected:
   WeightedLayer() = default;
   WeightedLayer(const WeightedLayer&) = default;
+  WeightedLayer(WeightedLayer&&) = default;
   WeightedLayer& operator=(const WeightedLayer&) = default;
+  WeightedLayer& operator=(WeightedLayer&&) = default;
 };
 
 }  // namespace brim::detail

@@ -1,5 +1,6 @@
 // Arithmetic on two arguments.
 
+#include "brim/framework/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise_op.h"
@@ -112,6 +113,13 @@ Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   return target;
 }
 
+const Tensor& updated_cell(const Tensor& cell, const Elementwise& op, const Operand& other) {
+  check(cell.is_cell(), "{}: this Parameter or Buffer holds a plain value; keep it in a Tensor to change it", op.name);
+  Tensor handle = cell;
+  op.update(handle, other);
+  return cell;
+}
+
 }  // namespace
 
 Tensor add(const Operand& a, const Operand& b) { return add_op(a, b); }
@@ -143,9 +151,20 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
   });
 }
 
-Tensor& Tensor::operator+=(const Operand& other) { return updated(*this, add_op, other); }
-Tensor& Tensor::operator-=(const Operand& other) { return updated(*this, subtract_op, other); }
-Tensor& Tensor::operator*=(const Operand& other) { return updated(*this, multiply_op, other); }
-Tensor& Tensor::operator/=(const Operand& other) { return updated(*this, divide_op, other); }
+Tensor& Tensor::operator+=(const Operand& other) & { return updated(*this, add_op, other); }
+Tensor& Tensor::operator-=(const Operand& other) & { return updated(*this, subtract_op, other); }
+Tensor& Tensor::operator*=(const Operand& other) & { return updated(*this, multiply_op, other); }
+Tensor& Tensor::operator/=(const Operand& other) & { return updated(*this, divide_op, other); }
+
+const Tensor& detail::CellHandle::operator+=(const Operand& other) const { return updated_cell(*this, add_op, other); }
+const Tensor& detail::CellHandle::operator-=(const Operand& other) const {
+  return updated_cell(*this, subtract_op, other);
+}
+const Tensor& detail::CellHandle::operator*=(const Operand& other) const {
+  return updated_cell(*this, multiply_op, other);
+}
+const Tensor& detail::CellHandle::operator/=(const Operand& other) const {
+  return updated_cell(*this, divide_op, other);
+}
 
 }  // namespace brim

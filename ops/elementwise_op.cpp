@@ -1,5 +1,6 @@
 #include "brim/ops/elementwise_op.h"
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/invoke.h"
@@ -129,6 +130,7 @@ void Elementwise::update(Tensor& target, const Operand& other) const {
   } else if (target.is_cell()) {
     const TracerScope scope(operand);
     const auto untaped = no_grad();
+    const CellLock lock({target.impl().cell.get()});
     target.assign((*this)(target, operand));
   } else {
     target = (*this)(target, operand).astype(target.dtype());

@@ -2,6 +2,7 @@
 
 #include "brim/ops/index.h"
 
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
 #include "brim/framework/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
@@ -127,7 +128,7 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
   if (!selection.has_tensors()) return reshape(narrowed, selection.result_shape(narrowed, {}));
   const Tensor positions = selection.positions(narrowed, false);
   const Tensor merged = merge_indexed_axes(selection, transpose(narrowed, selection.order()));
-  return reshape(take_slices(merged, flatten(positions), selection.first_axis(), Caller::index),
+  return reshape(take_slices(merged, flatten(positions), selection.first_axis(), CalledFrom::index),
                  selection.result_shape(narrowed, positions.shape()));
 }
 
@@ -140,6 +141,7 @@ void index_assign(Tensor& x, const std::vector<Index>& indices, const Operand& v
   const Tensor values = values_for(x, value);
   if (x.is_cell()) {
     const auto untaped = no_grad();
+    const CellLock lock({x.impl().cell.get()});
     x.assign(put(selection, x, values));
   } else if (!put_in_place(selection, x, values)) {
     x = put(selection, x, values);

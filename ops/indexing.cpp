@@ -27,7 +27,7 @@ Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int
   return broadcast_sizes(op, sizes, indices.sizes);
 }
 
-/// In the order of `Caller`.
+/// In the order of `CalledFrom`.
 constexpr std::array<std::string_view, 6> caller_names{"itself",    "take",     "index",
                                                        "embedding", "nll_loss", "cross_entropy"};
 
@@ -35,17 +35,17 @@ constexpr std::array<std::string_view, 6> caller_names{"itself",    "take",     
 struct Lookup {
   int64_t axis = 0;
   bool allow_negative = true;
-  Caller caller = Caller::itself;
+  CalledFrom caller = CalledFrom::itself;
 
   Attributes attributes() {
     return {{"axis", &axis}, {"allow_negative", &allow_negative}, {"caller", Choice(&caller, caller_names)}};
   }
 
   std::string_view shown_name(std::string_view own) const {
-    return caller == Caller::itself ? own : caller_names[static_cast<size_t>(caller)];
+    return caller == CalledFrom::itself ? own : caller_names[static_cast<size_t>(caller)];
   }
   cpu::IndexedAxis indexed_axis(std::string_view op, const Array& x) const {
-    const bool has_labels = !allow_negative && caller != Caller::embedding;
+    const bool has_labels = !allow_negative && caller != CalledFrom::embedding;
     return {shown_name(op), normalize_axis(op, axis, x.rank()), allow_negative, has_labels ? "label" : "index"};
   }
 };
@@ -146,7 +146,7 @@ struct Embedding {
     const Tensor column = expand_dims(backward.input(1), 1);
     const Tensor grad =
         frozen_row < 0 ? backward.grad() : where(column.astype(int64) == frozen_row, 0, backward.grad());
-    return {lookup_gradient({0, false, Caller::embedding}, backward.shape(), column, grad), Tensor()};
+    return {lookup_gradient({0, false, CalledFrom::embedding}, backward.shape(), column, grad), Tensor()};
   }
 };
 
@@ -154,7 +154,7 @@ const bool registered = register_ops<TakeAlongAxis, ScatterAdd, Embedding>();
 
 }  // namespace
 
-Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis, Caller caller) {
+Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis, CalledFrom caller) {
   return call(TakeAlongAxis{{axis, false, caller}}, {x, labels});
 }
 
@@ -162,7 +162,7 @@ Tensor take_rows(const Tensor& table, const Tensor& indices, int64_t frozen_row)
   return call(Embedding{frozen_row}, {table, indices});
 }
 
-Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, Caller caller) {
+Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, CalledFrom caller) {
   const int indexed = normalize_axis("take", axis, x.ndim());
   Shape along_axis(x.ndim(), 1);
   along_axis[indexed] = indices.numel();
@@ -184,7 +184,7 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
-  return detail::take_slices(x, indices, axis, detail::Caller::take);
+  return detail::take_slices(x, indices, axis, detail::CalledFrom::take);
 }
 
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {

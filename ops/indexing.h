@@ -19,12 +19,12 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates
 namespace detail {
 
 /// The function that the user called, which an error names.
-enum class Caller : uint8_t { itself, take, index, embedding, nll_loss, cross_entropy };
+enum class CalledFrom : uint8_t { itself, take, index, embedding, nll_loss, cross_entropy };
 
 /// `take`, as a part of `caller`.
-Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, Caller caller);
+Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, CalledFrom caller);
 /// `take_along_axis` for class labels, where a negative one is a mistake.
-Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis, Caller caller);
+Tensor take_labels(const Tensor& x, const Tensor& labels, int64_t axis, CalledFrom caller);
 /// The rows of a matrix at a vector of indices, none of them negative. `frozen_row` gets no gradient.
 Tensor take_rows(const Tensor& table, const Tensor& indices, int64_t frozen_row);
 

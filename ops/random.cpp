@@ -1,10 +1,14 @@
 #include "brim/ops/random.h"
 
-#include <numbers>
+#include <pthread.h>
 
-#include "brim/framework/cell.h"
+#include <atomic>
+#include <cstdlib>
+#include <numbers>
+#include <random>
+
+#include "brim/framework/cell_lock.h"
 #include "brim/framework/check.h"
-#include "brim/framework/fork.h"
 #include "brim/framework/philox.h"
 #include "brim/framework/threads.h"
 #include "brim/framework/tracing.h"
@@ -13,6 +17,8 @@
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
+#include "brim/ops/sizes.h"
+#include "brim/ops/topk.h"
 
 namespace brim {
 namespace {
@@ -65,18 +71,30 @@ const bool registered = register_ops<Uniform>();
 
 Tensor make_state(uint64_t seed) { return tensor({static_cast<int64_t>(seed), 0}); }
 
+/// The seed that this process chose for itself. While the generator has it, the program has set none.
+std::atomic<uint64_t> own_seed = 0;
+std::atomic<bool> has_forked = false;
+
+Tensor unseeded_state() {
+  std::random_device entropy;
+  own_seed = uint64_t{entropy()} << 32U | entropy();
+  return make_state(own_seed);
+}
+
 Tensor next_state() {
-  static Mutex mutex;  // two threads must not make the same draw
-  const std::lock_guard lock(mutex);
-  Tensor state = random_state().value();
-  random_state().assign(state + tensor({0, 1}));
+  const Tensor& generator = random_state();
+  const CellLock lock({generator.impl().cell.get()});
+  Tensor state = generator.value();
+  generator.assign(state + tensor({0, 1}));
   return state;
 }
 
-Tensor uniform(const Shape& shape, DType dtype, Device device) {
+/// `stream` is added to the seed.
+Tensor uniform(const Shape& shape, DType dtype, Device device, int64_t stream = 0) {
   const auto* symbolic = std::find_if(shape.begin(), shape.end(), [](const Dim& size) { return size.is_symbolic(); });
   const TracerScope scope(symbolic == shape.end() ? Tensor() : symbolic->to_tensor());
-  return call(Uniform{shape, dtype}, {next_state().to(device)});
+  const Tensor state = stream == 0 ? next_state() : next_state() + tensor({stream, int64_t{0}});
+  return call(Uniform{shape, dtype}, {state.to(device)});
 }
 
 }  // namespace
@@ -84,9 +102,22 @@ Tensor uniform(const Shape& shape, DType dtype, Device device) {
 const Tensor& detail::random_state() {
   static const Buffer state = [] {
     const TracerScope untraced(nullptr);
-    return Buffer(make_state(0));
+    pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
+    return Buffer(unseeded_state());
   }();
+  if (has_forked && has_forked.exchange(false)) {
+    const TracerScope untraced(nullptr);
+    if (state.to_vector<int64_t>()[0] == static_cast<int64_t>(own_seed)) state.assign(unseeded_state());
+  }
   return state;
+}
+
+Tensor detail::rand_by_rank(const Shape& shape, Device device) {
+  // From the launcher and not from MPI, so that it is the same before the program's first call of that.
+  static const char* const rank = std::getenv("PMIX_RANK");
+  constexpr uint64_t spacing = 0x9E3779B97F4A7C15;  // far from the difference between any two seeds that people choose
+  return uniform(shape, float32, device,
+                 rank == nullptr ? 0 : static_cast<int64_t>(std::strtoull(rank, nullptr, 10) * spacing));
 }
 
 void manual_seed(uint64_t seed) { random_state().assign(make_state(seed)); }
@@ -117,15 +148,9 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Devic
   return ((uniform(shape, float64, device) * span).astype(int64) + low).astype(dtype);
 }
 
-Tensor randperm(int64_t count) {
-  const std::vector<double> draws = uniform({count}, float64, Device()).to_vector<double>();
-  std::vector<int64_t> order(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const auto other = static_cast<int64_t>(draws[i] * static_cast<double>(i + 1));
-    order[i] = order[other];
-    order[other] = i;
-  }
-  return tensor(order);
+Tensor randperm(const Dim& count) {
+  check_count("randperm", count);
+  return topk(uniform({count}, float64, Device()), count).indices;
 }
 
 }  // namespace brim

@@ -4,7 +4,7 @@
 
 namespace brim {
 
-/// Restarts the generator that all threads share. Until it is called, the seed is 0.
+/// Restarts the generator that all threads share. Until it is called, each process has a seed of its own.
 void manual_seed(uint64_t seed);
 
 // An element depends on the seed, the number of draws before this one, and its row-major position: not on the
@@ -16,13 +16,16 @@ Tensor rand(const Shape& shape, DType dtype = float32, Device device = {});
 Tensor randn(const Shape& shape, DType dtype = float32, Device device = {});
 /// Uniform on low, ..., high - 1.
 Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype = int64, Device device = {});
-/// 0, ..., count - 1 in random order, as int64 on the CPU. Eager only.
-Tensor randperm(int64_t count);
+/// 0, ..., count - 1 in random order, as int64 on the CPU.
+Tensor randperm(const Dim& count);
 
 namespace detail {
 
 /// The generator's cell: int64 (seed, draws so far).
 const Tensor& random_state();
+
+/// As `rand` in float32, but other on each rank of a job that has one seed.
+Tensor rand_by_rank(const Shape& shape, Device device);
 
 }  // namespace detail
 }  // namespace brim

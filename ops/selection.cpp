@@ -32,7 +32,7 @@ Tensor checked_positions(const Tensor& indices, int axis, const Dim& size) {
   Shape shape(axis + 1, 1);  // so that an error names the right axis
   shape[axis] = size;
   const Tensor all = reshape(arange(size, int64, indices.device()), shape);
-  return reshape(take_slices(all, flatten(indices), axis, Caller::index), indices.shape());
+  return reshape(take_slices(all, flatten(indices), axis, CalledFrom::index), indices.shape());
 }
 
 }  // namespace

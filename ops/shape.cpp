@@ -191,5 +191,6 @@ Tensor squeeze(const Tensor& x, const std::optional<Axes>& axes) {
 Tensor Tensor::reshape(const Shape& shape) const { return brim::reshape(*this, shape); }
 Tensor Tensor::transpose() const { return brim::transpose(*this); }
 Tensor Tensor::transpose(const Ints& axes) const { return brim::transpose(*this, axes); }
+Tensor Tensor::transpose(int64_t first, int64_t second) const { return swapaxes(*this, first, second); }
 
 }  // namespace brim

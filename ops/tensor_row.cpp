@@ -1,5 +1,6 @@
 // `x[i]` and `x[i] = v`.
 
+#include "brim/framework/cell_lock.h"
 #include "brim/ops/index.h"
 #include "brim/ops/shape.h"
 
@@ -29,9 +30,17 @@ void TensorRow::operator=(const Operand& value) && {
 void TensorRow::operator=(const TensorRow& value) && { std::move(*this) = Operand(value); }
 // NOLINTEND(misc-unconventional-assign-operator,bugprone-unhandled-self-assignment)
 
-void TensorRow::operator+=(const Operand& value) && { std::move(*this) = Tensor(*this) += value; }
-void TensorRow::operator-=(const Operand& value) && { std::move(*this) = Tensor(*this) -= value; }
-void TensorRow::operator*=(const Operand& value) && { std::move(*this) = Tensor(*this) *= value; }
-void TensorRow::operator/=(const Operand& value) && { std::move(*this) = Tensor(*this) /= value; }
+void TensorRow::update(Tensor& (Tensor::*operation)(const Operand&)&, const Operand& value) {
+  const detail::CellLock lock(detail::cells_of({owner_, 1}));
+  // Another thread may have changed a cell since the row was taken.
+  Tensor row = owner_->is_cell() ? index(*owner_, {indices_.begin(), indices_.end()}) : static_cast<Tensor>(*this);
+  (row.*operation)(value);
+  std::move(*this) = row;
+}
+
+void TensorRow::operator+=(const Operand& value) && { update(&Tensor::operator+=, value); }
+void TensorRow::operator-=(const Operand& value) && { update(&Tensor::operator-=, value); }
+void TensorRow::operator*=(const Operand& value) && { update(&Tensor::operator*=, value); }
+void TensorRow::operator/=(const Operand& value) && { update(&Tensor::operator/=, value); }
 
 }  // namespace brim

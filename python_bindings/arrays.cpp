@@ -7,9 +7,12 @@
 #include "bindings.h"
 #include "brim/framework/cuda.h"
 #include "brim/framework/long_work.h"
-#include "brim/framework/tensor_impl.h"
+#include "brim/framework/shared_memory.h"
+#include "brim/framework/tracing.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/elementwise.h"
 #include "brim/ops/program.h"
+#include "brim/ops/reduce.h"
 
 namespace brim::python {
 namespace {
@@ -28,8 +31,10 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
 int dlpack_device(Device device) { return device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value; }
 
 /// A dense copy, with the axes in the same order in memory.
-Tensor copy_of(const Array& source) {
+Tensor copy_of(Array source) {
   Tensor copy = allocate(dense_like("tensor", source, source.dtype, source.sizes));
+  // To other libraries any byte but 0 is true, and kernels rely on 1.
+  if (source.dtype == bool_) source.dtype = uint8;
   const auto work = [&] { copy_array(source, array_of(copy)); };
   source.count() >= long_work_elements ? run_long(work) : work();
   return copy;
@@ -59,7 +64,17 @@ Tensor share_memory(nb::handle object) {
   array.data = static_cast<std::byte*>(const_cast<void*>(given.data()));
   check(reinterpret_cast<uintptr_t>(array.data) % item_size(real_dtype(*dtype)) == 0,
         "from_dlpack: the memory is not aligned for {}; copy it with brim.tensor", *dtype);
-  return share_foreign(std::move(array), owner);
+  nb::ndarray<> writable;
+  return borrow(std::move(array), owner, !PyCapsule_CheckExact(object.ptr()) && nb::try_cast(object, writable, false));
+}
+
+Tensor from_dlpack(nb::handle object) {
+  Tensor shared = share_memory(object);
+  if (shared.dtype() != bool_) return shared;
+  const TracerScope untraced(nullptr);
+  Array bytes = array_of(shared);
+  bytes.dtype = uint8;
+  return any(share(bytes, nullptr) > 1).item<bool>() ? copy_of(array_of(shared)) : shared;
 }
 
 Tensor copy_from_numpy(nb::object array) {
@@ -77,11 +92,11 @@ Tensor copy_from_numpy(nb::object array) {
 }
 
 /// The array keeps the tensor's value alive, which also stops `+=` from reusing its memory.
-template <class... Options>
+template <class Holder, class... Options>
 nb::object share_as(const Tensor& value, DType dtype) {
   const Array& array = array_of(value);
   const SmallVector<size_t, 6> sizes(array.sizes.begin(), array.sizes.end());
-  const nb::capsule owner(new Tensor(value), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::capsule owner(new Holder(value), [](void* held) noexcept { delete static_cast<Holder*>(held); });
   return nb::cast(nb::ndarray<Options...>(const_cast<void*>(value.data()), sizes.size(), sizes.data(), owner,
                                           array.strides.data(), dlpack_dtype(dtype), dlpack_device(array.device)));
 }
@@ -95,8 +110,8 @@ Tensor present_value(const Tensor& x) {
 
 nb::object numpy_view(const Tensor& x) {
   const Tensor value = x.device().is_cpu() ? present_value(x) : x.readable(x.dtype());
-  if (x.dtype() != bfloat16) return share_as<nb::numpy, nb::ro>(value, x.dtype());
-  return share_as<nb::numpy, nb::ro>(value, uint16).attr("view")(numpy_dtype(bfloat16));
+  if (x.dtype() != bfloat16) return share_as<Tensor, nb::numpy, nb::ro>(value, x.dtype());
+  return share_as<Tensor, nb::numpy, nb::ro>(value, uint16).attr("view")(numpy_dtype(bfloat16));
 }
 
 nb::object to_array(const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
@@ -114,9 +129,14 @@ nb::object to_dlpack(const Tensor& x, nb::handle /*stream*/, nb::handle max_vers
   const Ints& strides = array_of(value).strides;
   const bool is_reversed = std::any_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
   if (is_reversed && copy == false) throw nb::buffer_error("__dlpack__: a reversed tensor is shared only as a copy");
-  if (is_reversed || copy == true) value = copy_of(array_of(value));
+  // Only DLPack 1.0 and later can say that memory is read-only.
+  const bool would_lose_flag = is_read_only(value) && (max_version.is_none() || nb::cast<int>(max_version[0]) < 1);
+  if (would_lose_flag && copy == false) throw nb::buffer_error("__dlpack__: read-only memory needs DLPack 1.0");
+  if (is_reversed || would_lose_flag || copy == true) value = copy_of(array_of(value));
   if (!x.device().is_cpu()) cuda::synchronize();  // the consumer works on a stream of its own
-  return share_as<nb::array_api>(value, x.dtype()).attr("__dlpack__")("max_version"_a = max_version);
+  const nb::object shared = is_read_only(value) ? share_as<Tensor, nb::array_api, nb::ro>(value, x.dtype())
+                                                : share_as<Loan, nb::array_api>(value, x.dtype());
+  return shared.attr("__dlpack__")("max_version"_a = max_version);
 }
 
 bool only_becomes_an_array(nb::handle data) {
@@ -167,7 +187,7 @@ void bind_arrays(Scopes& scopes) {
   scopes.root.def("tensor", create, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
                   "requires_grad"_a = false,
                   "Copies an array, which keeps its dtype, or numbers, which give bool, int64, float32 or complex64.");
-  scopes.root.def("from_dlpack", share_memory, "x"_a,
+  scopes.root.def("from_dlpack", from_dlpack, "x"_a,
                   "Shares the memory of another library's array. Brim never writes to it.");
   scopes.tensor
       .def(
@@ -183,7 +203,9 @@ void bind_arrays(Scopes& scopes) {
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none(), "Shares the memory of the present value.")
       .def("__dlpack_device__", [](const Tensor& x) { return nb::make_tuple(dlpack_device(x.device()), 0); });
-  scopes.tensor.attr("__array_priority__") = 1000;  // so that `array + tensor` is a tensor
+  scopes.tensor.def("__array_ufunc__", [](nb::handle /*self*/, const nb::args& args, const nb::kwargs& options) {
+    return nb::module_::import_("brim._numpy").attr("apply_ufunc")(*args, **options);
+  });
 
   // For pickle.
   scopes.detail.def("to_bytes", [](const Tensor& x) {

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "brim/ops/autocast.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -37,7 +38,8 @@ nb::object call_custom(const std::string& name, const nb::callable& forward, con
 void bind_autograd(Scopes& scopes) {
   const auto set_requires_grad = [](nb::handle self, bool required) {
     // Asking for what is so already changes nothing, and must not count as a change.
-    if (from<Tensor>(self).requires_grad() != required) tensor_to_update(self).requires_grad_(required);
+    if (from<Tensor>(self).requires_grad() == required) return;
+    update(self, Change::kind, [&](Tensor& target) { target.requires_grad_(required); });
   };
   scopes.tensor.def_prop_rw(
                    "requires_grad", [](const Tensor& x) { return x.requires_grad(); }, set_requires_grad)
@@ -49,9 +51,10 @@ void bind_autograd(Scopes& scopes) {
           },
           "requires_grad"_a = true, "Makes this a leaf that collects a gradient, or switches one. Returns itself.")
       .def_prop_rw(
-          "grad", [](const Tensor& x) { return std::optional(x.grad()); },
+          "grad", [](const Tensor& x) { return x.is_cell() ? snapshot_of(x.impl().cell->gradient()) : nb::none(); },
           [](const Tensor& x, const Tensor& grad) { x.set_grad(grad); }, nb::for_setter("grad"_a.none()),
-          nb::for_getter("What `backward` has added up for this leaf, or None."))
+          nb::for_getter(nb::sig("def grad(self) -> Tensor | None")),
+          nb::for_getter("What `backward` has added up for this leaf, or None. Changing it changes the gradient."))
       .def_prop_ro("is_leaf", [](const Tensor& x) { return x.is_cell() || !x.requires_grad(); })
       .def(
           "backward", [](const Tensor& x, const Tensor& grad, bool retain_graph) { x.backward(grad, retain_graph); },

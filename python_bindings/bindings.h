@@ -30,6 +30,7 @@ void bind_indexing(Scopes& scopes);
 void bind_functions(Scopes& scopes);
 void bind_autograd(Scopes& scopes);
 void bind_graph(Scopes& scopes);
+void bind_watching(Scopes& scopes);
 void bind_module(Scopes& scopes);
 void bind_layers(Scopes& scopes);
 void bind_functional(Scopes& scopes);
@@ -37,8 +38,5 @@ void bind_pad(Scopes& scopes);
 void bind_training(Scopes& scopes);
 void bind_runtime(Scopes& scopes);
 void bind_files(Scopes& scopes);
-
-/// The tensor of a Python object that is about to get a new value, as in `x[i] = v`.
-Tensor& tensor_to_update(nb::handle self);
 
 }  // namespace brim::python

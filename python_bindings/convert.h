@@ -24,9 +24,12 @@ struct WrongType : TypeError {
 std::string class_name(nb::handle object);
 [[noreturn]] void wrong_type(std::string_view wanted, nb::handle given);
 
+struct Origin;
+
 /// What a Python `Tensor` holds. Bound functions take a `Tensor`, unless they give the object a new value.
 struct Handle {
   Tensor tensor;
+  std::shared_ptr<Origin> origin;
 };
 
 /// Null unless `object` is a Tensor.

@@ -127,7 +127,7 @@ void bind_random(Scopes& scopes) {
       },
       "low"_a, "high"_a = nb::none(), "size"_a = nb::none(), "dtype"_a = nb::none(), nb::kw_only(),
       "device"_a = nb::none(), "Uniform integers from `low` up to `high`, or from 0 up to the only bound.");
-  scopes.root.def("randperm", randperm, "n"_a, "0 to n - 1 in random order. Eager only.");
+  scopes.root.def("randperm", randperm, "n"_a, "0 to n - 1 in random order.");
 }
 
 }  // namespace

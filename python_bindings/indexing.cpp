@@ -7,6 +7,7 @@
 #include "brim/ops/index.h"
 #include "brim/ops/shape.h"
 #include "functions.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -55,24 +56,12 @@ std::vector<Index> indices_from(nb::handle key) {
   return indices;
 }
 
-bool is_temporary(nb::handle object) {
-#if PY_VERSION_HEX < 0x030E0000
-  return Py_REFCNT(object.ptr()) == 1;
-#else
-  // Here the interpreter borrows from variables, so a count of one proves nothing.
-  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
-#endif
-}
-
 void set_item(nb::handle self, nb::handle key, nb::handle value) {
-  check(!is_temporary(self) || from<Tensor>(self).is_cell(),
-        "this assignment would be lost, because nothing holds the tensor that it changes; write x[i, j] = v for "
-        "x[i][j] = v, and g = p.grad; g[i] = v; p.grad = g for p.grad[i] = v");
   const DType dtype = from<Tensor>(self).dtype();
   // Lists go straight to the tensor's dtype, since float32 on the way would lose digits.
   const Operand operand = is_list(value) ? Operand(make_tensor(value, dtype)) : from<Operand>(value);
   const std::vector<Index> indices = indices_from(key);
-  index_assign(tensor_to_update(self), indices, operand);
+  update(self, Change::item, [&](Tensor& target) { index_assign(target, indices, operand); });
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "brim/graph/trace.h"
 #include "brim/nn/loaded_module.h"
 #include "tracing.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -62,6 +63,7 @@ void bind_members(nb::class_<Native>& type) {
       .def("named_parameters", named_cells<&nn::Module::named_parameters>)
       .def("named_buffers", named_cells<&nn::Module::named_buffers>)
       .def("named_state", named_cells<&nn::Module::named_state>)
+      .def("state_dict", [](const Native& self) { return snapshots_of(self->named_state()); })
       .def(
           "named_children",
           [](const Native& self) {
@@ -77,6 +79,11 @@ void bind_files(nb::class_<Native>& type) {
            [](const Native& self, const Path& path, nb::handle function, const Tensors& examples, Names input_names,
               const nb::list& output_names) {
              Exported(*self.module, function, output_names).export_to(path, examples, {std::move(input_names)});
+           })
+      .def("check_export",
+           [](const Native& self, nb::handle function, const Tensors& examples) {
+             const nb::list no_names;
+             check_export(Exported(*self.module, function, no_names), examples);
            })
       .def("trace",
            [](const Native& self, nb::handle function, const Tensors& examples, Names input_names,

@@ -4,6 +4,7 @@
 #include "brim/framework/grad_mode.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -24,7 +25,7 @@ void replace(Tensor& target, Binary function, const Operand& other) {
 }
 
 void bind_binary(nb::class_<Handle>& type, std::string_view name, Binary function,
-                 Tensor& (Tensor::*update)(const Operand&) = nullptr) {
+                 Tensor& (Tensor::*in_place)(const Operand&)& = nullptr) {
   type.def(text("__{}__", name).c_str(), function, nb::is_operator());
   type.def(
       text("__r{}__", name).c_str(), [=](const Operand& a, const Operand& b) { return function(b, a); },
@@ -32,8 +33,9 @@ void bind_binary(nb::class_<Handle>& type, std::string_view name, Binary functio
   type.def(
       text("__i{}__", name).c_str(),
       [=](nb::handle self, const Operand& other) {
-        Tensor& target = tensor_to_update(self);
-        update != nullptr ? static_cast<void>((target.*update)(other)) : replace(target, function, other);
+        update(self, Change::whole, [&](Tensor& target) {
+          in_place != nullptr ? static_cast<void>((target.*in_place)(other)) : replace(target, function, other);
+        });
         return nb::borrow<Self>(self);
       },
       nb::is_operator());

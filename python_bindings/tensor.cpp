@@ -8,6 +8,7 @@
 #include "brim/ops/elementwise_op.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -65,13 +66,7 @@ void bind_properties(nb::class_<Handle>& type) {
           "numel", [](const Tensor& x) { return x.numel(); }, "The number of elements.")
       .def("__len__", [](const Tensor& x) { return int64_t{length(x)}; })
       .def(
-          "__iter__",
-          [](const Tensor& x) {
-            const Tensor value = x.value();
-            const nb::object builtins = nb::module_::import_("builtins");
-            return builtins.attr("map")(nb::cpp_function([value](int64_t i) { return value[i]; }),
-                                        builtins.attr("range")(int64_t{length(x)}));
-          },
+          "__iter__", [](const Tensor& x) { return rows_of(x, length(x)); },
           nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"));
 }
 
@@ -152,8 +147,9 @@ void bind_tensor(Scopes& scopes) {
           "assign", [](const Tensor& x, const Operand& value) { x.assign(value); }, "value"_a,
           "Gives a cell a new value, broadcast to its shape and converted to its dtype and device.")
       .def_prop_rw(
-          "data", [](const Tensor& x) { return x.detach(); },
-          [](const Tensor& x, const Tensor& value) { x.assign(value); }, "Reads as `detach()`, and sets as `assign`.")
+          "data", [](nb::handle self) { return nb::borrow<nb::typed<nb::object, Handle>>(data_of(self)); },
+          [](const Tensor& x, const Tensor& value) { x.assign(value); },
+          "The present value, with no history. Changing or setting it changes a cell.")
       .def("__contains__", [](const Tensor& x, const Operand& value) { return any(equal(x, value)).item<bool>(); })
       .def(
           "__round__", [](const Tensor& x, nb::handle digits) { return item(x).attr("__round__")(digits); },
@@ -162,7 +158,9 @@ void bind_tensor(Scopes& scopes) {
   scopes.detail.def("is_exclusive", [](const Handle& x) { return detail::is_exclusive(x.tensor); });
   scopes.detail.def("make_cell", detail::make_cell);
   scopes.detail.def("cell_id", [](const Tensor& x) { return reinterpret_cast<intptr_t>(x.impl().cell.get()); });
-  scopes.detail.def("replace_value", [](nb::handle self, const Tensor& value) { tensor_to_update(self) = value; });
+  scopes.detail.def("replace_value", [](nb::handle self, const Tensor& value) {
+    update(self, Change::whole, [&](Tensor& target) { target = value; });
+  });
   scopes.detail.def(
       "conversion",
       [](nb::handle target, std::optional<DType> dtype, std::optional<Device> device) {

@@ -10,39 +10,13 @@
 #include "brim/graph/graph.h"
 #include "brim/graph/pass_switches.h"
 #include "brim/graph/profile.h"
+#include "module.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
 
 using namespace detail;
-
-/// Remembers the Python tensors that had data and were given a new value under this thread's trace.
-class Updates {
- public:
-  Updates() : outer_(std::exchange(current, this)) {}
-  ~Updates() {
-    current = outer_;
-    for (auto& [object, value] : originals_) *tensor_in(object) = std::move(value);
-  }
-  Updates(const Updates&) = delete;
-  Updates& operator=(const Updates&) = delete;
-
-  void add(nb::handle object) { originals_.emplace_back(nb::borrow(object), *tensor_in(object)); }
-
-  /// True if one of them is no local of the function that has returned.
-  bool outlive_the_call() const {
-    const auto is_held = [](const auto& entry) { return Py_REFCNT(entry.first.ptr()) > 1; };
-    if (std::none_of(originals_.begin(), originals_.end(), is_held)) return false;
-    PyGC_Collect();
-    return std::any_of(originals_.begin(), originals_.end(), is_held);
-  }
-
-  static inline thread_local Updates* current = nullptr;
-
- private:
-  Updates* outer_;
-  std::vector<std::pair<nb::object, Tensor>> originals_;
-};
 
 FlatResult call_and_unpack(nb::handle function, const Tensors& tensors) {
   const nb::object result = function(tensors);
@@ -64,26 +38,6 @@ nb::object call_in_graph(nb::handle function, const nb::tuple& args, const nb::d
   PyObject* result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
-}
-
-/// Under a trace, tells the object's `_note_read` of each attribute that is looked up.
-PyObject* watched_attribute(PyObject* self, PyObject* name) {
-  thread_local bool is_noting = false;
-  if (current_tracer() != nullptr && !is_noting) {
-    is_noting = true;
-    const nb::object noted = nb::steal(PyObject_CallMethod(self, "_note_read", "O", name));
-    is_noting = false;
-    if (!noted.is_valid()) return nullptr;
-  }
-  return PyObject_GenericGetAttr(self, name);
-}
-
-// Not a class of nanobind's, whose metaclass would stop users from deriving a module from an ABC too.
-nb::object watched_type() {
-  static PyType_Slot slots[] = {{Py_tp_getattro, reinterpret_cast<void*>(watched_attribute)}, {0, nullptr}};
-  static PyType_Spec spec{"brim._core.detail.Watched", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-                          slots};
-  return nb::steal(PyType_FromSpec(&spec));
 }
 
 AttributeValue attribute_from(nb::handle value) {
@@ -148,16 +102,9 @@ void bind_profile(Scopes& scopes) {
 
 }  // namespace
 
-Tensor& tensor_to_update(nb::handle self) {
-  Tensor* tensor = tensor_in(self);
-  if (tensor == nullptr) wrong_type("a tensor", self);
-  if (Updates::current != nullptr && !tensor->is_cell() && !is_symbolic(*tensor)) Updates::current->add(self);
-  return *tensor;
-}
-
 FlatResult call_flat(nb::handle function, const Tensors& tensors) {
-  if (current_tracer() == nullptr || Updates::current != nullptr) return call_and_unpack(function, tensors);
-  const Updates updates;
+  if (current_tracer() == nullptr || TracedUpdates::current != nullptr) return call_and_unpack(function, tensors);
+  const TracedUpdates updates;
   FlatResult result = call_and_unpack(function, tensors);
   check(!updates.outlive_the_call(),
         "hybridize: the function changes a plain tensor that outlives the call, which a graph cannot repeat; "
@@ -168,12 +115,16 @@ FlatResult call_flat(nb::handle function, const Tensors& tensors) {
 void bind_graph(Scopes& scopes) {
   nb::module_& detail = scopes.detail;
   nb::class_<HybridCache>(detail, "HybridCache").def(nb::init<bool>()).def("call", call_cached);
-  detail.attr("Watched") = watched_type();
   detail.def("call_in_graph", call_in_graph);
+  detail.def("call_module", [](const Native& tree, nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+    const ModuleCall call(*tree.module);
+    return call_in_graph(function, args, kwargs);
+  });
   detail.def("is_tracing", [] { return current_tracer() != nullptr; });
   detail.def("is_same", [](const Tensor& a, const Tensor& b) { return a.is_same(b); });
-  detail.def("assume", [](const nb::callable& still_true) {
-    if (Tracer* tracer = current_tracer()) tracer->assume([still_true] { return nb::cast<bool>(still_true()); });
+  detail.def("untraced", [](const nb::callable& function) {
+    const TracerScope untraced(nullptr);
+    return function();
   });
   detail.def("check_consistency", [](nb::handle function, const Tensors& inputs) {
     check_flat_consistency([&](const Tensors& given) { return call_flat(function, given).tensors; }, inputs);

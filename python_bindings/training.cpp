@@ -8,6 +8,7 @@
 #include "brim/nn/init.h"
 #include "brim/nn/lr_scheduler.h"
 #include "module.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -57,7 +58,7 @@ void bind_optimizers(nb::module_& scope) {
       .def("lr", [](const Optimizer& self, size_t group) -> Tensor { return self.lr(group); })
       .def("options_json",
            [](const Optimizer& self, size_t group) { return detail::dump_json(detail::group_options(self, group)); })
-      .def("state_dict", &Optimizer::state_dict)
+      .def("state_dict", [](const Optimizer& self) { return snapshots_of(self.named_state()); })
       .def("load_state_dict", &Optimizer::load_state_dict);
   bind_optimizer<SGD, sgd_options>(scope, "SGD");
   bind_optimizer<Adam, adam_options>(scope, "Adam");

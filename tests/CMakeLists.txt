@@ -45,6 +45,13 @@ add_test(NAME operator_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND
   "\"$0\" | diff docs/operators.md - || { echo 'docs/operators.md is stale: run ./dev operators'; exit 1; }"
   $<TARGET_FILE:operator_reference>)
 
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/generic_lambda.cpp
+  "#include <brim/brim.h>\nauto y = brim::hybridize([](auto x) { return x + 1; })(brim::ones({1}));\n")
+add_test(NAME generic_lambda
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_BINARY_DIR}/include generic_lambda.cpp)
+set_tests_properties(generic_lambda PROPERTIES
+  PASS_REGULAR_EXPRESSION "name the types" FAIL_REGULAR_EXPRESSION "error: .*error: ")
+
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
 

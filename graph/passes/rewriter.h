@@ -53,7 +53,6 @@ class Rewriter final : public Tracer {
   void write(const std::shared_ptr<Cell>& /*cell*/, const Tensor& /*value*/) override { refuse(); }
   Dim to_dim(const Tensor& /*scalar*/) override { refuse(); }
   void guard(const Tensor& /*scalar*/, int64_t /*expected*/) override { refuse(); }
-  void assume(std::function<bool()> /*still_true*/) override { refuse(); }
 
  private:
   struct Value {

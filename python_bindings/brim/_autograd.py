@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from brim import _watch
 from brim._core import Tensor, detail, is_grad_enabled
 
 Params = ParamSpec("Params")
@@ -69,7 +70,7 @@ def custom_function(
     """
 
     def call(*inputs: Tensor) -> Any:
-        return detail.call_custom(name, forward, gradient, inputs)
+        return detail.call_custom(name, forward, lambda *given: _watch.call_watched(gradient, given), inputs)
 
     call.__name__ = name
     return call

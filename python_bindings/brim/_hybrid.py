@@ -3,34 +3,69 @@
 import functools
 import itertools
 import operator
+import sys
 import types
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from brim import _tree, _watch
 from brim._core import Tensor, detail
+from brim._facts import MISSING, Digest, Facts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-FlatFunction = Callable[[list[Tensor]], tuple[list[Any], Any]]
 
 _MOST_KEYS = 256
 _SUSPICIOUS_TRACES = 50
 
 
-def flat_call(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[FlatFunction, list[Any]]:
-    """`function(*args, **kwargs)` as a function from tensors to tensors and a structure, and its tensors."""
-    tensors: list[Any] = []
-    structure = _tree.flatten((args, kwargs), tensors)
-    return functools.partial(_call_flat, function, structure), tensors
+def _first_positions(tensors: list[Any]) -> tuple[int, ...] | None:
+    """For each, where the same object first occurs. None if all are distinct."""
+    if len(tensors) < 2 or len(set(map(id, tensors))) == len(tensors):
+        return None
+    first: dict[int, int] = {}
+    return tuple(first.setdefault(id(x), i) for i, x in enumerate(tensors))
 
 
-def _refuse_hidden_tensors(structure: Any) -> None:
-    for value in _tree.plain_values(structure):
+class FlatCall:
+    """`function(*args, **kwargs)` as a function from `tensors` to tensors and a structure."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.tensors: list[Any] = []
+        self._function = function
+        self._structure = _tree.flatten((args, kwargs), self.tensors)
+        self._self = args[0] if args and hasattr(type(args[0]), getattr(function, "__name__", "")) else MISSING
+        self.first_positions = _first_positions(self.tensors)
+
+    def __call__(self, inputs: list[Tensor]) -> tuple[list[Any], Any]:
+        """The tensors that it returns end with the new values of the arguments that the function changed."""
+        first = self.first_positions or range(len(inputs))
+        inputs = [inputs[i] for i in first]
+        originals = [Tensor(x) for x in inputs]
+        args, kwargs = _tree.unflatten(self._structure, iter(inputs))
+        result = self._function(*args, **kwargs)
+        after: list[Any] = []
+        if _tree.flatten((args, kwargs), after) != self._structure or any(map(operator.is_not, after, inputs)):
+            raise ValueError(
+                "hybridize: the function changes a list, dict or dataclass among its arguments; return a new one"
+            )
+        outputs: list[Any] = []
+        result_structure = _tree.flatten(result, outputs)
+        changed = [i for i in set(first) if not inputs[i].is_cell and not detail.is_same(inputs[i], originals[i])]
+        return outputs + [inputs[i] for i in changed], (result_structure, changed)
+
+    def watched(self, watch: _watch.Watch, inputs: list[Tensor]) -> tuple[list[Any], Any]:
+        """The same under a trace."""
+        watch.reach(self._function)
+        for value in _tree.plain_values(self._structure):
+            self._refuse_hidden_tensors(value)
+            watch.reach(value)
+        return watch.run(lambda: self(inputs))
+
+    def _refuse_hidden_tensors(self, value: Any) -> None:
         held: list[Any] = []
-        if not isinstance(value, detail.Watched):
+        if value is not self._self and not isinstance(value, detail.Watched):
             _tree.flatten(dict(getattr(value, "__dict__", {})), held)
         if any(isinstance(x, Tensor) and not x.is_cell for x in held):
             raise TypeError(
@@ -38,24 +73,74 @@ def _refuse_hidden_tensors(structure: Any) -> None:
                 "make it a dataclass or an nn.Module, or pass the tensors themselves"
             )
 
+    def without_effect(self, refuses_changes: bool) -> Callable[[list[Tensor]], tuple[list[Any], Any]]:
+        """A function that leaves Python's state as it was. Its first call must be under a trace."""
+        watch = _watch.Watch()
 
-def _call_flat(function: Callable[..., Any], structure: Any, inputs: list[Tensor]) -> tuple[list[Any], Any]:
-    """The tensors that it returns end with the new values of the arguments that the function changed."""
-    originals = [Tensor(x) for x in inputs]
-    args, kwargs = _tree.unflatten(structure, iter(inputs))
-    if detail.is_tracing():
-        _refuse_hidden_tensors(structure)
-    with _watch.watching():
-        result = function(*args, **kwargs)
-    after: list[Any] = []
-    if _tree.flatten((args, kwargs), after) != structure or any(map(operator.is_not, after, inputs)):
-        raise ValueError(
-            "hybridize: the function changes a list, dict or dataclass among its arguments; return a new one"
-        )
-    outputs: list[Any] = []
-    result_structure = _tree.flatten(result, outputs)
-    changed = [i for i, x in enumerate(inputs) if not x.is_cell and not detail.is_same(x, originals[i])]
-    return outputs + [inputs[i] for i in changed], (result_structure, changed)
+        def call(inputs: list[Tensor]) -> tuple[list[Any], Any]:
+            try:
+                result = self.watched(watch, inputs) if detail.is_tracing() else self(inputs)
+                if refuses_changes:
+                    _refuse_carried_state(watch)
+                return result
+            finally:
+                watch.undo()
+
+        return call
+
+
+def _refuse_carried_state(watch: _watch.Watch) -> None:
+    """A cache that is filled on first use is none: it held nothing that the call could depend on."""
+
+    def is_empty(value: Any) -> bool:
+        return value is None or value is MISSING or hasattr(value, "__get__") or (type(value) is tuple and not value)
+
+    read = {fact.name for fact in watch.facts.values() if fact.is_read and not is_empty(fact.seen)}
+    for fact in watch.changes():
+        if fact.name in read:
+            raise ValueError(
+                f"export: the model reads and changes `{fact.name}`, which a file cannot repeat; "
+                "keep it in an nn.Buffer"
+            )
+
+
+def _write_back(argument: Any, value: Tensor) -> None:
+    if isinstance(argument, Tensor):
+        detail.replace_value(argument, value)
+    elif type(argument).__module__ == "torch":
+        argument[...] = sys.modules["torch"].from_dlpack(value)
+    else:
+        argument[...] = value
+
+
+def _refuse_overlap(tensors: list[Any], changed: list[int], captured: list[Any]) -> None:
+    """A graph would not see a change to an argument through another name for its memory."""
+
+    def overlap(a: Any, b: Any) -> bool:
+        are_arrays = not any(isinstance(x, Tensor) or x.__dlpack_device__()[0] != 1 for x in (a, b))
+        return are_arrays and sys.modules["numpy"].shares_memory(a, b)
+
+    for argument in (tensors[i] for i in changed):
+        others = [x for x in tensors if x is not argument] + captured
+        if any(x is argument or (hasattr(x, "__dlpack_device__") and overlap(x, argument)) for x in others):
+            raise ValueError(
+                "hybridize: the function changes an argument that it also reaches in another way; pass a copy"
+            )
+
+
+class _Check:
+    """What a trace asks at each call. C++ holds it, so it must not keep alive what may hold the trace."""
+
+    def __init__(self, facts: Facts, causes: list[str]) -> None:
+        self._facts = weakref.ref(facts)
+        self._causes = causes
+
+    def __call__(self) -> bool:
+        facts = self._facts()
+        change = facts and facts.first_change()
+        if change:
+            self._causes[:] = [change.name]
+        return facts is not None and not change
 
 
 class Hybridized:
@@ -68,41 +153,63 @@ class Hybridized:
         self._cache = detail.HybridCache(exact)
         self._keys: dict[Any, str] = {}
         self._key_numbers = itertools.count()
+        self._facts: weakref.WeakKeyDictionary[_Check, Facts] = weakref.WeakKeyDictionary()
+        # By key: the positions of the arguments that the function changes, and the arrays that it captures.
+        self._changed: dict[str, tuple[list[int], list[Any]]] = {}
         self._traces = 0
+        self._causes: list[str] = []  # the state that last made a trace unfit, if any
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if detail.is_tracing():
             return self._function(*args, **kwargs)
         tensors: list[Any] = []
-        structure = _tree.flatten(args, tensors), _tree.flatten(kwargs, tensors) if kwargs else None
+        structure = (
+            _tree.flatten(args, tensors),
+            _tree.flatten(kwargs, tensors) if kwargs else None,
+            _first_positions(tensors),
+        )
         key = self._keys.get(structure) or self._new_key(structure)
+        if key in self._changed:
+            _refuse_overlap(tensors, *self._changed[key])
         outputs, (result_structure, changed) = self._cache.call(
-            tensors, key, lambda inputs: self._trace(args, kwargs, inputs)
+            tensors, key, lambda inputs: self._trace(FlatCall(self._function, args, kwargs), key, inputs)
         )
         for position in reversed(changed):
-            value, argument = outputs.pop(), tensors[position]
-            if isinstance(argument, Tensor):
-                detail.replace_value(argument, value)
-            else:
-                argument[...] = value
+            _write_back(tensors[position], outputs.pop())
         return outputs[0] if result_structure is Tensor else _tree.unflatten(result_structure, iter(outputs))
 
     def _new_key(self, structure: Any) -> str:
         if len(self._keys) >= _MOST_KEYS:
             self._keys.clear()
+            self._changed.clear()
         return self._keys.setdefault(structure, f"{next(self._key_numbers)};")
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Tensor]) -> tuple[list[Any], Any]:
-        self._traces += detail.is_tracing()
+    def _keep(self, facts: Facts) -> _Check:
+        check = _Check(facts, self._causes)
+        self._facts[check] = facts
+        return check
+
+    def _trace(self, call: FlatCall, key: str, inputs: list[Tensor]) -> tuple[list[Any], Any]:
+        if not detail.is_tracing():
+            return call(inputs)
+        self._traces += 1
         if self._traces == _SUSPICIOUS_TRACES:
             name = getattr(self._function, "__qualname__", type(self._function).__name__)
+            cause = f"`{self._causes[0]}` keeps changing" if self._causes else "each value of a non-tensor argument"
             message = (
-                f"hybridize: {name} has been traced {_SUSPICIOUS_TRACES} times, which is slow. Each new value of a "
-                "non-tensor argument, or of a module attribute that it reads, needs a trace: pass a changing number "
-                "as a tensor, or keep it in an nn.Buffer"
+                f"hybridize: {name} has been traced {_SUSPICIOUS_TRACES} times, which is slow: {cause}"
+                f"{'' if self._causes else ' needs a trace'}. Pass what changes as a tensor, or keep it in an nn.Buffer"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return flat_call(self._function, args, kwargs)[0](inputs)
+        watch = _watch.Watch()
+        outputs, (structure, changed) = call.watched(watch, inputs)
+        if changed:
+            captured = [fact.holder for fact in watch.facts.values() if isinstance(fact, Digest)]
+            self._changed[key] = changed, captured
+            _refuse_overlap(call.tensors, changed, captured)
+        if (cause := watch.limit_trace(self._keep)) is not None:  # type: ignore[assignment]
+            self._causes[:] = [cause]
+        return outputs, (structure, changed)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -123,8 +230,13 @@ def hybridize(function: Function, exact: bool = False) -> Function:
 
 
 def check_consistency(net_or_fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> None:
-    """Runs a module or function eagerly and as a graph, and compares results, gradients and changes of state.
+    """Runs a module or function eagerly, as a new graph, and as its next call would, with the traces that it has now.
 
-    Raises a ValueError that names the first node that differs. Leaves all state as it found it.
+    Compares results, gradients and changes of state, and for a module the results of its export too. Raises a
+    ValueError that says where they differ. Leaves all state as it found it.
     """
-    detail.check_consistency(*flat_call(net_or_fn, inputs, kwargs))
+    call = FlatCall(net_or_fn, inputs, kwargs)
+    detail.check_consistency(call.without_effect(refuses_changes=False), call.tensors)
+    if isinstance(net_or_fn, detail.Watched):
+        call.first_positions = None  # a file has an input for each
+        net_or_fn._tree.check_export(call.without_effect(refuses_changes=True), call.tensors)

@@ -2,8 +2,8 @@
 
 import copy
 import dataclasses
+import functools
 import operator
-import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -20,8 +20,15 @@ class _DefaultDict(NamedTuple):
     factory: Any
 
 
+@functools.lru_cache(maxsize=256)
+def is_array(kind: type) -> bool:
+    """True for the arrays of other libraries, but not for NumPy's scalars."""
+    is_scalar = any(base.__module__ == "numpy" and base.__name__ == "generic" for base in kind.__mro__)
+    return not is_scalar and any(hasattr(kind, name) for name in ("__dlpack__", "__array__", "__array_interface__"))
+
+
 def flatten(value: Any, tensors: list[Any]) -> Structure:
-    """Appends the tensors and NumPy arrays within `value` to `tensors`, and returns the rest."""
+    """Appends the tensors and arrays within `value` to `tensors`, and returns the rest."""
     if isinstance(value, Tensor):
         tensors.append(value)
         return Tensor
@@ -34,11 +41,11 @@ def flatten(value: Any, tensors: list[Any]) -> Structure:
         return _CONTAINER, kind, tuple(value), tuple([flatten(item, tensors) for item in value.values()])
     if kind is Dim:
         return flatten(operator.index(value), tensors)
-    if isinstance(value, float | complex):
-        return _PLAIN, kind, repr(value), value  # the text tells 0.0 from -0.0
-    if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray):
+    if is_array(kind):
         tensors.append(value)
         return Tensor
+    if isinstance(value, float | complex) or kind.__module__ == "numpy":
+        return _PLAIN, kind, repr(value), value  # the text tells 0.0 from -0.0
     if dataclasses.is_dataclass(kind):
         names = tuple(field.name for field in dataclasses.fields(kind))
         return _CONTAINER, kind, names, tuple([flatten(getattr(value, name), tensors) for name in names])

@@ -1,77 +1,165 @@
-"""Makes a trace last only as long as the attributes that it read stay as they were."""
+"""Follows traced Python code line by line, so that its trace lasts only as long as the state that it used."""
 
-import contextlib
-import operator
+import random
+import sys
 import threading
-import weakref
-from collections.abc import Iterator
-from typing import Any
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from brim import _tree
-from brim._core import Tensor, detail
+from brim import _code
+from brim._core import detail
+from brim._facts import MISSING, Attribute, Fact, Facts, Item, holds_traced
+from brim._state import SILENT, State, is_library, package_of
 
-_MISSING = object()
+Result = TypeVar("Result")
+
+_FOLLOWED, _SKIPPED, _MUTED = range(3)
+_ENTROPY = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
 _local = threading.local()
 
 
-class _Snapshot:
-    """A value with what it holds, as it is now."""
+class Watch(State):
+    """The Python state that one run of a function has read or written."""
 
-    def __init__(self, value: object) -> None:
-        self._leaves: list[Any] = []
-        self._structure = _tree.flatten(value, self._leaves)
-        # `x[i] = v` changes a handle and leaves the object the same.
-        self._values = [Tensor(leaf) if isinstance(leaf, Tensor) else leaf.tobytes() for leaf in self._leaves]
+    def run(self, function: Callable[[], Result]) -> Result:
+        """Refuses a function that leaves a traced tensor in that state, and then restores the state."""
+        outer, _local.watch = current(), self
+        try:
+            result, saw_all = detail.call_with_hook(self, function)
+        except BaseException:
+            if self._first_leak() is not None:
+                self.undo()
+            raise
+        finally:
+            _local.watch = outer
+        if not saw_all:
+            self.volatile = "a debugger"
+        if (leak := self._first_leak()) is not None:
+            self.undo()
+            raise ValueError(
+                f"hybridize: the function stores a tensor or a size that it has computed in `{leak.name}`, which "
+                "outlives the call, and a graph cannot repeat that; return it, or assign it to an nn.Buffer"
+            )
+        return result
 
-    def matches(self, value: object) -> bool:
-        leaves: list[Any] = []
-        return (
-            _tree.flatten(value, leaves) == self._structure
-            and all(map(operator.is_, leaves, self._leaves))
-            and all(map(_is_unchanged, leaves, self._values))
+    def changes(self) -> list[Fact]:
+        return [fact for fact in self.facts.values() if not fact.holds()]
+
+    def undo(self) -> None:
+        for fact in self.changes():
+            if not fact.holds():
+                fact.undo()
+
+    def _first_leak(self) -> Fact | None:
+        return next((fact for fact in self.changes() if holds_traced(fact, self.reached)), None)
+
+    def limit_trace(self, keep: Callable[[Facts], Callable[[], bool]]) -> str | None:
+        """Ties the running trace to the state. If only tracing again can repeat the call, returns what is to blame.
+
+        `keep` makes the check that each later call runs.
+        """
+        changed = next((fact.name for fact in self.changes()), self.volatile)
+        if changed is not None:
+            detail.forbid_reuse()
+        elif self.facts:
+            detail.assume(keep(Facts(self.facts.values())))
+        return changed
+
+    def enter(self, frame: types.FrameType) -> int:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        if package_of(module) in SILENT or code.co_name in ("_note_read", "note_write", "__del__"):
+            return _MUTED
+        if code in _ENTROPY:
+            self.volatile = "the system's random numbers"
+        if is_library(module):
+            return _SKIPPED
+        is_output = code.co_name in ("write", "flush") and frame.f_locals.get("self", MISSING) in (
+            sys.stdout,
+            sys.stderr,
         )
+        return _MUTED if is_output else _FOLLOWED
+
+    def line(self, frame: types.FrameType) -> None:
+        line = _code.lines_of(frame.f_code, frame.f_code.co_filename).get(frame.f_lineno)
+        if line is None:
+            return
+        variables = frame.f_locals
+        for path in line.paths:
+            self._follow(self._variable(frame, variables, path), path, line.is_reflective)
+        self.use_names(line.loose_names)
+
+    def _variable(self, frame: types.FrameType, variables: dict[str, Any], path: _code.Path) -> Any:
+        """MISSING unless it holds something that is older than the trace."""
+        code, name, is_read = frame.f_code, path.root, path.is_read or bool(path.steps)
+        value = variables.get(name, MISSING)
+        if name in code.co_freevars:
+            for function in self.functions.get(code, ()):
+                cell = (function.__closure__ or ())[code.co_freevars.index(name)]
+                if Attribute(name, cell, "cell_contents").seen is value:
+                    self.reach(self.note(Attribute, name, cell, "cell_contents", is_read))
+        elif name not in code.co_varnames + code.co_cellvars and (value is MISSING or variables is frame.f_globals):
+            if is_read and name not in frame.f_globals and name in frame.f_builtins:
+                return frame.f_builtins[name]
+            return self.note(Item, name, frame.f_globals, name, is_read)
+        return value if self.is_old(value) else MISSING
+
+    def _follow(self, value: Any, path: _code.Path, is_reflective: bool) -> None:
+        name = path.root
+        for position, (is_item, key) in enumerate(path.steps):
+            if value is MISSING:
+                return
+            self.reach(value)
+            if (is_item and type(value) is not dict) or key == "__dict__":
+                self.use_names({step.key for step in path.steps[position:] if not step.is_item})
+                break
+            if is_item:
+                name = f"{name}[{key!r}]"
+                value = self.note(Item, name, value, key)
+                continue
+            owner, name = value, f"{name}.{key}"
+            value = self.attribute(owner, key, name, path.is_read or position + 1 < len(path.steps))
+            if value is MISSING:  # a property may return anything
+                self.use_names({step.key for step in path.steps[position + 1 :] if not step.is_item})
+        else:
+            if not path.is_read:
+                return self.reach(value)
+        self.expose(value, name, is_reflective)
 
 
-def _is_unchanged(leaf: Any, seen: Any) -> bool:
-    return detail.is_same(leaf, seen) if isinstance(leaf, Tensor) else leaf.tobytes() == seen
+def current() -> Watch | None:
+    return getattr(_local, "watch", None)
 
 
-def _assume_unchanged(owner: object, name: str) -> None:
-    seen = _Snapshot(vars(owner).get(name, _MISSING))
-    # The owner may hold the trace, and the garbage collector cannot see through that.
-    reference = weakref.ref(owner)
-    detail.assume(lambda: (alive := reference()) is None or seen.matches(vars(alive).get(name, _MISSING)))
+def call_watched(function: Callable[..., Result], args: tuple[Any, ...]) -> Result:
+    """For code that a graph may run while it is planned, after its own trace has ended."""
+    if not detail.is_tracing() or current() is not None:
+        return function(*args)
+    watch = Watch()
+    watch.reach(function)
+    result = watch.run(lambda: function(*args))
+    watch.limit_trace(lambda facts: lambda: facts.first_change() is None)
+    return result
 
 
-def note_read(owner: object, name: str) -> None:
-    reads = getattr(_local, "reads", None)
-    if reads is None or (id(owner), name) in reads:
-        return
-    # What the traced function itself does to a list or dict, such as logging, is done once and does not count.
-    is_container = isinstance(vars(owner).get(name), list | dict | set)
-    reads[id(owner), name] = (owner, is_container)
-    if not is_container:
-        _assume_unchanged(owner, name)
+def note_read(module: object, key: str) -> None:
+    """Modules report their attributes themselves, since Brim's own code reads them too."""
+    if (watch := current()) is not None and watch.is_old(module) and not key.startswith("__"):
+        name = f"{type(module).__name__}.{key}"
+        watch.reach(module)
+        watch.expose(watch.attribute(module, key, name), name, is_read=False)
 
 
-def note_write(owner: object, name: str) -> None:
-    """What the function reads back from an attribute that it has set does not depend on the state before the call."""
-    reads = getattr(_local, "reads", None)
-    if reads is not None:
-        reads.setdefault((id(owner), name), (owner, False))
+def note_write(module: object, key: str) -> None:
+    if (watch := current()) is not None and watch.is_old(module):
+        watch.attribute(module, key, f"{type(module).__name__}.{key}", is_read=False)
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[None]:
-    """Goes around a function that is traced."""
-    if not detail.is_tracing() or getattr(_local, "reads", None) is not None:
-        yield
-        return
-    _local.reads = {}
-    try:
-        yield
-        for (_, name), (owner, is_container) in list(_local.reads.items()):
-            if is_container:
-                _assume_unchanged(owner, name)
-    finally:
-        _local.reads = None
+def note_item(items: dict[str, Any], key: str) -> None:
+    if (watch := current()) is not None:
+        watch.note(Item, repr(key), items, key)
+
+
+def note_new(module: object) -> None:
+    if (watch := current()) is not None:
+        watch.new_modules[id(module)] = None

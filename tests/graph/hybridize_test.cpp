@@ -157,10 +157,6 @@ TEST(Hybridize, ExplainsWhatATraceCannotDoAndChangesNothing) {
   EXPECT_TRUE(fails_with("choose between tensors with `where`", [&] { reads_data(ones({2})); }));
   EXPECT_EQ(calls.item<int>(), 0);
 
-  Tensor escaped;
-  hybridize([&](const Tensor& x) { return escaped = x + 1; })(ones({2}));
-  EXPECT_TRUE(fails_with("a trace that has ended", [&] { escaped + 1; }));
-
   const Tensor outside = Parameter(ones({2})) * 2;
   const auto captures = hybridize([&](const Tensor& x) { return x * outside; });
   EXPECT_TRUE(fails_with("pass it as an argument", [&] { captures(ones({2})); }));

@@ -29,7 +29,7 @@ TEST(Take, RefusesIndicesOutsideTheAxis) {
   EXPECT_THROW(take(zeros({3}), tensor({0, 3})), IndexError);
   EXPECT_THROW(take(zeros({0}), tensor({0, 0})), IndexError);
   EXPECT_THROW(scatter_add(zeros({0, 2}), tensor({{0, 0}}), ones({1, 2}), 0), IndexError);
-  EXPECT_THROW(detail::take_labels(zeros({3}), tensor({0, -1}), 0, detail::Caller::nll_loss), IndexError);
+  EXPECT_THROW(detail::take_labels(zeros({3}), tensor({0, -1}), 0, detail::CalledFrom::nll_loss), IndexError);
   EXPECT_TRUE(fails_with("index 18446744073709551615", [] { take(zeros({3}), full({1}, ~uint64_t{0}, uint64)); }));
 }
 

@@ -99,6 +99,7 @@ TEST(Linalg, MatchesNumPy) {
   EXPECT_TRUE(same(triu(ones({2, 2}), 1), eye(2, 2, 1)));
   const Tensor gram = tensor({{5, 14}, {14, 50}});
   EXPECT_TRUE(same(dot(x, x.transpose()), gram));
+  EXPECT_TRUE(same(dot(x, x.transpose(-2, -1)), gram));
   EXPECT_TRUE(same(tensordot(x, x, {1}, {1}), gram));
   EXPECT_TRUE(same(einsum("ij,kj", {x, x}), gram));
   EXPECT_TRUE(same(einsum("...j, ...j -> ...", {x, x}), tensor({5, 50})));

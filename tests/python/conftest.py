@@ -25,3 +25,9 @@ def image_files(tmp_path_factory):
 def in_mode(request):
     """Wraps a function so that it runs in each mode in turn."""
     return brim.hybridize if request.param == "hybridized" else lambda function: function
+
+
+@pytest.fixture
+def count_traces():
+    """A function cannot count for itself: one that changes Python's state is traced at every call."""
+    return lambda function: getattr(function, "_hybrid", function)._traces

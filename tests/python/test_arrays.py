@@ -154,3 +154,43 @@ def test_a_parameters_data_can_be_set_and_a_slice_is_not_initialised():
         with pytest.raises(ValueError, match="slice or a view"):
             brim.nn.init.zeros_(part)
     assert brim.nn.init.ones_(brim.empty(2)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("convert", [brim.tensor, brim.from_dlpack, lambda a: brim.tensor(torch.from_numpy(a))])
+def test_any_byte_but_zero_is_true(convert):
+    x = convert(np.uint8([0, 255, 2]).view(bool))
+    assert (x.sum().item(), (~x).tolist(), (x == brim.tensor(True)).sum().item()) == (2, [True, False, False], 2)
+
+
+def test_read_only_memory_stays_read_only(tmp_path):
+    array = np.arange(1e6)
+    assert np.from_dlpack(brim.from_dlpack(array)).flags.writeable
+    array.flags.writeable = False
+    brim.save_tensors(tmp_path / "x.safetensors", {"x": array})
+    for x in (brim.from_dlpack(array), brim.load_tensors(tmp_path / "x.safetensors", mmap=True)["x"]):
+        assert not np.from_dlpack(x[1:]).flags.writeable
+        torch.from_dlpack(x.__dlpack__())[0] = 9  # the old protocol, which gets a copy
+        assert x[0].item() == 0
+
+
+@pytest.mark.parametrize("owner", ["torch", "brim", "brim, for a moment"])
+def test_a_shared_weight_that_its_other_library_changes(owner):
+    layer, x = brim.nn.Conv2d(16, 16, 3, bias=False).hybridize(), brim.ones((1, 16, 8, 8))
+    layer.weight.assign(brim.ones(layer.weight.shape))
+    theirs = torch.ones(layer.weight.shape)
+    if owner == "torch":
+        layer.weight.assign(brim.from_dlpack(theirs))
+    with brim.no_grad():
+        layer(x)
+        if owner == "brim":
+            theirs = torch.from_dlpack(layer.weight)
+        for value in (2, 3):
+            (torch.from_dlpack(layer.weight) if "moment" in owner else theirs).fill_(value)
+            assert layer(x).mean().item() == pytest.approx(144 * value)
+
+
+def test_the_tape_keeps_the_value_that_it_saw_of_shared_memory(in_mode):
+    array, w = np.float32([2]), brim.nn.Parameter([1.0])
+    y = in_mode(lambda x: x * w)(brim.from_dlpack(array))
+    array[0] = 5
+    assert brim.grad(y.sum(), w)[0].item() == 2

@@ -113,19 +113,16 @@ def test_dropout_zeroes_weights_and_scales_the_rest(in_mode):
     assert float((weights == 0).mean()) == pytest.approx(0.25, abs=0.01)
 
 
-def test_one_trace_serves_every_size():
-    traces = []
-
+def test_one_trace_serves_every_size(count_traces):
     @brim.hybridize
     def slope(query, key):
-        traces.append(query)
         return brim.grad(attention(query, key, key, is_causal=True, enable_gqa=True).sum(), key)[0]
 
     for heads, length, size in [(4, 3, 8), (6, 5, 2)]:
         query, key = torch.randn(heads, length, size), torch.randn(2, length + 1, size, requires_grad=True)
         (expected,) = torch.autograd.grad(reference(query, key, key, is_causal=True, enable_gqa=True).sum(), key)
         assert_close(slope(brim.tensor(query), brim.tensor(key.detach(), requires_grad=True) + 0), expected, 1e-5)
-    assert len(traces) == 1
+    assert count_traces(slope) == 1
 
 
 @pytest.mark.parametrize("hybridized", [False, True])

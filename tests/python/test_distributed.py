@@ -52,6 +52,7 @@ def launch(mpi, tmp_path):
 JOBS = {
     "one rank": (1, "matches_one_process"),
     "two ranks": (2, "matches_one_process resumes_from_one_file averages_every_dtype_and_layout"),
+    "seeds": (2, "draws_other_masks_from_one_seed"),
     "graphs and forks": (2, "graphs_keep_every_exchange_in_order survives_a_forked_child"),
     "three ranks": (3, "matches_one_process shards_uneven_data differences_raise_on_every_rank"),
     "the program's own MPI": (2, "joins_a_program_that_starts_mpi_itself"),

@@ -2,9 +2,12 @@
 
 import collections
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 import brim
 from brim import nn
@@ -29,17 +32,14 @@ def test_arguments_and_results_may_be_nested(in_mode):
         assert (pair.left.item(), pair.right) == ((scale + 1) * (-1 if flip else 1), [None, "text"])
 
 
-def test_one_trace_serves_all_sizes_until_it_branches():
-    traces = []
-
+def test_one_trace_serves_all_sizes_until_it_branches(count_traces):
     @brim.hybridize
     def function(x):
-        traces.append(1)
         y = x.reshape(x.shape[0] // 2, 2).sum(1) / x.shape[0]
         return -y if x.shape[0] > 6 else y
 
     assert [function(brim.ones(n)).tolist() for n in (2, 4, 8)] == [[1], [0.5] * 2, [-0.25] * 4]
-    assert len(traces) == 2
+    assert count_traces(function) == 2
 
 
 def test_an_argument_that_is_changed_in_place(in_mode):
@@ -148,3 +148,148 @@ def test_changes_to_arguments_arrive_or_are_refused():
         )
     counts = collections.defaultdict(int, x=brim.ones(1))
     assert brim.hybridize(lambda given: given["x"] + given.default_factory())(counts).item() == 1
+
+
+@pytest.mark.parametrize("change", ["assign", "subtract", "step"])
+def test_the_gradient_for_a_parameter_that_was_changed(in_mode, change):
+    p = nn.Parameter([3.0, 4.0])
+    p.grad, sgd = brim.ones(2), brim.optim.SGD([p], lr=1)
+    changes = {"assign": lambda: p.assign([2, 3]), "subtract": lambda: p.__isub__(1), "step": sgd.step}
+
+    @in_mode
+    def slope():
+        changes[change]()
+        return brim.grad((p * p).sum(), [p])[0]
+
+    assert slope().tolist() == [4, 6]
+
+
+def test_the_gradient_of_one_result_for_another(in_mode):
+    @in_mode
+    def function(x):
+        features = 2 * x
+        return features, (features**3).sum(), x
+
+    x = brim.tensor([1.0], requires_grad=True)
+    features, loss, same = function(x)
+    slope, for_input = brim.grad(loss + x.sum(), [features, same], create_graph=True)
+    assert (slope.item(), for_input.item()) == (12, 25)
+    assert [g.item() for g in brim.grad(slope.sum(), [features, x])] == [12, 24]
+
+
+def test_one_tensor_as_two_arguments(in_mode):
+    @in_mode
+    def bump(a, b):
+        a += 1
+        return a * b
+
+    x = brim.tensor([3.0])
+    assert [bump(brim.tensor([3.0]), x).item(), bump(x, x).item(), x.item()] == [12, 16, 4]
+    cell = nn.Buffer([3.0])
+    assert bump(cell, brim.Tensor(cell)).item() == 16
+    slope = in_mode(lambda a, b: brim.grad((a * b).sum(), a)[0])
+    leaf = nn.Parameter([3.0])
+    taped = leaf * 1
+    assert [slope(leaf, leaf).item(), slope(taped, taped).item()] == [6, 6]
+
+
+def test_arguments_that_are_related_in_a_way_that_a_graph_cannot_see():
+    total, array, weight = brim.zeros(1), np.zeros(2), nn.Parameter([3.0])
+    bump = brim.hybridize(lambda a, b: a.__iadd__(1) * b * total)
+    bump(brim.zeros(1), brim.zeros(1))
+    for arguments in ((total, brim.zeros(1)), (array, array[::-1])):
+        with pytest.raises(ValueError, match="pass a copy"):
+            bump(*arguments)
+    assert (total.item(), array.sum()) == (0, 0)
+
+    for_weight = brim.hybridize(lambda y: brim.grad((y * weight).sum(), weight)[0])
+    assert for_weight(nn.Parameter([2.0]) * 1).item() == 2
+    with pytest.raises(ValueError, match="argument 0 was computed outside"):
+        for_weight(weight * 1)
+    with pytest.raises(ValueError, match="pass it once"):
+        brim.hybridize(lambda a: brim.grad((a * weight).sum(), a))(weight)
+
+
+class ArrayLike:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+@pytest.mark.parametrize("make", [torch.from_numpy, ArrayLike, Image.fromarray])
+def test_another_librarys_array_is_an_input(make, count_traces):
+    function = brim.hybridize(lambda batch: brim.tensor(batch["x"]).sum())
+    assert [function({"x": make(np.full((2, 2), i, np.uint8))}).item() for i in range(3)] == [0, 4, 8]
+    assert count_traces(function) == 1
+
+
+def test_a_torch_tensor_that_is_changed_in_place():
+    x = torch.zeros(2)
+    brim.hybridize(lambda x: x.__iadd__(1))(x)
+    assert x.tolist() == [1, 1]
+
+
+def test_check_consistency_tests_the_trace_that_the_next_call_runs():
+    # Another thread's code is not followed, so this is state that a trace cannot see.
+    state = {"scale": 2}
+
+    class Net(nn.Module):
+        def forward(self, x):
+            with ThreadPoolExecutor(1) as pool:
+                return x * pool.submit(lambda: state["scale"]).result()
+
+    net, x = Net().hybridize(), brim.ones(2)
+    brim.check_consistency(net, x)
+    state["scale"] = 3
+    with pytest.raises(ValueError, match="stale"):
+        brim.check_consistency(net, x)
+
+
+def test_check_consistency_tests_the_export_and_leaves_pythons_state():
+    class Net(nn.Module):
+        calls = 1
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    net = Net()
+    brim.check_consistency(net.forward, brim.ones(2))
+    with pytest.raises(ValueError, match="a file cannot repeat"):
+        brim.check_consistency(net, brim.ones(2))
+    assert net.calls == 1
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        (lambda x: x.shape[1] % 2 == 0, r"where input.shape\[1\] % 2 == 0, and now input.shape\[1\] is 7"),
+        (lambda x: x.shape[1] > 6, r"where input.shape\[1\] <= 6, and now"),
+        (
+            lambda x: int(x.shape[0] * x.shape[1]),
+            r"input.shape\[0\] \* input.shape\[1\] == 8, and now .* is 2, .* is 7",
+        ),
+    ],
+)
+def test_a_failed_guard_states_its_condition(condition, words, tmp_path):
+    type("Net", (nn.Module,), {"forward": lambda self, x: x + 1 if condition(x) else x})().export(
+        tmp_path / "net.brim", brim.ones((2, 4))
+    )
+    with pytest.raises(ValueError, match=words):
+        brim.load(tmp_path / "net.brim")(brim.ones((2, 7)))
+
+
+def test_a_permutation_is_drawn_at_each_call(count_traces):
+    def shuffle(x):
+        return x[brim.randperm(x.shape[0])]
+
+    def results(function):
+        brim.manual_seed(1)
+        return [function(brim.arange(n)).tolist() for n in (9, 9, 20)]
+
+    graph = brim.hybridize(shuffle)
+    first, second, third = results(graph)
+    assert [first, second, third] == results(shuffle)
+    assert (first != second, sorted(third), count_traces(graph)) == (True, list(range(20)), 1)

@@ -245,12 +245,9 @@ def test_assigning_leaves_shared_memory_alone():
     assert (array.tolist(), view.tolist(), np.asarray(x).tolist()) == ([0, 0, 0], [1, 0, 0], [1, 2, 0])
 
 
-def test_a_graph_keeps_its_sizes_free():
-    traces = []
-
+def test_a_graph_keeps_its_sizes_free(count_traces):
     @brim.hybridize
     def function(x, labels):
-        traces.append(1)
         return body(brim, x, labels)
 
     def body(m, x, labels):
@@ -263,4 +260,4 @@ def test_a_graph_keeps_its_sizes_free():
         arrays = np.arange(rows * 3.0).reshape(rows, 3), np.arange(rows) % 3
         for actual, expected in zip(function(*map(brim.tensor, arrays)), body(np, *arrays), strict=True):
             assert_same(actual, expected, rows)
-    assert len(traces) == 1
+    assert count_traces(function) == 1

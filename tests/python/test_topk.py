@@ -32,13 +32,10 @@ def test_keeps_all_64_bits():
     assert brim.topk(np.array([2**62, 2**62 + 1, -(2**63)]), 2, axis=0).indices.tolist() == [1, 0]
 
 
-def test_k_may_follow_a_size():
-    traces = []
-
+def test_k_may_follow_a_size(count_traces):
     @brim.hybridize
     def upper_half(x):
-        traces.append(x)
         return brim.topk(x, x.shape[0] // 2).values
 
     assert [upper_half(brim.arange(n)).tolist() for n in (4, 6)] == [[3, 2], [5, 4, 3]]
-    assert len(traces) == 1
+    assert count_traces(upper_half) == 1

@@ -24,13 +24,17 @@ class Members(detail.Watched):
         # Under a trace even `vars(self)` is a watched read, which needs these two.
         object.__setattr__(self, "_tree", detail.Native())
         object.__setattr__(self, "_kinds", {})
+        _watch.note_new(self)
         return self
+
+    def _is_member(self, name: str) -> bool:
+        return name in self._INTERNAL or name in self._kinds
 
     def _note_read(self, name: str) -> None:
         """Called for each attribute that is looked up under a trace."""
-        if name in self._INTERNAL or name in self._kinds:
+        if self._is_member(name):
             self._tree.observe()
-        elif name in vars(self) or not hasattr(getattr(type(self), name, None), "__get__"):
+        else:
             _watch.note_read(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -117,7 +121,8 @@ class Members(detail.Watched):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         attributes = dict(state)
-        self._tree.training = attributes.pop("training")
+        if not attributes.pop("training"):
+            self._tree.training = False
         for name, kind in attributes.pop("_kinds").items():
             self._set_member(name, kind, attributes.pop(name))
         vars(self).update(attributes)

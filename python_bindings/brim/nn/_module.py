@@ -38,7 +38,9 @@ class Module(Members):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         hybrid = self._hybrid
-        return detail.call_in_graph(self.forward, args, kwargs) if hybrid is None else hybrid(self, *args, **kwargs)
+        if hybrid is None:
+            return detail.call_module(self._tree, self.forward, args, kwargs)
+        return hybrid(self, *args, **kwargs)
 
     def hybridize(self, active: bool = True, exact: bool = False) -> Self:
         """Makes later calls run as an optimised graph. With `exact` they equal eager calls bit for bit."""
@@ -62,7 +64,9 @@ class Module(Members):
         self, examples: tuple[Any, ...], input_names: Sequence[str], output_names: Sequence[str]
     ) -> tuple[Callable[..., Any], list[Any], Sequence[str], list[str]]:
         """What C++ traces: a flat function, its examples, and the names."""
-        function, tensors = _hybrid.flat_call(self, examples, {})
+        call = _hybrid.FlatCall(self, examples, {})
+        call.first_positions = None  # a file has an input for each
+        function = call.without_effect(refuses_changes=True)
         names = [*output_names]  # C++ reads them after the trace
 
         def outputs_alone(inputs: list[Tensor]) -> tuple[list[Any], None]:
@@ -71,7 +75,7 @@ class Module(Members):
                 names.extend(map(str, _tree.top_keys(structure) or ()))
             return outputs[: len(outputs) - len(changed)], None
 
-        return outputs_alone, tensors, input_names, names
+        return outputs_alone, call.tensors, input_names, names
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if param is not None and not isinstance(param, Parameter):
@@ -145,8 +149,8 @@ class Module(Members):
         return self
 
     def state_dict(self) -> OrderedDict[str, Tensor]:
-        """The present values by name, which further training leaves alone."""
-        return OrderedDict((name, cell.detach()) for name, cell in self._tree.named_state())
+        """The present values by name, which further training leaves alone. Until then, a change reaches the cell."""
+        return OrderedDict(self._tree.state_dict())
 
     def load_state_dict(self, state_dict: Mapping[str, TensorLike], strict: bool = True) -> IncompatibleKeys:
         """Assigns Brim's, PyTorch's or NumPy's values to the existing cells, or raises and changes nothing.
@@ -238,7 +242,7 @@ class Module(Members):
 
 
 def _forward(module: Module, *args: Any, **kwargs: Any) -> Any:
-    return module.forward(*args, **kwargs)
+    return detail.call_module(module._tree, module.forward, args, kwargs)
 
 
 def _join(prefix: str, name: str) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar, TypeAlias
 
+from brim import _watch
 from brim._autograd import enable_grad
 from brim._core import Tensor, detail, tensor, zeros_like
 
@@ -19,6 +21,7 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if key != "lr":
+            _watch.note_item(self._entries, key)
             return self._entries[key]
         rate = self._native.lr(self._index)
         return rate.detach() if detail.is_tracing() else rate.item()
@@ -45,6 +48,13 @@ class ParamGroup(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+class _ParameterState(dict[str, Tensor]):
+    """Setting an entry reaches the optimizer."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self[key][...] = value
 
 
 class Optimizer:
@@ -90,10 +100,11 @@ class Optimizer:
         return [cell for group in self.param_groups for cell in group["params"]]
 
     @property
-    def state(self) -> dict[Tensor, dict[str, Tensor]]:
+    def state(self) -> Mapping[Tensor, dict[str, Tensor]]:
         """The present moments and step count of each parameter."""
         cells = self._parameters()
-        return {cells[number]: values for number, values in self.state_dict()["state"].items()}
+        state = self.state_dict()["state"]
+        return types.MappingProxyType({cells[number]: _ParameterState(values) for number, values in state.items()})
 
     def state_dict(self) -> dict[str, Any]:
         """The present state and options, laid out as PyTorch's are."""

@@ -159,6 +159,18 @@ def differences_raise_on_every_rank():
     assert distributed.average(3.0 * distributed.rank()).item() == 3
 
 
+def draws_other_masks_from_one_seed():
+    def is_shared(x):
+        return brim.array_equal(distributed.average(x), x)
+
+    assert not is_shared(brim.rand(64))
+    for dropout in (nn.Dropout(), nn.Dropout().hybridize()):
+        brim.manual_seed(3)
+        assert is_shared(nn.Linear(8, 8).weight)
+        assert not is_shared(dropout(brim.ones(64)))
+        assert is_shared(brim.randn(64))
+
+
 def survives_a_forked_child():
     distributed.barrier()
     if (child := os.fork()) == 0:

@@ -9,6 +9,7 @@ import brim
 from brim import nn
 
 path, mode, steps_to_live = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+brim.manual_seed(0)
 loader = brim.data.DataLoader(brim.randn(22, 3, 8, 8), brim.randint(0, 4, (22,)), batch_size=8, shuffle=True)
 net = nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(576, 4))
 adam = brim.optim.AdamW(net.parameters(), lr=0.01, amsgrad=True)

@@ -1,8 +1,7 @@
 """Rewrites a program until it has only operators and dtypes that ONNX has too, by tracing it again under rules."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import brim
@@ -15,16 +14,24 @@ from brim.onnx._exporting.inference import Facts, Shape
 from brim.onnx._exporting.program import Named, Program, invoke, trace
 
 
+@dataclass
+class _Round:
+    """Not attributes of the module, which an export would restore."""
+
+    program: Program
+    facts: Facts
+    has_changed: bool = False
+
+
 class _Rewritten(Module):
     """The program under one round of rules. It takes the weights as further inputs."""
 
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, this_round: _Round) -> None:
         super().__init__()
-        self._replay = functools.partial(_replay, program, facts)
-        self.has_changed = False
+        self._round = this_round
 
     def forward(self, *sources: Tensor) -> list[Tensor]:
-        outputs, self.has_changed = self._replay(sources)
+        outputs, self._round.has_changed = _replay(self._round.program, self._round.facts, sources)
         return outputs
 
 
@@ -61,9 +68,9 @@ def _renamed(values: Sequence[Named], originals: Sequence[Named]) -> list[Named]
 def lowered(program: Program, shapes: Sequence[Shape]) -> Program:
     """What a rule gives may need another rule, so this takes a few rounds."""
     while True:
-        rewritten = _Rewritten(program, Facts(program, shapes))
+        this_round = _Round(program, Facts(program, shapes))
         sources = [program.tensors[value] for _, value in program.inputs + program.weights]
-        traced = trace(rewritten, sources)
+        traced = trace(_Rewritten(this_round), sources)
         count = len(program.inputs)
         program = replace(
             traced,
@@ -71,5 +78,5 @@ def lowered(program: Program, shapes: Sequence[Shape]) -> Program:
             weights=_renamed(traced.inputs[count:], program.weights),
             outputs=_renamed(traced.outputs, program.outputs),
         )
-        if not rewritten.has_changed:
+        if not this_round.has_changed:
             return program

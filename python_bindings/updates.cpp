@@ -1,0 +1,123 @@
+#include "updates.h"
+
+#include "brim/framework/cell_lock.h"
+#include "brim/framework/tracing.h"
+
+namespace brim::python {
+
+/// Where a tensor was taken from: a cell, or as a row from another tensor.
+struct Origin {
+  std::weak_ptr<detail::Cell> cell;
+  Tensor cell_value;
+  bool is_row = false;
+  std::weak_ptr<void> iteration;
+};
+
+namespace {
+
+using namespace detail;
+
+Handle& handle_of(nb::handle object) {
+  if (tensor_in(object) == nullptr) wrong_type("a tensor", object);
+  return *nb::inst_ptr<Handle>(object);
+}
+
+nb::object with_origin(Tensor value, std::shared_ptr<Origin> origin) {
+  nb::object object = nb::cast(std::move(value));
+  handle_of(object).origin = std::move(origin);
+  return object;
+}
+
+nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
+  if (!value.defined()) return nb::none();
+  return with_origin(value.impl().history ? value.detach() : value, std::make_shared<Origin>(Origin{cell, value}));
+}
+
+bool is_same_value(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || a.impl().tracer != b.impl().tracer) return false;
+  if (is_symbolic(a)) return a.impl().graph_value == b.impl().graph_value;
+  return array_of(a).data == array_of(b).data && array_of(a).strides == array_of(b).strides;
+}
+
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX < 0x030E0000
+  return Py_REFCNT(object.ptr()) == 1;
+#else
+  // Here the interpreter borrows from variables, so a count of one proves nothing.
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#endif
+}
+
+}  // namespace
+
+nb::object snapshot_of(const std::shared_ptr<Cell>& cell) { return snapshot(cell, cell->read()); }
+
+nb::typed<nb::dict, nb::str, Tensor> snapshots_of(const std::vector<std::pair<std::string, Tensor>>& cells) {
+  Cells read;
+  for (const auto& [name, cell] : cells) read.push_back(cell.impl().cell.get());
+  Tensors values;
+  {
+    const CellLock lock({}, read);
+    for (Cell* cell : read) values.push_back(cell->read());
+  }
+  nb::dict result;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    result[nb::cast(cells[i].first)] = snapshot(cells[i].second.impl().cell, values[i]);
+  }
+  return result;
+}
+
+nb::object data_of(nb::handle self) {
+  const Handle& handle = handle_of(self);
+  if (handle.tensor.is_cell()) return snapshot_of(handle.tensor.impl().cell);
+  return with_origin(handle.tensor.detach(), handle.origin ? std::make_shared<Origin>(*handle.origin) : nullptr);
+}
+
+nb::object rows_of(const Tensor& x, int64_t count) {
+  const auto iteration = std::make_shared<int>();
+  const auto origin = std::make_shared<Origin>(Origin{.is_row = true, .iteration = iteration});
+  const auto row = [value = x.value(), origin, iteration](int64_t i) { return with_origin(value[i], origin); };
+  const nb::object builtins = nb::module_::import_("builtins");
+  return builtins.attr("map")(nb::cpp_function(row), builtins.attr("range")(count));
+}
+
+void update(nb::handle self, Change what, const std::function<void(Tensor&)>& change) {
+  Handle& handle = handle_of(self);
+  Tensor& tensor = handle.tensor;
+  const std::shared_ptr<Origin> origin = what == Change::kind ? nullptr : handle.origin;
+  // After `q, k, v = x` the iteration is over, and `q *= 2` is as plain as it is for any other name.
+  check(!origin || !origin->is_row || (what == Change::whole && origin->iteration.expired()),
+        "a row that comes from iterating over a tensor is a value, so this change would not reach that tensor; write "
+        "x[i] += v or x[i, j] = v, or change row.copy()");
+  std::shared_ptr<Cell> cell = origin ? origin->cell.lock() : nullptr;
+  check(what != Change::item || cell || tensor.is_cell() || !is_temporary(self),
+        "this assignment would be lost, because nothing holds the tensor that it changes; write x[i, j] = v for "
+        "x[i][j] = v");
+  if (TracedUpdates::current != nullptr && !tensor.is_cell() && !is_symbolic(tensor)) TracedUpdates::current->add(self);
+
+  const CellLock lock(cell ? Cells{cell.get()} : cells_of({&tensor, 1}));
+  if (cell && !is_same_value(cell->read(), origin->cell_value)) cell = nullptr;
+  change(tensor);
+  if (cell) {
+    cell->write(tensor);
+    origin->cell_value = cell->read();
+  } else if (!origin || !origin->is_row) {
+    handle.origin = nullptr;
+  }
+}
+
+TracedUpdates::TracedUpdates() : outer_(std::exchange(current, this)) {}
+
+TracedUpdates::~TracedUpdates() {
+  current = outer_;
+  for (auto& [object, value] : originals_) *tensor_in(object) = std::move(value);
+}
+
+bool TracedUpdates::outlive_the_call() const {
+  const auto is_held = [](const auto& entry) { return Py_REFCNT(entry.first.ptr()) > 1; };
+  if (std::none_of(originals_.begin(), originals_.end(), is_held)) return false;
+  PyGC_Collect();
+  return std::any_of(originals_.begin(), originals_.end(), is_held);
+}
+
+}  // namespace brim::python
