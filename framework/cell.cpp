@@ -32,8 +32,8 @@ void Cell::drop_value() {
 }
 
 void Cell::store(const Tensor& value) {
-  const CellLock update({this});
-  CellLock::start_storing();
+  std::optional<CellLock> update;
+  if (!CellLock::start_storing()) update.emplace(Cells{this}).start_storing();
   const std::lock_guard lock(mutex_);
   value_ = value.defined() ? with_history(value, leaf_) : Tensor();
   ++version_;

@@ -80,12 +80,13 @@ CellLock::~CellLock() {
   if (!queue()->locks.empty()) queue()->changed.notify_all();
 }
 
-void CellLock::start_storing() {
+bool CellLock::start_storing() {
   CellLock* own = own_lock;
-  if (own == nullptr || own->is_storing_) return;
+  if (own == nullptr || own->is_storing_) return own != nullptr;
   std::unique_lock lock(queue()->mutex);
   own->is_storing_ = true;
   wait_until(std::move(lock), [&] { return own->may_store(); });
+  return true;
 }
 
 bool CellLock::writes_any(const Cells& cells) {

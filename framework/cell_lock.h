@@ -29,7 +29,8 @@ class CellLock {
   CellLock& operator=(const CellLock&) = delete;
 
   /// Called before this thread changes a cell. It keeps readers out until the lock ends.
-  static void start_storing();
+  /// False if the thread holds no lock.
+  static bool start_storing();
 
  private:
   bool is_reader() const { return written_.empty(); }

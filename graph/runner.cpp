@@ -17,11 +17,19 @@ namespace {
 
 constexpr size_t most_plans = 64;
 
-Cell& resolve(const CellValue& entry, const CellMap& cells) {
+Cell& resolve(Cell& cell, const CellMap& cells) {
   for (const auto& [original, replacement] : cells) {
-    if (original == entry.cell.get()) return *replacement;
+    if (original == &cell) return *replacement;
   }
-  return *entry.cell;
+  return cell;
+}
+
+Cell& resolve(const CellValue& entry, const CellMap& cells) { return resolve(*entry.cell, cells); }
+
+Cells resolve(Cells list, const CellMap& cells) {
+  if (cells.empty()) return list;
+  for (Cell*& cell : list) cell = &resolve(*cell, cells);
+  return list;
 }
 
 bool needs_grad(const Tensor& source) { return source.impl().history && is_grad_enabled(); }
@@ -40,13 +48,17 @@ struct Runner::State {
   /// Part of the signature, so that plans whose assumptions have failed are not found again.
   std::atomic<int64_t> generation = 0;
 
-  Cells cells_in(const std::vector<CellValue>& entries, const CellMap& cells, bool with_generator) const {
+  /// Those that a call locks. A reservation stands in for the generator.
+  Cells cells_in(const std::vector<CellValue>& entries) const {
+    const Cell* reserved = draws && draws->advance ? draws->generator : nullptr;
     Cells found;
     for (const CellValue& entry : entries) {
-      if (with_generator || entry.cell.get() != draws->generator) found.push_back(&resolve(entry, cells));
+      if (entry.cell.get() != reserved) found.push_back(entry.cell.get());
     }
     return found;
   }
+  Cells written_cells = cells_in(flow.writes);
+  Cells read_cells = cells_in(flow.reads);
 
   /// The runner to use instead, if the graph was recorded on the CPU and its weights or inputs have moved since.
   std::shared_ptr<const Runner> moved_runner(const Tensors& sources) {
@@ -216,8 +228,8 @@ std::optional<Tensors> Runner::call_if(const std::function<bool()>& condition, c
   if (draws && draws->advance && current_tracer() == nullptr) reservation.emplace(*draws->advance);
   if (draws) random_state();  // which a forked child seeds anew
 
-  Cells written = state_->cells_in(flow().writes, cells, !reservation);
-  Cells read = state_->cells_in(flow().reads, cells, !reservation);
+  Cells written = resolve(state_->written_cells, cells);
+  Cells read = resolve(state_->read_cells, cells);
   for (Cell* cell : cells_of(inputs)) read.push_back(cell);
   const bool only_reads = written.empty();
   std::optional<CellLock> lock(std::in_place, std::move(written), std::move(read));

@@ -1,6 +1,5 @@
 """Collects facts about the objects that traced code can reach."""
 
-import argparse
 import collections
 import contextvars
 import enum
@@ -23,7 +22,7 @@ from brim._facts import MISSING, Attribute, Contents, Digest, Fact, Item
 
 _ATOMS = (type(None), int, float, complex, str, bytes, range, slice, enum.Enum, types.CodeType)
 _MUTABLE_CONTAINERS = (list, dict, set, collections.deque, types.MappingProxyType)
-_NAMESPACES = (types.ModuleType, type, types.FunctionType, types.SimpleNamespace, argparse.Namespace)
+_NAMESPACES = (types.ModuleType, type, types.FunctionType, types.SimpleNamespace)
 _LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"brim", "numpy", "torch", "nanobind"}
 # What these do is output, or keeps no state of the program's.
 SILENT = frozenset({"logging", "warnings", "importlib", "_frozen_importlib", "traceback", "pdb", "bdb", "typing", "re"})
@@ -189,7 +188,7 @@ class State:
                 return parts
         if _tree.is_array(kind):
             self.note(Digest, name, value, _array_digest)
-        elif issubclass(kind, _NAMESPACES) or not is_library(kind.__module__):
+        elif issubclass(kind, _NAMESPACES) or kind.__module__ == "argparse" or not is_library(kind.__module__):
             parts += self._namespace_parts(value, name, wholly)
         elif package_of(kind.__module__) not in SILENT | {"brim"}:
             parts += [(part, name) for part in self._library_parts(value, name)]
