@@ -100,10 +100,14 @@ def _follow(root: str, instructions: list[dis.Instruction], position: int, by_na
         elif is_constant and (after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"):
             steps.append(Step(True, this.argval))
             position += 2
-        elif is_constant and by_name and isinstance(this.argval, str) and after.opname.endswith(("CALL", "CONST")):
-            if after.opname in _CONSTANTS and isinstance(after.argval, str):
-                break
+        elif is_constant and by_name and isinstance(this.argval, str) and _ends_call(instructions, position + 1):
             return Path(root, (*steps, Step(False, this.argval)), True), position + 1
         else:
             break
     return Path(root, tuple(steps), True), position
+
+
+def _ends_call(instructions: list[dis.Instruction], position: int) -> bool:
+    """True if the call comes next, or after one plain argument."""
+    position += instructions[position].opname.startswith(_LOADS + _CONSTANTS)
+    return instructions[position].opname in ("PRECALL", "CALL")

@@ -235,10 +235,13 @@ def test_check_consistency_tests_the_trace_that_the_next_call_runs():
     # Another thread's code is not followed, so this is state that a trace cannot see.
     state = {"scale": 2}
 
+    def scale():
+        return state["scale"]
+
     class Net(nn.Module):
         def forward(self, x):
             with ThreadPoolExecutor(1) as pool:
-                return x * pool.submit(lambda: state["scale"]).result()
+                return x * pool.submit(scale).result()
 
     net, x = Net().hybridize(), brim.ones(2)
     brim.check_consistency(net, x)
