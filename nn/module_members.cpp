@@ -62,6 +62,14 @@ bool Module::State::contains(const State& other) const {
          std::ranges::any_of(children, [&](const auto& child) { return child.second->state_->contains(other); });
 }
 
+void Module::State::require_listed_in(const State& caller) const {
+  const std::shared_ptr<const State> other = overwritten.lock();
+  const bool is_suspect = former_parent.lock().get() == &caller || (other && caller.contains(*other));
+  check(!is_suspect || caller.contains(*this),
+        "a child was replaced, and its module calls a copy that is not the one in its list; keep the handle that "
+        "add_module returns, as in fc = add_module(\"fc\", ...), and replace that");
+}
+
 void Module::State::require_acyclic(const std::string& name, const Module* child) const {
   check(child != nullptr, "add_module: '{}' is a null pointer", name);
   check(!child->state_->contains(*this), "add_module: '{}' would make the module contain itself", name);
@@ -84,7 +92,8 @@ void Module::State::replace_child(const std::string& name, std::shared_ptr<Modul
       places.erase(found);
     }
   }
-  *find_named(children, name) = std::move(child);
+  child->state_->is_child = true;
+  std::exchange(*find_named(children, name), std::move(child))->state_->former_parent = weak_from_this();
   changed();
 }
 
@@ -142,7 +151,10 @@ void Module::take_state(const Module& other, bool is_move) {
   if (state_) {
     for (const auto& [name, place] : state_->places) place->owner_overwritten(this);
     // A trace may have captured this handle. In a running module, it is more likely one of its locals.
-    if (state_ != other.state_ && detail::current_tracer() == nullptr && State::running == nullptr) state_->changed();
+    if (state_ != other.state_ && detail::current_tracer() == nullptr && State::running == nullptr) {
+      state_->changed();
+      if (state_->is_child && !other.state_->is_child) other.state_->overwritten = state_;
+    }
   }
   state_ = other.state_;
   for (const auto& [name, place] : state_->places) {
@@ -158,7 +170,7 @@ void Module::require_whole(const Module& child, const std::type_info& static_typ
 
 void Module::add_module(const std::string& name, std::shared_ptr<Module> child) const {
   state_->require_acyclic(name, child.get());
-  state_->add("add_module", state_->children, name, std::move(child));
+  state_->add("add_module", state_->children, name, std::move(child))->state_->is_child = true;
 }
 
 void Module::link_child(const std::string& name, Module& member, Copier copy,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <set>
@@ -21,6 +22,10 @@ struct Module::State : std::enable_shared_from_this<State> {
   Setting<bool> training = true;
   bool is_mode_chosen = false;  // by `train` or `eval`, on this module or on one that holds it
   Setting<uint64_t> revision = 0;
+  std::atomic<bool> is_child = false;
+  // A copy of a member is not replaced together with it. These two show when such a copy is still in use.
+  std::weak_ptr<const State> former_parent;
+  std::weak_ptr<const State> overwritten;             // what a handle held before it was given this
   std::shared_ptr<const detail::HybridCache> traces;  // null unless hybridized
 
   /// The innermost module that this thread is calling.
@@ -35,6 +40,7 @@ struct Module::State : std::enable_shared_from_this<State> {
   void remove(const std::string& name);
   /// True for this module and its descendants.
   bool contains(const State& other) const;
+  void require_listed_in(const State& caller) const;
   void require_acyclic(const std::string& name, const Module* child) const;
 
   void replace_child(const std::string& name, std::shared_ptr<Module> child);

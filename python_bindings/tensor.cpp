@@ -67,7 +67,14 @@ void bind_properties(nb::class_<Handle>& type) {
       .def("__len__", [](const Tensor& x) { return int64_t{length(x)}; })
       .def(
           "__iter__", [](const Tensor& x) { return rows_of(x, length(x)); },
-          nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"));
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"))
+      .def(
+          "__reversed__",
+          [](const Tensor& x) {
+            const int64_t count = length(x);
+            return rows_of(flip(x, 0), count);
+          },
+          nb::sig("def __reversed__(self) -> collections.abc.Iterator[Tensor]"));
 }
 
 void bind_conversions(nb::class_<Handle>& type) {

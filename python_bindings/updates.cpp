@@ -1,5 +1,7 @@
 #include "updates.h"
 
+#include <unordered_map>
+
 #include "brim/framework/cell_lock.h"
 #include "brim/framework/tracing.h"
 
@@ -17,6 +19,14 @@ namespace {
 
 using namespace detail;
 
+/// Guarded by the GIL, and never destroyed, since tensors may outlive it.
+std::unordered_map<const Cell*, std::weak_ptr<Origin>>& latest_origins() {
+  static auto* origins = new std::unordered_map<const Cell*, std::weak_ptr<Origin>>;
+  return *origins;
+}
+
+Tensor without_history(const Tensor& value) { return value.impl().history ? value.detach() : value; }
+
 Handle& handle_of(nb::handle object) {
   if (tensor_in(object) == nullptr) wrong_type("a tensor", object);
   return *nb::inst_ptr<Handle>(object);
@@ -28,15 +38,24 @@ nb::object with_origin(Tensor value, std::shared_ptr<Origin> origin) {
   return object;
 }
 
-nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
-  if (!value.defined()) return nb::none();
-  return with_origin(value.impl().history ? value.detach() : value, std::make_shared<Origin>(Origin{cell, value}));
-}
-
 bool is_same_value(const Tensor& a, const Tensor& b) {
   if (!a.defined() || a.impl().tracer != b.impl().tracer) return false;
   if (is_symbolic(a)) return a.impl().graph_value == b.impl().graph_value;
   return array_of(a).data == array_of(b).data && array_of(a).strides == array_of(b).strides;
+}
+
+/// The snapshots of one value share an origin, so that a change through one does not cut off the others.
+nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
+  if (!value.defined()) return nb::none();
+  std::weak_ptr<Origin>& latest = latest_origins()[cell.get()];
+  std::shared_ptr<Origin> origin = latest.lock();
+  if (!origin || origin->cell.lock() != cell || !is_same_value(value, origin->cell_value)) {
+    latest = origin = std::shared_ptr<Origin>(new Origin{cell, value}, [key = cell.get()](const Origin* spent) {
+      delete spent;
+      if (latest_origins()[key].expired()) latest_origins().erase(key);
+    });
+  }
+  return with_origin(without_history(value), origin);
 }
 
 bool is_temporary(nb::handle object) {
@@ -70,7 +89,7 @@ nb::typed<nb::dict, nb::str, Tensor> snapshots_of(const std::vector<std::pair<st
 nb::object data_of(nb::handle self) {
   const Handle& handle = handle_of(self);
   if (handle.tensor.is_cell()) return snapshot_of(handle.tensor.impl().cell);
-  return with_origin(handle.tensor.detach(), handle.origin ? std::make_shared<Origin>(*handle.origin) : nullptr);
+  return with_origin(handle.tensor.detach(), handle.origin);
 }
 
 nb::object rows_of(const Tensor& x, int64_t count) {
@@ -97,6 +116,7 @@ void update(nb::handle self, Change what, const std::function<void(Tensor&)>& ch
 
   const CellLock lock(cell ? Cells{cell.get()} : cells_of({&tensor, 1}));
   if (cell && !is_same_value(cell->read(), origin->cell_value)) cell = nullptr;
+  if (cell) tensor = without_history(origin->cell_value);
   change(tensor);
   if (cell) {
     cell->write(tensor);

@@ -11,6 +11,7 @@ _STORES = ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF", "LOAD
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 _ATTRIBUTE_WRITES = ("STORE_ATTR", "DELETE_ATTR")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_CALLS = ("PRECALL", "CALL")
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 # These can use attributes that the code does not name.
 _REFLECTIVE = {
@@ -30,6 +31,7 @@ _REFLECTIVE = {
 class Step(NamedTuple):
     is_item: bool
     key: Any
+    is_get: bool = False  # `x.get(key)`
 
 
 class Path(NamedTuple):
@@ -40,11 +42,15 @@ class Path(NamedTuple):
     is_read: bool  # or only written, or only passed on to an inner function
 
 
+LENGTH = Step(False, "__len__")  # the last step of a path that is given to `len`
+
+
 class Line(NamedTuple):
     paths: list[Path]
     # Attributes of objects that no path leads to, as in `items[i].scale`.
     loose_names: set[str]
     is_reflective: bool
+    imports: list[str]  # a relative one starts with dots
 
 
 @functools.lru_cache(maxsize=4096)
@@ -54,6 +60,7 @@ def lines_of(code: types.CodeType, filename: str) -> dict[int | None, Line]:
     paths: dict[int | None, list[Path]] = defaultdict(list)
     names: dict[int | None, set[str]] = defaultdict(set)
     stored: dict[int | None, set[str]] = defaultdict(set)
+    imports: dict[int | None, list[str]] = defaultdict(list)
     reflective = set()
     position = 0
     while position < len(instructions):
@@ -66,13 +73,19 @@ def lines_of(code: types.CodeType, filename: str) -> dict[int | None, Line]:
             stored[line].update(variables)
         if name in _STORES:
             paths[line].append(Path(value, (), False))
-        elif name in _ATTRIBUTE_READS + _ATTRIBUTE_WRITES:
+        elif name in (*_ATTRIBUTE_READS, *_ATTRIBUTE_WRITES, "IMPORT_FROM"):
             names[line].add(value)
+        elif name == "IMPORT_NAME":
+            imports[line].append("." * instructions[position - 3].argval + value)
+        elif name == "MATCH_CLASS":
+            names[line].update(instructions[position - 2].argval)
         elif name.startswith(_LOADS):
             by_name = bool(paths[line]) and paths[line][-1].root in _BY_NAME
             path, position = _follow(variables[-1], instructions, position, by_name)
+            if paths[line][-1:] == [Path("len", (), True)] and instructions[position].opname in _CALLS:
+                path = path._replace(steps=(*path.steps, LENGTH))
             paths[line] += [*(Path(variable, (), True) for variable in variables[:-1]), path]
-            if by_name and instructions[position - 1].opname in _CONSTANTS:
+            if by_name and instructions[position - 1].opname in _CONSTANTS and not path.steps[-1].is_item:
                 del paths[line][-2]  # `getattr(x, "name")` hides nothing
 
     for line, found in paths.items():
@@ -83,15 +96,24 @@ def lines_of(code: types.CodeType, filename: str) -> dict[int | None, Line]:
                 names[line].update(attributes)
             if _REFLECTIVE.intersection([path.root, *attributes]):
                 reflective.add(line)
-    return {line: Line(paths[line], names[line], line in reflective) for line in {*paths, *names}}
+    for call in (i.positions for i in instructions if i.opname in _CALLS):
+        span = range(call.lineno, call.end_lineno + 1) if call and call.lineno and call.end_lineno else range(0)
+        if reflective.intersection(span[:1]):
+            reflective.update(span)
+    return {
+        line: Line(paths[line], names[line], line in reflective, imports[line]) for line in {*paths, *names, *imports}
+    }
 
 
 def _follow(root: str, instructions: list[dis.Instruction], position: int, by_name: bool) -> tuple[Path, int]:
     """The path that starts before `position`, and the position after it. Whatever is not understood ends a path."""
-    steps = []
+    steps: list[Step] = []
     while position + 1 < len(instructions) and not instructions[position].is_jump_target:
         this, after = instructions[position : position + 2]
         is_constant = this.opname in _CONSTANTS and not after.is_jump_target
+        is_get = this.opname in _ATTRIBUTE_READS and this.argval == "get" and after.opname in _CONSTANTS
+        if is_get and _ends_call(instructions, position + 2):
+            return Path(root, (*steps, Step(True, after.argval, is_get=True)), True), position + 2
         if this.opname in _ATTRIBUTE_READS[:2] + _ATTRIBUTE_WRITES:
             steps.append(Step(False, this.argval))
             position += 1
@@ -110,4 +132,4 @@ def _follow(root: str, instructions: list[dis.Instruction], position: int, by_na
 def _ends_call(instructions: list[dis.Instruction], position: int) -> bool:
     """True if the call comes next, or after one plain argument."""
     position += instructions[position].opname.startswith(_LOADS + _CONSTANTS)
-    return instructions[position].opname in ("PRECALL", "CALL")
+    return instructions[position].opname in _CALLS

@@ -204,7 +204,9 @@ class Hybridized:
         watch = _watch.Watch()
         outputs, (structure, changed) = call.watched(watch, inputs)
         if changed:
-            captured = [fact.holder for fact in watch.facts.values() if isinstance(fact, Digest)]
+            captured = [
+                fact.holder for fact in watch.facts.values() if isinstance(fact, Digest) and fact.key is not len
+            ]
             self._changed[key] = changed, captured
             _refuse_overlap(call.tensors, changed, captured)
         if (cause := watch.limit_trace(self._keep)) is not None:  # type: ignore[assignment]

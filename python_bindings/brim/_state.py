@@ -20,7 +20,7 @@ from brim import _tree
 from brim._core import Tensor, detail
 from brim._facts import MISSING, Attribute, Contents, Digest, Fact, Item
 
-_ATOMS = (type(None), int, float, complex, str, bytes, range, slice, enum.Enum, types.CodeType)
+_ATOMS = (type(None), int, float, complex, str, bytes, range, slice, types.CodeType)
 _MUTABLE_CONTAINERS = (list, dict, set, collections.deque, types.MappingProxyType)
 _NAMESPACES = (types.ModuleType, type, types.FunctionType, types.SimpleNamespace)
 _LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"brim", "numpy", "torch", "nanobind"}
@@ -28,8 +28,12 @@ _LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"brim", "numpy", "torch", "
 SILENT = frozenset({"logging", "warnings", "importlib", "_frozen_importlib", "traceback", "pdb", "bdb", "typing", "re"})
 # These give another result at each call.
 _CLOCKS = (time.time, time.time_ns, time.monotonic, time.monotonic_ns, time.perf_counter, time.perf_counter_ns)
-_VOLATILE = {id(function) for function in (*_CLOCKS, time.process_time, open, input, globals, os.urandom)}
-_VOLATILE_NAMES = {"datetime": ("now", "utcnow", "today"), "torch": ("rand", "normal", "bernoulli", "multinomial")}
+_FILE_READERS = (open, input, os.stat, os.listdir, os.scandir, os.urandom)
+_VOLATILE = {id(function) for function in (*_CLOCKS, time.process_time, *_FILE_READERS, globals)}
+_VOLATILE_NAMES = {"datetime": ("now", "utcnow", "today"), "brim": ("load", "read_")}
+# The objects of these hold state where Python cannot see it.
+_OPAQUE = frozenset({"_queue", "multiprocessing", "ctypes", "mmap", "socket"})
+_LAYOUT = ("shape", "ndim", "dtype", "size", "device")
 
 
 def package_of(module: object) -> str:
@@ -39,6 +43,10 @@ def package_of(module: object) -> str:
 def is_library(module: object) -> bool:
     """The code of these modules is not followed. Their objects are watched as a whole."""
     return package_of(module) in _LIBRARIES
+
+
+def _is_atom(value: Any) -> bool:
+    return issubclass(type(value), _ATOMS) and is_library(type(value).__module__)
 
 
 def _own_dict(value: Any) -> dict[str, Any] | None:
@@ -57,9 +65,17 @@ def _wrapped(value: Any) -> list[Any]:
 
 def _array_digest(value: Any) -> Any:
     if package_of(type(value).__module__) == "torch":
-        return value.shape, value.dtype, detail.untraced(lambda: detail.to_bytes(value))
+        return value.shape, value.dtype, detail.untraced(lambda: detail.to_bytes(value.to_dense()))
     array = sys.modules["numpy"].asarray(value)
     return array.shape, array.dtype, array.tobytes()
+
+
+def torch_state() -> bytes:
+    return sys.modules["torch"].get_rng_state().numpy().tobytes()
+
+
+def _layout(array: Any) -> Any:
+    return array.shape, array.dtype, getattr(array, "device", None)
 
 
 class State:
@@ -71,6 +87,7 @@ class State:
         self.new_modules: dict[int, Any] = {}
         self.functions: dict[types.CodeType, list[types.FunctionType]] = collections.defaultdict(list)
         self.volatile: str | None = None  # the name of something that changes unseen
+        self.torch_state: bytes | None = None  # of its generator, from before the code first used torch
         self._exposed: set[tuple[int, bool]] = set()
         self._namespaces: list[tuple[Any, str]] = []
         self._loose_names: set[str] = set()
@@ -85,9 +102,15 @@ class State:
         fact.is_read |= is_read
         return fact.seen
 
+    def use_library(self, module: object) -> None:
+        if self.torch_state is None and package_of(module) == "torch":
+            self.torch_state = torch_state()
+
     def is_old(self, value: Any) -> bool:
-        return id(value) in self.reached or (
-            issubclass(type(value), detail.Watched) and id(value) not in self.new_modules
+        return (
+            id(value) in self.reached
+            or type(value) is types.ModuleType
+            or (issubclass(type(value), detail.Watched) and id(value) not in self.new_modules)
         )
 
     def reach(self, *values: Any) -> None:
@@ -96,13 +119,16 @@ class State:
         while pending:
             value = pending.pop()
             kind = type(value)
-            if issubclass(kind, _ATOMS) or id(value) in self.reached:
+            if _is_atom(value) or id(value) in self.reached:
                 continue
             self.reached[id(value)] = value
             if kind is types.FunctionType:
                 self.functions[value.__code__].append(value)
                 pending += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-                pending += filter(callable, gc.get_referents(*(value.__closure__ or ())))
+                held = gc.get_referents(*(value.__closure__ or ()))
+                if is_library(value.__globals__.get("__name__")):  # `singledispatch` keeps functions in a dict
+                    held += gc.get_referents(*(part for part in held if type(part) is dict))
+                pending += filter(callable, held)
             elif issubclass(kind, type):
                 pending += [] if is_library(value.__module__) else [*value.__bases__, *vars(value).values()]
             elif not is_library(kind.__module__):
@@ -112,11 +138,27 @@ class State:
 
     def attribute(self, owner: Any, key: str, name: str, is_read: bool = True) -> Any:
         """The value as far as it can be found without running code, or MISSING."""
+        kind: type = type(owner)
+        # These two spare each call from comparing all of a large array or list.
+        if (
+            key in (*_LAYOUT, "__len__")
+            and is_library(kind.__module__)
+            and _tree.is_array(kind)
+            and not issubclass(kind, Tensor)
+        ):
+            self.note(Digest, name, owner, _layout)
+            return MISSING
+        if key == "__len__" and kind in (*_MUTABLE_CONTAINERS, tuple):
+            self.note(Digest, name, owner, len)
+            return MISSING
         own = _own_dict(owner)
         if issubclass(type(owner), detail.Watched) and own is not None and owner._is_member(key):
             return own.get(key) if key in own["_kinds"] else MISSING
         if type(owner) is types.ModuleType and is_library(owner.__name__):
+            self.use_library(owner.__name__)
             return MISSING if package_of(owner.__name__) in SILENT else getattr(owner, key, MISSING)
+        if issubclass(kind, enum.EnumType) and key in owner.__members__:
+            return owner[key]
         if issubclass(type(owner), threading.local):
             self.note(Digest, name, owner, _thread_values)
             return getattr(owner, key, MISSING)
@@ -129,6 +171,8 @@ class State:
             value = vars(kind).get(key, MISSING) if is_fixed else self.note(Attribute, name, kind, key, is_read)
             if key in vars(kind):
                 return self._bound(owner, key, value, name, is_read)
+        if hasattr(type(owner), "__getattr__"):
+            self.expose(owner, name.rpartition(".")[0])
         return MISSING
 
     def _bound(self, owner: Any, key: str, value: Any, name: str, is_read: bool) -> Any:
@@ -146,6 +190,7 @@ class State:
         return MISSING
 
     def _check_volatile(self, module: object, function: str, name: str) -> None:
+        self.use_library(module)
         if function.startswith(_VOLATILE_NAMES.get(package_of(module), ())):
             self.volatile = name
 
@@ -165,7 +210,7 @@ class State:
         pending = [(value, name)]
         while pending:
             value, name = pending.pop()
-            if value is MISSING or issubclass(type(value), _ATOMS):
+            if value is MISSING or _is_atom(value):
                 continue
             if issubclass(type(value), _MUTABLE_CONTAINERS):
                 self.note(Contents, name, value, is_read=is_read)
@@ -183,13 +228,15 @@ class State:
         parts = []
         if issubclass(kind, (*_MUTABLE_CONTAINERS, tuple, frozenset)):
             items = (*value, *value.values()) if issubclass(kind, Mapping) else value
-            parts = [(item, name) for item in items if not issubclass(type(item), _ATOMS)]
+            parts = [(item, name) for item in items if not _is_atom(item)]
             if is_library(kind.__module__):
                 return parts
-        if _tree.is_array(kind):
+        if _tree.is_array(kind):  # type: ignore[arg-type]
             self.note(Digest, name, value, _array_digest)
         elif issubclass(kind, _NAMESPACES) or kind.__module__ == "argparse" or not is_library(kind.__module__):
             parts += self._namespace_parts(value, name, wholly)
+        elif package_of(kind.__module__) in _OPAQUE:
+            self.volatile = name
         elif package_of(kind.__module__) not in SILENT | {"brim"}:
             parts += [(part, name) for part in self._library_parts(value, name)]
         return parts
@@ -203,7 +250,12 @@ class State:
             return []
         self._namespaces.append((value, name))
         keys = set(self._loose_names)
-        if wholly:
+        if issubclass(type(value), enum.Enum):
+            keys.add("_value_")
+        if callable(value) and not issubclass(type(value), _NAMESPACES):
+            keys.add("__call__")
+        # A base such as UserDict reads attributes in code that is not followed.
+        if wholly or any(base.__module__ == "collections" for base in type(value).__mro__):
             keys |= {key for key in dir(value) if not key.startswith("__")}
             if (own := _own_dict(value)) is not None:
                 self.note(Contents, name, own)
@@ -215,7 +267,7 @@ class State:
             return ()
         if kind is functools.partial:
             return value.args, value.keywords, value.func
-        if hasattr(kind, "cache_info"):
+        if kind is functools._lru_cache_wrapper:
             self.note(Digest, name, value, _cached_objects)
             return [result.value for result in _cached_objects(value)]
         if kind is weakref.ref:
@@ -261,7 +313,11 @@ def _thread_values(local: threading.local) -> dict[str, _Identity]:
 
 
 def _cached_objects(cache: Any) -> list[_Identity]:
-    return [_Identity(result) for result in _wrapped(cache) if not is_library(type(result).__module__)]
+    """The results that can change. A bounded cache lists them before its function, and any other in a dict after it."""
+    parts = gc.get_referents(cache)
+    position = next(i for i, part in enumerate(parts) if part is cache.__wrapped__)
+    results = [*parts[:position], *gc.get_referents(parts[position + 1])]
+    return [_Identity(x) for x in results if type(x) in (dict, list) or not is_library(type(x).__module__)]
 
 
 def _context_value(variable: contextvars.ContextVar[Any]) -> _Identity:

@@ -47,7 +47,7 @@ def flatten(value: Any, tensors: list[Any]) -> Structure:
     if isinstance(value, float | complex) or kind.__module__ == "numpy":
         return _PLAIN, kind, repr(value), value  # the text tells 0.0 from -0.0
     if dataclasses.is_dataclass(kind):
-        names = tuple(field.name for field in dataclasses.fields(kind))
+        names = tuple({**{field.name: 0 for field in dataclasses.fields(kind)}, **getattr(value, "__dict__", {})})
         return _CONTAINER, kind, names, tuple([flatten(getattr(value, name), tensors) for name in names])
     return _PLAIN, kind, None, value if isinstance(value, Hashable) else _Unhashable(value)
 

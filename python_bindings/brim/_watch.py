@@ -1,5 +1,6 @@
 """Follows traced Python code line by line, so that its trace lasts only as long as the state that it used."""
 
+import importlib.util
 import random
 import sys
 import threading
@@ -8,19 +9,26 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from brim import _code
-from brim._core import detail
+from brim._core import Dim, Tensor, detail
 from brim._facts import MISSING, Attribute, Fact, Facts, Item, holds_traced
-from brim._state import SILENT, State, is_library, package_of
+from brim._state import SILENT, State, is_library, package_of, torch_state
 
 Result = TypeVar("Result")
 
 _FOLLOWED, _SKIPPED, _MUTED = range(3)
 _ENTROPY = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
+# Modules whose functions look at files or other programs, and the methods of a path that do.
+_OUTSIDE = {"genericpath", "glob", "shutil", "subprocess", "numpy.lib._npyio_impl", "torch.serialization"}
+_PATH_READERS = ("open", "read_", "write_", "exists", "is_file", "is_dir", "stat", "iterdir", "glob", "rglob")
 _local = threading.local()
 
 
 class Watch(State):
     """The Python state that one run of a function has read or written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._imports: list[str] = []  # by lines that have begun
 
     def run(self, function: Callable[[], Result]) -> Result:
         """Refuses a function that leaves a traced tensor in that state, and then restores the state."""
@@ -33,6 +41,8 @@ class Watch(State):
             raise
         finally:
             _local.watch = outer
+        if self.torch_state is not None and self.torch_state != torch_state():
+            self.volatile = "torch's random state"
         if not saw_all:
             self.volatile = "a debugger"
         if (leak := self._first_leak()) is not None:
@@ -68,11 +78,18 @@ class Watch(State):
 
     def enter(self, frame: types.FrameType) -> int:
         code, module = frame.f_code, frame.f_globals.get("__name__")
+        if module == "importlib" and code.co_name == "import_module":
+            self.expose(sys.modules.get(frame.f_locals["name"]), frame.f_locals["name"])
         if package_of(module) in SILENT or code.co_name in ("_note_read", "note_write", "__del__"):
             return _MUTED
         if code in _ENTROPY:
             self.volatile = "the system's random numbers"
         if is_library(module):
+            self.use_library(module)
+            reads_path = package_of(module) == "pathlib" and code.co_name.startswith(_PATH_READERS)
+            caller = frame.f_back.f_globals.get("__name__") if frame.f_back else module
+            if (reads_path or module in _OUTSIDE) and not is_library(caller):
+                self.volatile = code.co_qualname
             return _SKIPPED
         is_output = code.co_name in ("write", "flush") and frame.f_locals.get("self", MISSING) in (
             sys.stdout,
@@ -81,13 +98,19 @@ class Watch(State):
         return _MUTED if is_output else _FOLLOWED
 
     def line(self, frame: types.FrameType) -> None:
+        while self._imports:
+            name = self._imports.pop()
+            self.expose(sys.modules.get(name), name)
         line = _code.lines_of(frame.f_code, frame.f_code.co_filename).get(frame.f_lineno)
         if line is None:
             return
-        variables = frame.f_locals
+        variables, package = frame.f_locals, frame.f_globals.get("__package__")
         for path in line.paths:
             self._follow(self._variable(frame, variables, path), path, line.is_reflective)
         self.use_names(line.loose_names)
+        self._imports += [
+            importlib.util.resolve_name(name, package) for name in line.imports if package or name[0] != "."
+        ]
 
     def _variable(self, frame: types.FrameType, variables: dict[str, Any], path: _code.Path) -> Any:
         """MISSING unless it holds something that is older than the trace."""
@@ -99,28 +122,43 @@ class Watch(State):
                 if Attribute(name, cell, "cell_contents").seen is value:
                     self.reach(self.note(Attribute, name, cell, "cell_contents", is_read))
         elif name not in code.co_varnames + code.co_cellvars and (value is MISSING or variables is frame.f_globals):
+            if name == "super":
+                self.expose(getattr(variables.get("__class__"), "__mro__", None), "super()")
             if is_read and name not in frame.f_globals and name in frame.f_builtins:
                 return frame.f_builtins[name]
             return self.note(Item, name, frame.f_globals, name, is_read)
-        return value if self.is_old(value) else MISSING
+        if self.is_old(value):
+            return value
+        # A new object has an old class, and may hold anything that has been exposed.
+        if value is not MISSING and not issubclass(type(value), Tensor | Dim):
+            if not is_library(type(value).__module__):
+                self.expose(type(value), type(value).__name__)
+            self._lose_track(path.steps)
+        return MISSING
+
+    def _lose_track(self, steps: tuple[_code.Step, ...]) -> None:
+        self.use_names({"get" if step.is_get else step.key for step in steps if step.is_get or not step.is_item})
 
     def _follow(self, value: Any, path: _code.Path, is_reflective: bool) -> None:
         name = path.root
-        for position, (is_item, key) in enumerate(path.steps):
+        for position, (is_item, key, is_get) in enumerate(path.steps):
             if value is MISSING:
                 return
             self.reach(value)
-            if (is_item and type(value) is not dict) or key == "__dict__":
-                self.use_names({step.key for step in path.steps[position:] if not step.is_item})
+            method = "get" if is_get else "__getitem__"
+            if (is_item and getattr(type(value), method, None) is not getattr(dict, method)) or key == "__dict__":
+                self._lose_track(path.steps[position:])
                 break
             if is_item:
                 name = f"{name}[{key!r}]"
                 value = self.note(Item, name, value, key)
+                if value is MISSING:  # there may be a default
+                    self._lose_track(path.steps[position + 1 :])
                 continue
             owner, name = value, f"{name}.{key}"
             value = self.attribute(owner, key, name, path.is_read or position + 1 < len(path.steps))
             if value is MISSING:  # a property may return anything
-                self.use_names({step.key for step in path.steps[position + 1 :] if not step.is_item})
+                self._lose_track(path.steps[position + 1 :])
         else:
             if not path.is_read:
                 return self.reach(value)

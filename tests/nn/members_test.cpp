@@ -120,6 +120,22 @@ TEST(Members, MayBeNamedThroughOneVariable) {
   EXPECT_EQ(net.state_dict().at("b.bias").numel(), 3);
 }
 
+TEST(Members, ThatAreOnlyCopiesOfAChildAreNoticedOnceTheyDiffer) {
+  struct Copying : nn::Module {
+    nn::Linear fc{2, 2};
+    Copying() { add_module("fc", fc); }
+    Tensor forward(const Tensor& x) const override { return fc(x); }
+  };
+  Copying assigned;
+  assigned.fc = nn::Linear(2, 2);
+  const Copying named;
+  named.set_module("fc", nn::Linear(2, 2));
+  EXPECT_TRUE(fails_with("the handle that add_module returns", [&] { assigned(ones({2})); }));
+  EXPECT_TRUE(fails_with("the handle that add_module returns", [&] { named(ones({2})); }));
+  assigned.set_module("fc", assigned.fc);
+  EXPECT_TRUE(same(assigned(zeros({2})), assigned.parameters()[1]));
+}
+
 TEST(Members, KeepTheirType) {
   const Net net;
   EXPECT_TRUE(fails_with("keep it in an nn::Sequential", [&] { net.set_module("fc", nn::Identity()); }));

@@ -35,6 +35,23 @@ def test_a_gradient_that_has_been_replaced_is_a_plain_value():
     assert (old.item(), p.grad.item()) == (-2, 3)
 
 
+def test_two_names_for_one_value_both_reach_it(in_mode):
+    net = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    p = net[1].weight = net[0].weight
+    p.grad = brim.ones((1, 1))
+
+    @in_mode
+    def change():
+        first, second, state = p.grad, p.grad, net.state_dict()
+        first *= 2
+        second *= 3
+        state["0.weight"][...] = 1
+        state["1.weight"] += 7
+
+    change()
+    assert (p.grad.item(), p.item()) == (6, 8)
+
+
 def test_a_gradient_as_an_argument(in_mode):
     p = nn.Parameter([1.0])
     p.sum().backward()
@@ -98,7 +115,7 @@ def test_an_optimizers_state_can_be_changed():
         sgd.state[p] = {}
 
 
-@pytest.mark.parametrize("rows", [iter, lambda x: (row for _, row in enumerate(x))])
+@pytest.mark.parametrize("rows", [iter, reversed, lambda x: (row for _, row in enumerate(x))])
 def test_a_row_of_a_loop_cannot_be_changed(rows):
     x = brim.zeros((2, 2))
     for row in rows(x):

@@ -3,8 +3,10 @@
 import collections
 import contextvars
 import dataclasses
+import enum
 import functools
 import gc
+import importlib
 import itertools
 import logging
 import os
@@ -82,6 +84,56 @@ def in_context():
     return result
 
 
+class Holder:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def scale(self):
+        return self.inner.scale
+
+
+class AttributeDict(dict):
+    __getattr__ = dict.__getitem__
+    __setattr__ = dict.__setitem__
+
+
+def derived():
+    class Base:
+        scale = 2.0
+
+    class Derived(Base):
+        def read(self):
+            return super().scale
+
+    return Derived()
+
+
+def by_match(holder):
+    match holder:
+        case Plain(scale=scale):
+            return scale
+
+
+def over_lines(holder):
+    return getattr(
+        holder,
+        "scale",
+        None,
+    )
+
+
+def registered():
+    sys.modules["brim_test_settings"] = module = types.ModuleType("brim_test_settings")
+    module.scale = 2.0
+    return module
+
+
+def by_import(_):
+    from brim_test_settings import scale
+
+    return scale
+
+
 # How to make state whose value is 2, how a function reads it, and how to change it.
 READS = {
     "attribute": (lambda: Plain(scale=2.0), lambda s: s.scale, set_scale),
@@ -112,6 +164,33 @@ READS = {
     "vars": (lambda: Plain(scale=2.0), lambda s: vars(s)["scale"], set_scale),
     "__dict__": (lambda: Plain(scale=2.0), lambda s: s.__dict__["scale"], set_scale),
     "asdict": (lambda: Options(2.0), lambda s: dataclasses.asdict(s)["scale"], set_scale),
+    "keyword": (lambda: Plain(scale=2.0), lambda s: (lambda **given: given["s"].scale)(s=s), set_scale),
+    "new holder": (lambda: Plain(scale=2.0), lambda s: Holder(s).scale(), set_scale),
+    "class of a new object": (
+        lambda: type("Own", (), {"scale": 2.0, "read": lambda self: self.scale}),
+        lambda s: s().read(),
+        set_scale,
+    ),
+    "attribute dict": (lambda: AttributeDict(scale=2.0), lambda s: s.scale, set_scale),
+    "derived UserDict": (lambda: type("Own", (collections.UserDict,), {})({0: 2.0}), lambda s: s[0], set_first),
+    "super": (derived, lambda s: s.read(), lambda s, v: set_scale(type(s).__base__, v)),
+    "match": (lambda: Plain(scale=2.0), by_match, set_scale),
+    "call over lines": (lambda: Plain(scale=2.0), over_lines, set_scale),
+    "import": (registered, by_import, set_scale),
+    "cached dict": (lambda: functools.lru_cache(lambda: {0: 2.0}), lambda s: s()[0], lambda s, v: set_first(s(), v)),
+    "import_module": (registered, lambda s: importlib.import_module("brim_test_settings").scale, set_scale),
+    "enum's value": (
+        lambda: enum.Enum("Own", {"A": [2.0]}),
+        lambda s: s.A.value[0],
+        lambda s, v: set_first(s.A.value, v),
+    ),
+    "replaced method": (
+        lambda: type("Own", (), {"__call__": lambda self: 2.0})(),
+        lambda s: s(),
+        lambda s, v: setattr(type(s), "__call__", lambda self: v),
+    ),
+    "len": (lambda: [0, 0], lambda s: len(s), lambda s, v: s.__setitem__(slice(None), [0] * int(v))),
+    "shape": (lambda: np.zeros(2), lambda s: s.shape[0], lambda s, v: s.resize(int(v), refcheck=False)),
     "list": (lambda: [2.0], lambda s: s[0], set_first),
     "length": (lambda: [0, 0], len, lambda s, v: s.__setitem__(slice(None), [0] * int(v))),
     "dict": (lambda: {0: 2.0}, lambda s: s[0], set_first),
@@ -243,6 +322,41 @@ def test_state_that_the_function_does_not_use_needs_no_trace(count_traces):
     assert count_traces(Trainer.train) == 1
 
 
+def test_only_the_part_that_is_read_is_compared(count_traces):
+    data, samples, options = np.zeros((4, 2)), [1, 2], collections.OrderedDict(scale=2, step=0, log=iter([]))
+    function = brim.hybridize(lambda x: x * data.shape[0] * len(samples) * options.get("scale") * options["scale"])
+    for step in range(3):
+        data[0] = samples[0] = options["step"] = step
+        assert function(ONE).item() == 32
+    assert count_traces(function) == 1
+
+
+def test_a_dataclass_argument_has_all_its_attributes():
+    @dataclasses.dataclass
+    class Batch:
+        x: brim.Tensor
+        scale = 2
+
+        def __post_init__(self):
+            self.offset = 1
+
+    function, batch = brim.hybridize(lambda batch: batch.x * batch.scale + batch.offset), Batch(ONE)
+    assert function(batch).item() == 3
+    Batch.scale = 3
+    assert function(batch).item() == 4
+    batch.scale = 5
+    assert function(batch).item() == 6
+
+
+@pytest.mark.parametrize("read", [lambda p: float(p.read_text()), lambda p: float(np.loadtxt(str(p)))])
+def test_a_file_is_read_at_each_call(read, tmp_path):
+    path = tmp_path / "scale"
+    function = brim.hybridize(lambda x: x * read(path))
+    for value in (1, 2, 3, 4):
+        path.write_text(str(value))
+        assert function(ONE).item() == value
+
+
 def count_globally():
     global CALLS
     CALLS += 1
@@ -287,6 +401,7 @@ WRITES = {
     "NumPy's generator": lambda: np.random.default_rng(0).random,
     "NumPy's random": lambda: np.random.seed(0) or (lambda: np.random.rand()),
     "torch's random": lambda: torch.manual_seed(0) and (lambda: torch.rand(()).item()),
+    "torch's distribution": lambda: torch.manual_seed(0) and (lambda: torch.distributions.Beta(1, 1).sample().item()),
     "global": lambda: globals().update(CALLS=0) or count_globally,
 }
 
