@@ -51,7 +51,7 @@ void Assumptions::use_handle(const Tensor& handle) {
   if (!is_watching_ || (value && value->tracer)) return;
   const std::lock_guard lock(handles_mutex);
   if (handle.watch_ == nullptr) handle.watch_ = new std::shared_ptr(std::make_shared<const Tensor*>(&handle));
-  if (!seen_.insert(handle.watch_->get()).second) return;
+  if (!seen_.insert(static_cast<const void*>(handle.watch_->get())).second) return;
   handles_.push_back(
       {*handle.watch_, value, value.get(), value && value->cell, value ? value->storage : nullptr, value});
 }

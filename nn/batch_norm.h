@@ -65,7 +65,7 @@ class ChannelNormLayer : public WeightedLayer {
   ChannelNormLayer(const ChannelNormLayer&) = default;
   ChannelNormLayer(ChannelNormLayer&&) = default;
   ChannelNormLayer& operator=(const ChannelNormLayer&) = default;
-  ChannelNormLayer& operator=(ChannelNormLayer&&) = default;
+  ChannelNormLayer& operator=(ChannelNormLayer&&) = default;  // NOLINT(performance-noexcept-move-constructor)
 
  private:
   ChannelNormLayer(bool per_sample, int rank, int64_t num_features, const nn::BatchNormOptions& options);

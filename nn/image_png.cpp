@@ -41,7 +41,7 @@ class Png {
 void take_bytes(png_structp state, png_bytep destination, size_t count) {
   std::string_view& rest = *static_cast<std::string_view*>(png_get_io_ptr(state));
   check(count <= rest.size(), "is truncated");
-  std::copy_n(rest.data(), count, destination);
+  std::copy_n(rest.begin(), count, destination);
   rest.remove_prefix(count);
 }
 

@@ -51,7 +51,7 @@ class PadLayer : public nn::Module {
   PadLayer(const PadLayer&) = default;
   PadLayer(PadLayer&&) = default;
   PadLayer& operator=(const PadLayer&) = default;
-  PadLayer& operator=(PadLayer&&) = default;
+  PadLayer& operator=(PadLayer&&) = default;  // NOLINT(performance-noexcept-move-constructor)
 
  private:
   std::string name_;

@@ -15,7 +15,7 @@ class WeightedLayer : public nn::Module {
   WeightedLayer(const WeightedLayer&) = default;
   WeightedLayer(WeightedLayer&&) = default;
   WeightedLayer& operator=(const WeightedLayer&) = default;
-  WeightedLayer& operator=(WeightedLayer&&) = default;
+  WeightedLayer& operator=(WeightedLayer&&) = default;  // NOLINT(performance-noexcept-move-constructor)
 };
 
 }  // namespace brim::detail

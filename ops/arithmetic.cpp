@@ -113,11 +113,10 @@ Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   return target;
 }
 
-const Tensor& updated_cell(const Tensor& cell, const Elementwise& op, const Operand& other) {
+void update_cell(const Tensor& cell, const Elementwise& op, const Operand& other) {
   check(cell.is_cell(), "{}: this Parameter or Buffer holds a plain value; keep it in a Tensor to change it", op.name);
   Tensor handle = cell;
   op.update(handle, other);
-  return cell;
 }
 
 }  // namespace
@@ -156,15 +155,21 @@ Tensor& Tensor::operator-=(const Operand& other) & { return updated(*this, subtr
 Tensor& Tensor::operator*=(const Operand& other) & { return updated(*this, multiply_op, other); }
 Tensor& Tensor::operator/=(const Operand& other) & { return updated(*this, divide_op, other); }
 
-const Tensor& detail::CellHandle::operator+=(const Operand& other) const { return updated_cell(*this, add_op, other); }
+const Tensor& detail::CellHandle::operator+=(const Operand& other) const {
+  update_cell(*this, add_op, other);
+  return *this;
+}
 const Tensor& detail::CellHandle::operator-=(const Operand& other) const {
-  return updated_cell(*this, subtract_op, other);
+  update_cell(*this, subtract_op, other);
+  return *this;
 }
 const Tensor& detail::CellHandle::operator*=(const Operand& other) const {
-  return updated_cell(*this, multiply_op, other);
+  update_cell(*this, multiply_op, other);
+  return *this;
 }
 const Tensor& detail::CellHandle::operator/=(const Operand& other) const {
-  return updated_cell(*this, divide_op, other);
+  update_cell(*this, divide_op, other);
+  return *this;
 }
 
 }  // namespace brim

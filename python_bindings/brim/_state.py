@@ -93,11 +93,11 @@ class State:
         self._loose_names: set[str] = set()
 
     def note(self, kind: type[Fact], name: str, holder: Any, key: Any = None, is_read: bool = True) -> Any:
-        """Returns the present value."""
+        """Returns the value of an item or an attribute."""
         fact = self.facts.get((id(holder), (kind, key)))
         if fact is None:
             fact = self.facts[id(holder), (kind, key)] = kind(name, holder, key)
-        elif not fact.holds():
+        elif kind in (Item, Attribute) and not fact.holds():
             return MISSING  # what the function has put there is its own
         fact.is_read |= is_read
         return fact.seen

@@ -331,6 +331,14 @@ def test_only_the_part_that_is_read_is_compared(count_traces):
     assert count_traces(function) == 1
 
 
+def test_a_loop_over_a_large_table_is_traced_in_linear_time():
+    table = dict.fromkeys(range(20000), 1)
+    function = brim.hybridize(lambda x: x * sum(table[i] for i in range(len(table))))
+    start = time.process_time()
+    assert function(ONE).item() == 20_000
+    assert time.process_time() - start < 10  # comparing the table at each step takes over a minute
+
+
 def test_a_dataclass_argument_has_all_its_attributes():
     @dataclasses.dataclass
     class Batch:
