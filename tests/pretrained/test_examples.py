@@ -88,10 +88,7 @@ def test_minilm():
     )
 
 
-def test_gpt2(monkeypatch):
-    traces = []
-    forward = generate_text.Gpt2.forward
-    monkeypatch.setattr(generate_text.Gpt2, "forward", lambda *arguments: traces.append(1) or forward(*arguments))
+def test_gpt2():
     reference, their_tokenizer = AutoModelForCausalLM.from_pretrained(GPT2), AutoTokenizer.from_pretrained(GPT2)
     net, tokenizer = generate_text.load(GPT2)
     for text in ("Once upon a time, a small framework", "In 1969, the first people to walk on the Moon were"):
@@ -107,6 +104,6 @@ def test_gpt2(monkeypatch):
         assert len(tokens) == 30
         assert error_of(brim.stack(scores), torch.cat(expected.logits)) < 1e-4
         assert len(profile.plans()) == 1  # so no weight is packed again either
-    assert len(traces) == 1
+    assert net._hybrid._traces == 1
     shown = output_of(sys.executable, EXAMPLES / "generate_text.py", text)
     assert shown == their_tokenizer.decode(expected.sequences[0]) + "\n"
