@@ -63,6 +63,8 @@ struct Dataflow {
   std::vector<CellValue> writes;
   /// If this is a GPU, every value that has an axis moves there. See `placed_on`.
   Device device;
+  /// Cells that had no value when the function looked, as a gradient may. They are no sources.
+  std::vector<std::shared_ptr<Cell>> empty_reads;
 
   std::vector<ValueId> sources() const;
   /// Leaves out the writes that empty a cell.

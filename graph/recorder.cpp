@@ -132,6 +132,8 @@ Tensor Recorder::read_initial(const std::shared_ptr<Cell>& cell) {
       seen = array_of(value);
       state.initial = add_source(*seen, value);
       flow_.reads.push_back({cell, state.initial});
+    } else {
+      flow_.empty_reads.push_back(cell);
     }
     assumptions().add_for_cell([cell, seen, required_grad = cell->leaf() != nullptr] {
       return look_alike(cell->load(), seen, required_grad);

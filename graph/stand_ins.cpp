@@ -18,10 +18,13 @@ bool touches(const std::vector<CellValue>& entries, const Cell* cell) {
 
 /// The graph takes its cells for distinct, which matters only for one that it writes.
 void check_distinct(const Dataflow& flow, const CellMap& cells) {
+  const auto is_read = [&](const Cell* cell) {
+    return touches(flow.reads, cell) ||
+           std::ranges::any_of(flow.empty_reads, [&](const auto& empty) { return empty.get() == cell; });
+  };
   for (const auto& [stand_in, cell] : cells) {
     const bool is_written = touches(flow.writes, cell);
-    const bool clashes = touches(flow.writes, stand_in) ? is_written || touches(flow.reads, cell)
-                                                        : is_written && touches(flow.reads, stand_in);
+    const bool clashes = touches(flow.writes, stand_in) ? is_written || is_read(cell) : is_written && is_read(stand_in);
     check(!clashes, passed_twice, "changes");
   }
 }

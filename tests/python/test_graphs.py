@@ -210,6 +210,13 @@ def test_arguments_that_are_related_in_a_way_that_a_graph_cannot_see():
         brim.hybridize(lambda a: brim.grad((a * weight).sum(), a))(weight)
 
 
+def test_a_gradient_that_is_filled_through_an_argument_and_read_through_a_capture():
+    weight = nn.Parameter([3.0])
+    sgd = brim.optim.SGD([weight], lr=1)
+    with pytest.raises(ValueError, match="pass it once"):
+        brim.hybridize(lambda a: (a.sum().backward(), sgd.step()))(weight)
+
+
 class ArrayLike:
     def __init__(self, array):
         self.array = array
