@@ -98,11 +98,7 @@ class OpNode final : public TapeNode {
 }  // namespace
 
 Tensor kept_value(const Tensor& value) {
-  if (!may_change(value) || current_tracer() != nullptr) return with_history(value);
-  const Array& array = array_of(value);
-  Tensor copy = allocate(dense_like("backward", array, array.dtype, array.sizes));
-  copy_array(array, array_of(copy));
-  return copy;
+  return may_change(value) && current_tracer() == nullptr ? dense_copy(array_of(value)) : with_history(value);
 }
 
 Edge edge_of(const Tensor& value) {

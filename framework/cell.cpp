@@ -101,6 +101,11 @@ CellHandle::CellHandle(CellHandle&& other) noexcept : Tensor(other.impl_pointer(
   link_.construct(this, other.link_, true);
 }
 
+// Only a move into a plain Tensor leaves a linked handle empty.
+CellHandle::~CellHandle() {
+  if (!impl_pointer()) link_.mark_sliced();
+}
+
 CellHandle& CellHandle::operator=(const CellHandle& other) & {
   if (this == &other) return *this;
   Tensor::operator=(other);

@@ -54,6 +54,12 @@ Cells cells_of(std::span<const Tensor> tensors) {
   return cells;
 }
 
+Cells cells_of(const std::vector<std::pair<std::string, Tensor>>& named) {
+  Cells cells;
+  for (const auto& [name, cell] : named) cells.push_back(cell.impl().cell.get());
+  return cells;
+}
+
 Cells gradient_cells(std::span<const Tensor> tensors) {
   Cells cells = cells_of(tensors);
   for (Cell*& cell : cells) cell = cell->gradient().get();

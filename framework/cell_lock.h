@@ -13,6 +13,7 @@ using Cells = SmallVector<Cell*, 8>;
 
 /// The cells among `tensors`.
 Cells cells_of(std::span<const Tensor> tensors);
+Cells cells_of(const std::vector<std::pair<std::string, Tensor>>& named);
 /// The cells that hold their gradients.
 Cells gradient_cells(std::span<const Tensor> tensors);
 

@@ -85,7 +85,7 @@ Tensor InputFile::map_tensor(int64_t offset, const Array& layout, std::string_vi
   }
   Array array = layout;
   array.data = static_cast<std::byte*>(mapping_.get()) + offset;
-  return share_foreign(array, mapping_);
+  return share(array, std::shared_ptr<Storage>(mapping_, nullptr));  // null, so that nothing writes there
 }
 
 void swap_bytes(const Array& array) {

@@ -42,9 +42,11 @@ class ScopedValue {
 
 }  // namespace
 
-bool Place::has_links() const {
+bool Place::has_links(const void* owner) const {
   const std::lock_guard lock(links_mutex);
-  return std::ranges::any_of(links, [](const MemberLink* link) { return !link->is_moved_from_; });
+  return std::ranges::any_of(links, [&](const MemberLink* link) {
+    return !link->is_moved_from_ && (owner == nullptr || link->owner_ == owner);
+  });
 }
 
 void Place::spread(const void* value) {
@@ -85,6 +87,11 @@ MemberLink::~MemberLink() {
   if (!place_) return;
   const std::lock_guard lock(links_mutex);
   detach();
+}
+
+void MemberLink::mark_sliced() const {
+  const std::lock_guard lock(links_mutex);
+  if (place_) place_->is_sliced = true;
 }
 
 void MemberLink::attach(void* handle, const void* owner, std::shared_ptr<Place> place) const {

@@ -20,8 +20,11 @@ struct Place {
   /// Puts a copy of `value` into the module's list, and calls `spread`.
   std::function<void(const void* value)> replace;
   std::vector<MemberLink*> links;
+  /// The cell's handle was moved into a plain Tensor, which no link follows.
+  bool is_sliced = false;
 
-  bool has_links() const;
+  /// With an `owner`, only the members of that module handle count.
+  bool has_links(const void* owner = nullptr) const;
   /// Gives `value` to the linked handles.
   void spread(const void* value);
   void unlink_all();
@@ -46,6 +49,7 @@ class MemberLink {
   void construct(void* handle, const MemberLink& source, bool is_move);
   /// If `handle` is a member, `value` takes its place in the module.
   void assign(void* handle, const void* value, const MemberLink& source, bool is_move);
+  void mark_sliced() const;
 
  private:
   friend struct Place;

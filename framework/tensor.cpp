@@ -100,10 +100,6 @@ Tensor allocate(Array layout) {
 
 Tensor share(Array array, std::shared_ptr<Storage> storage) { return holding(std::move(array), std::move(storage)); }
 
-Tensor share_foreign(Array array, const std::shared_ptr<void>& owner) {
-  return share(std::move(array), std::shared_ptr<Storage>(owner, nullptr));
-}
-
 Tensor scalar_tensor(const Scalar& value, DType dtype) {
   Tensor result = allocate({.dtype = dtype});
   value.store(dtype, array_of(result).data);

@@ -241,7 +241,7 @@ class CellHandle : public Tensor {
  protected:
   CellHandle() = default;
   explicit CellHandle(Tensor cell) : Tensor(std::move(cell)) {}
-  ~CellHandle() = default;
+  ~CellHandle();
 
   // To assign to a module's member is to replace it in the module.
   CellHandle(const CellHandle& other);

@@ -40,8 +40,6 @@ Arrays::List arrays_of(std::span<const Tensor> tensors);
 Tensor allocate(Array layout);
 /// A tensor over memory that `storage` keeps alive.
 Tensor share(Array array, std::shared_ptr<Storage> storage);
-/// A tensor over another library's memory. Its `storage` is null and keeps `owner` alive, so nothing writes there.
-Tensor share_foreign(Array array, const std::shared_ptr<void>& owner);
 /// A 0-d CPU tensor, converted as `astype` does. It runs no operator, so a trace sees a constant.
 Tensor scalar_tensor(const Scalar& value, DType dtype);
 /// The same value at another place on the tape, or at none.

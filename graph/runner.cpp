@@ -225,12 +225,16 @@ std::optional<Tensors> Runner::call_if(const std::function<bool()>& condition, c
   const TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
   const std::optional<Draws>& draws = state_->draws;
   std::optional<DrawReservation> reservation;
-  if (draws && draws->advance && current_tracer() == nullptr) reservation.emplace(*draws->advance);
-  if (draws) random_state();  // which a forked child seeds anew
+  if (draws && draws->advance && current_tracer() == nullptr) {
+    reservation.emplace(*draws->advance);
+  } else if (draws) {
+    random_state();  // which a forked child seeds anew
+  }
 
   Cells written = resolve(state_->written_cells, cells);
   Cells read = resolve(state_->read_cells, cells);
   for (Cell* cell : cells_of(inputs)) read.push_back(cell);
+  for (const auto& cell : flow().empty_reads) read.push_back(&resolve(*cell, cells));
   const bool only_reads = written.empty();
   std::optional<CellLock> lock(std::in_place, std::move(written), std::move(read));
   if (!condition()) return {};

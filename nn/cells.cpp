@@ -18,12 +18,6 @@ void require_fit(const std::string& name, const Tensor& cell, const Tensor& valu
                    "load_state_dict: '{}' has dtype {}, which {} cannot hold", name, value.dtype(), cell.dtype());
 }
 
-Cells cells_in(const nn::Named<Tensor>& named) {
-  Cells cells;
-  for (const auto& [name, cell] : named) cells.push_back(cell.impl().cell.get());
-  return cells;
-}
-
 }  // namespace
 
 void require_all_paired(std::string_view context, const nn::IncompatibleKeys& keys) {
@@ -36,7 +30,7 @@ void require_all_paired(std::string_view context, const nn::IncompatibleKeys& ke
 }
 
 TensorDict snapshot(const nn::Named<Tensor>& cells) {
-  const CellLock lock({}, cells_in(cells));
+  const CellLock lock({}, cells_of(cells));
   TensorDict state;
   for (const auto& [name, cell] : cells) state[name] = cell.detach();
   return state;
@@ -61,7 +55,7 @@ nn::IncompatibleKeys restore(const nn::Named<Tensor>& cells, const TensorDict& s
     if (!known.contains(name)) keys.unexpected_keys.push_back(name);
   }
   if (strict) require_all_paired("load_state_dict", keys);
-  const CellLock lock(cells_in(cells));
+  const CellLock lock(cells_of(cells));
   for (const auto& [cell, value] : assignments) cell.assign(value);
   return keys;
 }

@@ -60,7 +60,7 @@ Tensors Module::operator()(const Tensors& inputs) const {
       std::find_if(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.defined() && detail::is_symbolic(x); });
   const detail::TracerScope scope(symbolic == inputs.end() ? Tensor() : *symbolic);
   const detail::ModuleCall call(*this);
-  if (call.outer != nullptr) state_->require_listed_in(*call.outer->module.state_);
+  if (call.outer != nullptr) state_->require_listed_in(*this, call.outer->module);
   state_->observe();
   if (!state_->traces) return forward_many(inputs);
   const auto flat_forward = [this](const Tensors& arguments) { return detail::FlatResult{forward_many(arguments)}; };

@@ -62,12 +62,18 @@ bool Module::State::contains(const State& other) const {
          std::ranges::any_of(children, [&](const auto& child) { return child.second->state_->contains(other); });
 }
 
-void Module::State::require_listed_in(const State& caller) const {
+void Module::State::require_listed_in(const Module& self, const Module& calling) const {
+  const State& caller = *calling.state_;
   const std::shared_ptr<const State> other = overwritten.lock();
-  const bool is_suspect = former_parent.lock().get() == &caller || (other && caller.contains(*other));
+  // As after `emplace`: a layer that was never added stands where the handle of one that was has been destroyed.
+  const auto is_vacant = [&](const auto& entry) {
+    return *entry.second->type == typeid(self) && !entry.second->has_links(&calling);
+  };
+  const bool is_suspect = former_parent.lock().get() == &caller || (other && caller.contains(*other)) ||
+                          (!is_child && !names.empty() && std::ranges::any_of(caller.places, is_vacant));
   check(!is_suspect || caller.contains(*this),
         "a child was replaced, and its module calls a copy that is not the one in its list; keep the handle that "
-        "add_module returns, as in fc = add_module(\"fc\", ...), and replace that");
+        "add_module returns, as in fc = add_module(\"fc\", ...), and assign to that");
 }
 
 void Module::State::require_acyclic(const std::string& name, const Module* child) const {
@@ -99,6 +105,10 @@ void Module::State::replace_child(const std::string& name, std::shared_ptr<Modul
 
 template <class Handle>
 void Module::State::replace_cell(Named<Handle>& members, const std::string& name, const Tensor& value) {
+  check<TypeError>(
+      !places.at(name)->is_sliced,
+      "'{}' cannot be replaced, because its module keeps it in a plain Tensor; declare that member as a {}", name,
+      detail::class_name(typeid(Handle)));
   const auto cell = as_cell<Handle>(value);
   *find_named(members, name) = cell;
   places.at(name)->spread(static_cast<const CellHandle*>(&cell));

@@ -40,7 +40,7 @@ struct Module::State : std::enable_shared_from_this<State> {
   void remove(const std::string& name);
   /// True for this module and its descendants.
   bool contains(const State& other) const;
-  void require_listed_in(const State& caller) const;
+  void require_listed_in(const Module& self, const Module& calling) const;
   void require_acyclic(const std::string& name, const Module* child) const;
 
   void replace_child(const std::string& name, std::shared_ptr<Module> child);

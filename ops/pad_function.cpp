@@ -20,12 +20,6 @@ Array line_of(const Array& array, int axis, int64_t index) {
   return line;
 }
 
-Tensor copy_of(const Array& array) {
-  Tensor copy = allocate(dense_like("pad", array, array.dtype, array.sizes));
-  copy_array(array, array_of(copy));
-  return copy;
-}
-
 }  // namespace
 
 Tensor pad_by_function(const Tensor& x, const Shape& widths, bool crop, const PadFunction& function) {
@@ -40,12 +34,12 @@ Tensor pad_by_function(const Tensor& x, const Shape& widths, bool crop, const Pa
   for (Dim& width : window.widths) width = minimum(width, 0);
 
   // A copy, because with no width to add the pad would share the input's memory.
-  const Tensor result = copy_of(array_of(call(extension, {x.to(Device())})));
+  const Tensor result = dense_copy(array_of(call(extension, {x.to(Device())})));
   const Array& padded = array_of(result);
   for (int axis = 0; axis < padded.rank() && padded.count() > 0; ++axis) {
     for (int64_t index = 0; index < padded.count() / padded.sizes[axis]; ++index) {
       const Array place = line_of(padded, axis, index);
-      Tensor line = copy_of(place);
+      Tensor line = dense_copy(place);
       function(line, extension.widths[2 * axis], extension.widths[2 * axis + 1], axis);
       check(line.sizes() == place.sizes, "pad: the function changed the shape of a line on axis {} from {} to {}", axis,
             place.sizes, line.sizes());

@@ -2,6 +2,7 @@
 
 #include "brim/framework/check.h"
 #include "brim/framework/cuda_driver.h"
+#include "brim/framework/tensor_impl.h"
 #include "brim/ops/cpu/engine.h"
 #include "brim/ops/cuda/engine.h"
 #include "brim/ops/define.h"
@@ -158,6 +159,12 @@ void copy_array(const Array& source, const Array& destination) {
   Program program;
   program.store(program.load(0, source.dtype).cast(destination.dtype));
   run_program(program, Arrays::List{&source}, Arrays::List{&destination});
+}
+
+Tensor dense_copy(const Array& source) {
+  Tensor copy = allocate(dense_like("copy", source, source.dtype, source.sizes));
+  copy_array(source, array_of(copy));
+  return copy;
 }
 
 void fill_array(const Array& destination, const Scalar& value) {

@@ -101,6 +101,8 @@ Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs);
 
 /// Broadcasts and converts `source` into `destination`.
 void copy_array(const Array& source, const Array& destination);
+/// A dense copy, with the axes in the same order in memory.
+Tensor dense_copy(const Array& source);
 void fill_array(const Array& destination, const Scalar& value);
 
 /// A dense array of the inputs' broadcast shape, laid out like the first input that has that shape.

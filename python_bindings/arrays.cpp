@@ -40,7 +40,7 @@ Tensor copy_of(Array source) {
   return copy;
 }
 
-Tensor share_memory(nb::handle object) {
+Tensor share_memory(nb::handle object, bool is_writable = false) {
   const auto owner = std::make_shared<nb::ndarray<nb::ro>>();
   if (!nb::try_cast(object, *owner, false)) {
     // The producer knows best why it cannot share.
@@ -64,12 +64,12 @@ Tensor share_memory(nb::handle object) {
   array.data = static_cast<std::byte*>(const_cast<void*>(given.data()));
   check(reinterpret_cast<uintptr_t>(array.data) % item_size(real_dtype(*dtype)) == 0,
         "from_dlpack: the memory is not aligned for {}; copy it with brim.tensor", *dtype);
-  nb::ndarray<> writable;
-  return borrow(std::move(array), owner, !PyCapsule_CheckExact(object.ptr()) && nb::try_cast(object, writable, false));
+  return borrow(std::move(array), owner, is_writable);
 }
 
 Tensor from_dlpack(nb::handle object) {
-  Tensor shared = share_memory(object);
+  nb::ndarray<> writable;
+  Tensor shared = share_memory(object, !PyCapsule_CheckExact(object.ptr()) && nb::try_cast(object, writable, false));
   if (shared.dtype() != bool_) return shared;
   const TracerScope untraced(nullptr);
   Array bytes = array_of(shared);

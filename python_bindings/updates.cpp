@@ -72,18 +72,22 @@ bool is_temporary(nb::handle object) {
 nb::object snapshot_of(const std::shared_ptr<Cell>& cell) { return snapshot(cell, cell->read()); }
 
 nb::typed<nb::dict, nb::str, Tensor> snapshots_of(const std::vector<std::pair<std::string, Tensor>>& cells) {
-  Cells read;
-  for (const auto& [name, cell] : cells) read.push_back(cell.impl().cell.get());
   Tensors values;
   {
-    const CellLock lock({}, read);
-    for (Cell* cell : read) values.push_back(cell->read());
+    const CellLock lock({}, cells_of(cells));
+    for (const auto& [name, cell] : cells) values.push_back(cell.value());
   }
   nb::dict result;
   for (size_t i = 0; i < cells.size(); ++i) {
     result[nb::cast(cells[i].first)] = snapshot(cells[i].second.impl().cell, values[i]);
   }
   return result;
+}
+
+std::shared_ptr<Cell> cell_behind(nb::handle self) {
+  const std::shared_ptr<Origin>& origin = handle_of(self).origin;
+  std::shared_ptr<Cell> cell = origin ? origin->cell.lock() : nullptr;
+  return cell && is_same_value(cell->load(), origin->cell_value) ? cell : nullptr;
 }
 
 nb::object data_of(nb::handle self) {

@@ -12,6 +12,8 @@ namespace brim::python {
 nb::object snapshot_of(const std::shared_ptr<detail::Cell>& cell);
 /// The same for several cells at one moment.
 nb::typed<nb::dict, nb::str, Tensor> snapshots_of(const std::vector<std::pair<std::string, Tensor>>& cells);
+/// The cell that a change to this Python tensor would reach, or null.
+std::shared_ptr<detail::Cell> cell_behind(nb::handle self);
 /// `x.data`
 nb::object data_of(nb::handle self);
 /// `iter(x)`. Its rows refuse a change that looks meant for `x`.

@@ -2,7 +2,8 @@
 
 #include "bindings.h"
 #include "brim/framework/shared_memory.h"
-#include "brim/framework/tracing.h"
+#include "brim/graph/recorder.h"
+#include "updates.h"
 
 namespace brim::python {
 namespace {
@@ -100,6 +101,29 @@ nb::object tensor_state(const Tensor& x) {
   return nb::make_tuple(identity, nb::bytes(dense.data(), array_of(dense).bytes()));
 }
 
+nb::int_ id_of(const Cell* cell) { return nb::int_(reinterpret_cast<intptr_t>(cell)); }
+
+/// Those that the running trace has used so far.
+nb::set traced_cells() {
+  const Dataflow& flow = dynamic_cast<const Recorder&>(*current_tracer()).flow();
+  nb::set cells;
+  for (const CellValue& read : flow.reads) cells.add(id_of(read.cell.get()));
+  for (const CellValue& write : flow.writes) cells.add(id_of(write.cell.get()));
+  return cells;
+}
+
+/// Those that a function can reach through this argument.
+nb::set argument_cells(nb::handle argument) {
+  nb::set cells;
+  if (const std::shared_ptr<Cell> cell = from<Tensor>(argument).impl().cell) {
+    cells.add(id_of(cell.get()));
+    cells.add(id_of(cell->gradient().get()));
+  } else if (const std::shared_ptr<Cell> behind = cell_behind(argument)) {
+    cells.add(id_of(behind.get()));
+  }
+  return cells;
+}
+
 }  // namespace
 
 void bind_watching(Scopes& scopes) {
@@ -107,6 +131,8 @@ void bind_watching(Scopes& scopes) {
   detail.attr("Watched") = watched_type();
   detail.def("call_with_hook", call_with_hook);
   detail.def("tensor_state", tensor_state);
+  detail.def("traced_cells", traced_cells);
+  detail.def("argument_cells", argument_cells);
   detail.def("is_traced", [](const Tensor& x) { return is_symbolic(x); });
   detail.def("assume", [](const nb::callable& still_true) {
     current_tracer()->assumptions().add([still_true] { return nb::cast<bool>(still_true()); });

@@ -8,7 +8,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from brim import _tree, _watch
 from brim._core import Tensor, detail
@@ -53,7 +53,10 @@ class FlatCall:
         outputs: list[Any] = []
         result_structure = _tree.flatten(result, outputs)
         changed = [i for i in set(first) if not inputs[i].is_cell and not detail.is_same(inputs[i], originals[i])]
-        return outputs + [inputs[i] for i in changed], (result_structure, changed)
+        # Where the very object of an argument or of an earlier result is returned, a change to one is a change to both.
+        earlier = (_first_positions(inputs + outputs) or ())[len(inputs) :]
+        repeats = [(i, position) for i, position in enumerate(earlier) if position != len(inputs) + i]
+        return outputs + [inputs[i] for i in changed], (result_structure, changed, repeats)
 
     def watched(self, watch: _watch.Watch, inputs: list[Tensor]) -> tuple[list[Any], Any]:
         """The same under a trace."""
@@ -113,19 +116,33 @@ def _write_back(argument: Any, value: Tensor) -> None:
         argument[...] = value
 
 
-def _refuse_overlap(tensors: list[Any], changed: list[int], captured: list[Any]) -> None:
-    """A graph would not see a change to an argument through another name for its memory."""
+def _is_host_array(value: Any) -> bool:
+    is_array = not isinstance(value, Tensor) and _tree.is_array(type(value))  # type: ignore[arg-type]
+    return is_array and (not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == 1)
 
-    def overlap(a: Any, b: Any) -> bool:
-        are_arrays = not any(isinstance(x, Tensor) or x.__dlpack_device__()[0] != 1 for x in (a, b))
-        return are_arrays and sys.modules["numpy"].shares_memory(a, b)
 
-    for argument in (tensors[i] for i in changed):
-        others = [x for x in tensors if x is not argument] + captured
-        if any(x is argument or (hasattr(x, "__dlpack_device__") and overlap(x, argument)) for x in others):
-            raise ValueError(
-                "hybridize: the function changes an argument that it also reaches in another way; pass a copy"
-            )
+class _Changes(NamedTuple):
+    """Of a function that changes its arguments. A graph would not see that through another name for their memory."""
+
+    positions: list[int]
+    captured: list[Any]
+    cells: set[int]
+
+    def refuse_overlap(self, tensors: list[Any]) -> None:
+        for argument in (tensors[i] for i in self.positions):
+            others = [x for x in tensors if x is not argument] + self.captured
+            if any(x is argument for x in others) or self._overlaps(argument, others):
+                raise ValueError(
+                    "hybridize: the function changes an argument that it also reaches in another way; pass a copy"
+                )
+
+    def _overlaps(self, argument: Any, others: list[Any]) -> bool:
+        if _is_host_array(argument):
+            return any(sys.modules["numpy"].shares_memory(x, argument) for x in others if _is_host_array(x))
+        # A change to `p.grad` or `p.data` goes to the cell that it came from.
+        own = detail.argument_cells(argument) if isinstance(argument, Tensor) else None
+        reached = (detail.argument_cells(x) for x in others if isinstance(x, Tensor))
+        return bool(own and own & self.cells.union(*reached))
 
 
 class _Check:
@@ -154,8 +171,7 @@ class Hybridized:
         self._keys: dict[Any, str] = {}
         self._key_numbers = itertools.count()
         self._facts: weakref.WeakKeyDictionary[_Check, Facts] = weakref.WeakKeyDictionary()
-        # By key: the positions of the arguments that the function changes, and the arrays that it captures.
-        self._changed: dict[str, tuple[list[int], list[Any]]] = {}
+        self._changes: dict[str, _Changes] = {}  # by key
         self._traces = 0
         self._causes: list[str] = []  # the state that last made a trace unfit, if any
 
@@ -169,19 +185,22 @@ class Hybridized:
             _first_positions(tensors),
         )
         key = self._keys.get(structure) or self._new_key(structure)
-        if key in self._changed:
-            _refuse_overlap(tensors, *self._changed[key])
-        outputs, (result_structure, changed) = self._cache.call(
+        if key in self._changes:
+            self._changes[key].refuse_overlap(tensors)
+        outputs, (result_structure, changed, repeats) = self._cache.call(
             tensors, key, lambda inputs: self._trace(FlatCall(self._function, args, kwargs), key, inputs)
         )
         for position in reversed(changed):
             _write_back(tensors[position], outputs.pop())
+        for position, earlier in repeats:
+            if isinstance(same := (tensors + outputs)[earlier], Tensor):
+                outputs[position] = same
         return outputs[0] if result_structure is Tensor else _tree.unflatten(result_structure, iter(outputs))
 
     def _new_key(self, structure: Any) -> str:
         if len(self._keys) >= _MOST_KEYS:
             self._keys.clear()
-            self._changed.clear()
+            self._changes.clear()
         return self._keys.setdefault(structure, f"{next(self._key_numbers)};")
 
     def _keep(self, facts: Facts) -> _Check:
@@ -202,16 +221,16 @@ class Hybridized:
             )
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         watch = _watch.Watch()
-        outputs, (structure, changed) = call.watched(watch, inputs)
-        if changed:
+        outputs, structure = call.watched(watch, inputs)
+        if changed := structure[1]:
             captured = [
                 fact.holder for fact in watch.facts.values() if isinstance(fact, Digest) and fact.key is not len
             ]
-            self._changed[key] = changed, captured
-            _refuse_overlap(call.tensors, changed, captured)
+            self._changes[key] = _Changes(changed, captured, detail.traced_cells())
+            self._changes[key].refuse_overlap(call.tensors)
         if (cause := watch.limit_trace(self._keep)) is not None:  # type: ignore[assignment]
             self._causes[:] = [cause]
-        return outputs, (structure, changed)
+        return outputs, structure
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

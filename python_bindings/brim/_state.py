@@ -18,7 +18,7 @@ from typing import Any
 
 from brim import _tree
 from brim._core import Tensor, detail
-from brim._facts import MISSING, Attribute, Contents, Digest, Fact, Item
+from brim._facts import MISSING, Attribute, Contents, Digest, Fact, Item, holds_traced
 
 _ATOMS = (type(None), int, float, complex, str, bytes, range, slice, types.CodeType)
 _MUTABLE_CONTAINERS = (list, dict, set, collections.deque, types.MappingProxyType)
@@ -268,7 +268,7 @@ class State:
         if kind is functools.partial:
             return value.args, value.keywords, value.func
         if kind is functools._lru_cache_wrapper:
-            self.note(Digest, name, value, _cached_objects)
+            self.note(_Cache, name, value, _cached_objects)
             return [result.value for result in _cached_objects(value)]
         if kind is weakref.ref:
             return (value(),)
@@ -317,7 +317,18 @@ def _cached_objects(cache: Any) -> list[_Identity]:
     parts = gc.get_referents(cache)
     position = next(i for i, part in enumerate(parts) if part is cache.__wrapped__)
     results = [*parts[:position], *gc.get_referents(parts[position + 1])]
-    return [_Identity(x) for x in results if type(x) in (dict, list) or not is_library(type(x).__module__)]
+    kept = [x for x in results if _holds_tensor(x) or type(x) in (dict, list) or not is_library(type(x).__module__)]
+    return [_Identity(x) for x in sorted(kept, key=id)]  # a bounded cache reorders them at each use
+
+
+def _holds_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) or (type(value) is tuple and any(map(_holds_tensor, value)))
+
+
+class _Cache(Digest):
+    def undo(self) -> None:
+        if holds_traced(self, ()):
+            self.holder.cache_clear()
 
 
 def _context_value(variable: contextvars.ContextVar[Any]) -> _Identity:

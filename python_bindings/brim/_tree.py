@@ -20,6 +20,13 @@ class _DefaultDict(NamedTuple):
     factory: Any
 
 
+class _AttributeDict(NamedTuple):
+    kind: Any
+    is_own_dict: bool  # after `self.__dict__ = self`
+    mirrored: tuple[str, ...]  # the attributes that are items too
+    others: tuple[str, ...]  # their values follow those of the items
+
+
 @functools.lru_cache(maxsize=256)
 def is_array(kind: type) -> bool:
     """True for the arrays of other libraries, but not for NumPy's scalars."""
@@ -38,7 +45,12 @@ def flatten(value: Any, tensors: list[Any]) -> Structure:
     if isinstance(value, defaultdict):
         kind = _DefaultDict(value.default_factory)
     if isinstance(value, dict):
-        return _CONTAINER, kind, tuple(value), tuple([flatten(item, tensors) for item in value.values()])
+        items = list(value.values())
+        if kind is not dict and (own := getattr(value, "__dict__", None)):
+            mirrored = tuple(name for name in own if name in value and own[name] is value[name])
+            kind = _AttributeDict(kind, own is value, mirrored, tuple(name for name in own if name not in mirrored))
+            items += [own[name] for name in kind.others]
+        return _CONTAINER, kind, tuple(value), tuple([flatten(item, tensors) for item in items])
     if kind is Dim:
         return flatten(operator.index(value), tensors)
     if is_array(kind):
@@ -61,8 +73,19 @@ def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
     items = [unflatten(item, tensors) for item in content]
     if keys is None:
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    return _rebuild(kind, keys, items)
+
+
+def _rebuild(kind: Any, keys: tuple[Any, ...], items: list[Any]) -> Any:
     if isinstance(kind, _DefaultDict):
         return defaultdict(kind.factory, zip(keys, items, strict=True))
+    if isinstance(kind, _AttributeDict):
+        result = _rebuild(kind.kind, keys, items[: len(keys)])
+        if kind.is_own_dict:
+            result.__dict__ = result
+        vars(result).update({name: result[name] for name in kind.mirrored})
+        vars(result).update(zip(kind.others, items[len(keys) :], strict=True))
+        return result
     result = kind.__new__(kind)
     store = operator.setitem if issubclass(kind, dict) else object.__setattr__
     for key, item in zip(keys, items, strict=True):
@@ -84,7 +107,7 @@ def top_keys(structure: Structure) -> list[Any] | None:
     if structure is Tensor or structure[0] == _PLAIN or any(item is not Tensor for item in structure[3]):
         return None
     keys = structure[2] or getattr(structure[1], "_fields", None)
-    return None if keys is None else list(keys)
+    return None if keys is None or len(keys) != len(structure[3]) else list(keys)
 
 
 class _Unhashable:

@@ -145,6 +145,42 @@ TEST(Members, KeepTheirType) {
   EXPECT_TRUE(same(stack(ones({4})), ones({4})));
 }
 
+TEST(Members, KeptInAPlainTensorRefuseToBeReplaced) {
+  struct Plain : nn::Module {
+    Tensor scale = add_parameter("scale", full({}, 2.0));
+    Tensors shifts;
+    Plain() { shifts.push_back(add_buffer("shift", ones({}))); }
+    Tensor forward(const Tensor& x) const override { return x * scale + shifts[0]; }
+  };
+  const Plain net;
+  EXPECT_TRUE(fails_with("as a Parameter", [&] { net.set_parameter("scale", zeros({})); }));
+  EXPECT_TRUE(fails_with("as a Buffer", [&] { net.set_buffer("shift", zeros({})); }));
+  net.load_state_dict({{"scale", tensor(3.0)}, {"shift", tensor(4.0)}});
+  EXPECT_EQ(net(ones({})).item<float>(), 7);
+}
+
+TEST(Members, ThatAreRebuiltInPlaceAreNoticed) {
+  struct Optional : nn::Module {
+    std::optional<nn::Linear> fc = add_module("fc", nn::Linear(4, 3));
+    Tensor forward(const Tensor& x) const override { return nn::ReLU()((*fc)(x)); }
+  };
+  const Tensor x = ones({1, 4});
+  Optional net;
+  const nn::Sequential holder{net};
+  EXPECT_EQ(net(x).size(1), 3);
+  net.fc.emplace(4, 2);
+  EXPECT_TRUE(fails_with("add_module", [&] { net(x); }));
+  EXPECT_EQ(holder(x).size(1), 3);
+
+  Outer outer;
+  outer.layers.pop_back();
+  outer.layers.emplace_back(4, 4);
+  EXPECT_TRUE(fails_with("add_module", [&] { outer(x); }));
+  outer.remove("c");
+  outer.layers.back() = outer.add_module("c", outer.layers.back());
+  expect_agreement(outer, "net.", 3);
+}
+
 TEST(Members, ThatWereNeverAddedAreNoticedInEvalMode) {
   struct Forgetful : nn::Module {
     nn::Dropout dropout;

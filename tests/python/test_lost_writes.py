@@ -1,6 +1,7 @@
 """A write takes effect, or is refused."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
@@ -57,6 +58,69 @@ def test_a_gradient_as_an_argument(in_mode):
     p.sum().backward()
     in_mode(lambda g: g.__imul__(3))(p.grad)
     assert p.grad.item() == 3
+
+
+def test_a_changed_argument_must_not_be_reached_through_its_cell():
+    p, q = nn.Parameter([1.0]), nn.Parameter([1.0])
+    p.grad, q.grad = brim.tensor([4.0]), brim.tensor([4.0])
+
+    def halve(g, *others):
+        g *= 0.5
+        return q.grad + q + sum(others)
+
+    halve = brim.hybridize(halve)
+    assert halve(p.grad).tolist() == [5.0]
+    for arguments in [(q.grad,), (q.data,), (p.data, p), (p.grad, p.grad)]:
+        with pytest.raises(ValueError, match="pass a copy"):
+            halve(*arguments)
+    assert [x.item() for x in (p, p.grad, q, q.grad)] == [1, 2, 1, 4]
+
+
+def test_a_result_that_is_an_argument_or_another_result_stays_so(in_mode):
+    @in_mode
+    def pass_on(x):
+        y = x * 2
+        return x, y, y
+
+    for _ in range(2):
+        x = brim.ones(1)
+        same, y, twin = pass_on(x)
+        same += 1
+        y += 2
+        assert (x.item(), twin.item()) == (2, 4)
+
+
+@pytest.mark.parametrize("size", [None, 8])
+def test_a_cache_keeps_no_traced_tensor(size):
+    table = functools.lru_cache(size)(lambda n: (brim.arange(n), n))
+    add = brim.hybridize(lambda x: x + table(2)[0])
+    with pytest.raises(ValueError, match="outlives the call"):
+        add(brim.ones(2))
+    kept = table(2)[0]
+    assert add(brim.ones(2)).tolist() == [1, 2]
+    kept += 1
+    assert add(brim.ones(2)).tolist() == [2, 3]
+
+
+def test_a_dict_keeps_its_attributes(in_mode):
+    class Record(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    class Scaled(dict):
+        scale = 1
+
+    @in_mode
+    def combine(record, scaled):
+        return Record(y=record.x * scaled.scale + scaled["x"])
+
+    scaled = Scaled(x=brim.ones(1))
+    for scale in (2, 3, brim.tensor(4.0)):
+        scaled.scale = scale
+        result = combine(Record(x=brim.ones(1)), scaled)
+        assert result.y is result["y"]
+        assert result.y.item() == float(scale) + 1
 
 
 def test_data_is_changed_through_any_name(in_mode):
