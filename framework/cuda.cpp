@@ -14,7 +14,6 @@ namespace detail::cuda {
 namespace {
 
 std::atomic<bool> tf32_allowed = false;
-std::atomic<const Gpu*> substitute_in_place = nullptr;
 /// Null until memory has been asked for. Until then there is nothing to wait for, and no need to start the driver.
 std::atomic<const Gpu*> in_use = nullptr;
 
@@ -55,17 +54,11 @@ void throw_index_fault(const Gpu& device) {
 }  // namespace
 
 const Gpu& gpu() {
-  if (const Gpu* substitute = substitute_in_place) return *substitute;
   check(opened().gpu != nullptr, "device cuda is not available: {}", opened().failure);
   return *opened().gpu;
 }
 
-const std::string& why_unavailable() {
-  static const std::string no_reason;
-  return substitute_in_place != nullptr ? no_reason : opened().failure;
-}
-
-void substitute_gpu(const Gpu* substitute) { substitute_in_place = substitute; }
+const std::string& why_unavailable() { return opened().failure; }
 
 std::byte* allocate(size_t bytes) {
   in_use.store(&gpu(), std::memory_order_release);
@@ -103,6 +96,8 @@ void keep_in_recording(std::shared_ptr<const void> resource) {
 }  // namespace detail::cuda
 
 bool cuda::is_available() { return detail::cuda::why_unavailable().empty(); }
+
+std::string cuda::device_name() { return detail::cuda::gpu().name(); }
 
 void cuda::synchronize() {
   const detail::cuda::Gpu* device = detail::cuda::in_use;

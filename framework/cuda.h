@@ -1,9 +1,13 @@
 #pragma once
 
+#include <string>
+
 namespace brim::cuda {
 
 /// True if tensors can live on "cuda": this build has the back end, and there is a driver, a GPU and NVRTC.
 bool is_available();
+/// Throws, with the reason, if no GPU is available.
+std::string device_name();
 
 /// Waits until the GPU has done all that was asked of it. Reading a tensor waits by itself, so this is for timing.
 void synchronize();

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 #include "brim/framework/cuda_library.h"
 #include "brim/framework/disk_cache.h"
@@ -21,6 +22,17 @@ constexpr std::nullptr_t shared_stream = nullptr;
 thread_local CUstream kernel_stream = shared_stream;
 
 constexpr size_t most_kernels = 4096;
+constexpr size_t largest_staged_copy = size_t{16} << 10U;
+constexpr size_t stage_bytes = size_t{512} << 10U;
+// No call reports this. CUDA 12.1 raised it for Volta and later, which is all that CUDA 13 supports.
+constexpr int64_t most_parameter_bytes = CUDA_VERSION >= 13000 ? 32764 : 4096;
+
+/// Pinned memory for small copies to the GPU. A copy from any other memory may wait for the stream.
+struct Stage {
+  std::shared_ptr<std::byte> memory;
+  size_t used = 0;
+  CUevent copied = nullptr;
+};
 
 struct LoadedKernel {
   std::shared_ptr<CUmod_st> module;
@@ -36,12 +48,17 @@ class Driver final : public Gpu {
     check<Error>(why_no_compiler().empty(), "{}", why_no_compiler());
     CUdevice device = 0;
     require(cuDeviceGet(&device, 0), "finding a GPU");
-    for (const auto part :
-         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
-      int digit = 0;
-      require(cuDeviceGetAttribute(&digit, part, device), "reading the compute capability");
-      architecture_ = architecture_ * 10 + digit;
-    }
+    const auto attribute = [&](CUdevice_attribute which) {
+      int value = 0;
+      require(cuDeviceGetAttribute(&value, which, device), "reading the GPU's properties");
+      return value;
+    };
+    architecture_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    limits_ = {attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK), most_parameter_bytes};
+    std::array<char, 256> name{};
+    require(cuDeviceGetName(name.data(), name.size(), device), "reading the GPU's name");
+    name_ = name.data();
     require(cuDevicePrimaryCtxRetain(&context_, device), "opening the GPU");
     enter();
 
@@ -57,7 +74,17 @@ class Driver final : public Gpu {
     void* pinned = nullptr;
     require(cuMemHostAlloc(&pinned, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP), "pinning memory");
     fault_ = new (pinned) IndexFault;
+
+    for (Stage& stage : stages_) {
+      stage.memory = allocate_pinned(stage_bytes);
+      require(cuEventCreate(&stage.copied, CU_EVENT_DISABLE_TIMING), "making an event");
+    }
+    // Not blocking, so that during a capture the shared stream stays open to this thread and to all others.
+    require(cuStreamCreate(&capture_stream_, CU_STREAM_NON_BLOCKING), "making a stream");
   }
+
+  const std::string& name() const override { return name_; }
+  Limits limits() const override { return limits_; }
 
   std::byte* allocate(size_t bytes) const override {
     if (keeps_spares_) bytes = SpareBuffers::capacity_for(bytes);
@@ -101,13 +128,20 @@ class Driver final : public Gpu {
 
   void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override {
     enter();
-    std::array<std::byte, 16384> pageable;
-    if (bytes > pageable.size()) {
+    if (bytes > largest_staged_copy) {
       return require(cuMemcpyHtoD(address_of(destination), source, bytes), "copying to the GPU");
     }
-    // This call does not wait for the GPU. It reads pageable memory before it returns, but `source` might be pinned.
-    std::memcpy(pageable.data(), source, bytes);
-    require(cuMemcpyHtoDAsync(address_of(destination), pageable.data(), bytes, shared_stream), "copying to the GPU");
+    const std::lock_guard lock(stage_mutex_);
+    // One stage is filled while the GPU reads the other, so this waits only for a GPU that is a whole stage behind.
+    if (stages_[0].used + bytes > stage_bytes) {
+      require(cuEventRecord(stages_[0].copied, shared_stream), "copying to the GPU");
+      require(cuEventSynchronize(stages_[1].copied), "copying to the GPU");
+      std::swap(stages_[0], stages_[1]);
+      stages_[0].used = 0;
+    }
+    std::byte* staged = stages_[0].memory.get() + std::exchange(stages_[0].used, stages_[0].used + bytes);
+    std::memcpy(staged, source, bytes);
+    require(cuMemcpyHtoDAsync(address_of(destination), staged, bytes, shared_stream), "copying to the GPU");
   }
 
   void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const override {
@@ -118,10 +152,12 @@ class Driver final : public Gpu {
   void launch(const std::string& prelude, const std::string& source, int64_t blocks, int64_t threads,
               std::string_view argument) const override {
     enter();
-    void* parameter = const_cast<char*>(argument.data());
+    size_t bytes = argument.size();
+    std::array<void*, 5> parameters{CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(argument.data()),
+                                    CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
     const auto kernel = kernels_.get(source, [&] { return load_kernel(prelude + source); });
     keep_in_recording(kernel);
-    require(cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, kernel_stream, &parameter, nullptr),
+    require(cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, kernel_stream, nullptr, parameters.data()),
             "launching a kernel");
   }
 
@@ -134,12 +170,10 @@ class Driver final : public Gpu {
 
   std::function<void()> capture(const std::function<void()>& work) const override {
     enter();
-    // Not blocking and relaxed, so that the shared stream stays open to this thread and to all others.
-    CUstream stream = nullptr;
-    require(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "making a stream");
-    const std::shared_ptr<CUstream_st> stream_owner(stream, cuStreamDestroy);
-    require(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "starting a graph");
-    kernel_stream = stream;
+    const std::lock_guard lock(capture_mutex_);
+    // Relaxed, so that `work` and other threads may allocate, copy and load kernels meanwhile.
+    require(cuStreamBeginCapture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "starting a graph");
+    kernel_stream = capture_stream_;
     std::exception_ptr failure;
     try {
       work();
@@ -148,7 +182,7 @@ class Driver final : public Gpu {
     }
     kernel_stream = shared_stream;
     CUgraph graph = nullptr;
-    const CUresult ended = cuStreamEndCapture(stream, &graph);
+    const CUresult ended = cuStreamEndCapture(capture_stream_, &graph);
     const std::unique_ptr<CUgraph_st, decltype(cuGraphDestroy)> graph_owner(graph, cuGraphDestroy);
     if (failure) std::rethrow_exception(failure);
     require(ended, "recording a graph");
@@ -194,6 +228,7 @@ class Driver final : public Gpu {
   BRIM_IMPORT(cuInit);
   BRIM_IMPORT(cuDeviceGet);
   BRIM_IMPORT(cuDeviceGetAttribute);
+  BRIM_IMPORT(cuDeviceGetName);
   BRIM_IMPORT(cuDevicePrimaryCtxRetain);
   BRIM_IMPORT(cuCtxSetCurrent);
   BRIM_IMPORT(cuMemPoolCreate);
@@ -206,8 +241,10 @@ class Driver final : public Gpu {
   BRIM_IMPORT(cuMemcpyHtoD);
   BRIM_IMPORT(cuMemcpyHtoDAsync);
   BRIM_IMPORT(cuMemcpyDtoH);
+  BRIM_IMPORT(cuEventCreate);
+  BRIM_IMPORT(cuEventRecord);
+  BRIM_IMPORT(cuEventSynchronize);
   BRIM_IMPORT(cuStreamCreate);
-  BRIM_IMPORT(cuStreamDestroy);
   BRIM_IMPORT(cuStreamSynchronize);
   BRIM_IMPORT(cuStreamBeginCapture);
   BRIM_IMPORT(cuStreamEndCapture);
@@ -223,7 +260,13 @@ class Driver final : public Gpu {
   CUcontext context_ = nullptr;
   CUmemoryPool pool_ = nullptr;
   IndexFault* fault_ = nullptr;
+  std::string name_;
   int architecture_ = 0;
+  Limits limits_{};
+  mutable std::mutex stage_mutex_;
+  mutable std::array<Stage, 2> stages_;
+  mutable std::mutex capture_mutex_;
+  CUstream capture_stream_ = nullptr;  // never destroyed: cuDNN's handle may still name it
   // Spare capacity and reuse would hide faults from compute-sanitizer.
   bool keeps_spares_ = std::getenv("BRIM_CUDA_EXACT_BUFFERS") == nullptr;
   mutable SpareBuffers spares_;

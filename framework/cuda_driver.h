@@ -20,10 +20,19 @@ struct IndexFault {
   int64_t size = 0;
 };
 
-/// The driver, or what the tests put in its place.
+/// What one kernel may use.
+struct Limits {
+  int64_t shared_bytes;  // in each block
+  int64_t parameter_bytes;
+};
+
+/// The driver. Only a build that has the toolkit's headers implements it.
 class Gpu {
  public:
   virtual ~Gpu() = default;
+
+  virtual const std::string& name() const = 0;
+  virtual Limits limits() const = 0;
 
   /// Null if the memory is used up.
   virtual std::byte* allocate(size_t bytes) const = 0;
@@ -34,7 +43,7 @@ class Gpu {
   /// Host memory that the GPU copies to and from directly.
   virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const = 0;
 
-  // The host's memory is free for other use when these return.
+  // The host's memory is free for other use when these return. Only a small copy to the device does not wait.
   virtual void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const = 0;
   virtual void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const = 0;
 
@@ -42,9 +51,7 @@ class Gpu {
   /// The prelude is the same in every call.
   virtual void launch(const std::string& prelude, const std::string& source, int64_t blocks, int64_t threads,
                       std::string_view argument) const = 0;
-  /// Without cuBLASLt and cuDNN, Brim's own slow kernels do their work.
-  virtual bool has_libraries() const { return true; }
-  /// The stream to give to those two.
+  /// The stream to give to cuBLASLt and cuDNN.
   virtual void* library_stream() const = 0;
   /// In memory that both the host and the kernels see.
   virtual IndexFault* index_fault() const = 0;
@@ -58,8 +65,6 @@ class Gpu {
 const Gpu& gpu();
 /// Why the GPU cannot be used, or empty if it can. The first call loads the libraries.
 const std::string& why_unavailable();
-/// For a process that has no GPU of its own. Null takes the substitute away, but it must outlive its memory.
-void substitute_gpu(const Gpu* substitute);
 
 /// Null if the GPU's memory is used up.
 std::byte* allocate(size_t bytes);

@@ -44,9 +44,14 @@ std::vector<fs::path> library_folders() {
 
 }  // namespace
 
-Library::Library(std::string name, const char* companions) : name_(std::move(name)), handle_(open_library(name_)) {
+Library::Library(std::string name, const char* companions) : name_(std::move(name)) {
+  const char* chosen = std::getenv("BRIM_CUDA_LIBRARIES");
+  std::error_code ignored;
+  const bool is_chosen = chosen != nullptr && *chosen != '\0' && fs::exists(fs::path(chosen) / name_, ignored);
+  handle_ = open_library(is_chosen ? (fs::path(chosen) / name_).string() : name_);
   if (handle_ != nullptr) return;
   std::string reason = dlerror();
+  check<Error>(!is_chosen, "{}", reason);
   for (const fs::path& folder : library_folders()) {
     for (const fs::path& path : matching(folder / name_)) {
       if (companions != nullptr) {

@@ -11,8 +11,9 @@ namespace brim::detail::cuda {
 /// One of NVIDIA's libraries, opened at run time and never closed. Throws if it, or a function of it, is missing.
 class Library {
  public:
-  /// Looks where the dynamic loader does, then in the toolkit and among NVIDIA's pip packages. From such a folder it
-  /// first opens the files that match `companions`, which the library would ask the loader for in vain.
+  /// Looks in $BRIM_CUDA_LIBRARIES, where the dynamic loader does, and then in the toolkit and among NVIDIA's pip
+  /// packages. From those last it first opens the files that match `companions`, which the library would ask the loader
+  /// for in vain.
   explicit Library(std::string name, const char* companions = nullptr);
 
   template <class Function>

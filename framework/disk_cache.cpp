@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -77,7 +78,13 @@ std::string cached_on_disk(const std::string& folder, const std::string& key, co
   const fs::path path = root / folder / text("{:016x}", std::hash<std::string>()(key));
   if (std::optional<std::string> value = read_entry(path, key)) return std::move(*value);
   std::string value = make();
-  if (write_entry(path, entry_of(key, value))) trim(root / folder, most_bytes);
+  const std::string entry = entry_of(key, value);
+  // Trimming reads the whole folder, so a process does it at its first write, and then for each 16th of the limit.
+  static std::atomic<int64_t> room = 0;
+  if (write_entry(path, entry) && (room -= std::ssize(entry)) < 0) {
+    room = static_cast<int64_t>(most_bytes / 16);
+    trim(root / folder, most_bytes);
+  }
   return value;
 }
 

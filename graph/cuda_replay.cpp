@@ -119,8 +119,8 @@ std::shared_ptr<const Plan::CudaReplay> Plan::CudaReplay::record(const Plan& pla
   try {
     replay->memory_ = std::make_unique<Storage>(replay->memory_bytes_, Device::Kind::cuda);
     replay->launch_ = cuda::record([&] { replay->launch_steps(); });
-  } catch (const MemoryError&) {
-    return nullptr;  // step by step, the plan needs less
+  } catch (const Error&) {
+    return nullptr;  // step by step the plan needs no capture and less memory, and any other fault shows again
   }
   return replay;
 }

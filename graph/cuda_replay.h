@@ -13,7 +13,8 @@ namespace brim::detail {
 /// An input that has never moved, such as a weight in inference, is read where it lies until it does.
 class Plan::CudaReplay {
  public:
-  /// Null if the CPU reads from the GPU midway, or if the copies would cost more than the launches that they save.
+  /// Null if the CPU reads from the GPU midway, if the copies would cost more than the launches that they save, or if
+  /// the capture fails.
   static std::shared_ptr<const CudaReplay> record(const Plan& plan);
 
   /// False once a switch that chooses kernels has changed.

@@ -20,9 +20,6 @@ foreach(suite framework ops autograd graph nn pad cli cuda)
 endforeach()
 file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
 target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
-# With no GPU, it compiles the kernels for the host.
-target_compile_definitions(cuda_test PRIVATE
-  BRIM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" BRIM_HOST_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda/host_shim.inc")
 add_subdirectory(fuzz)
 add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
@@ -31,9 +28,8 @@ target_link_libraries(pad_test PRIVATE hwy::hwy)
 target_link_libraries(graph_test PRIVATE hwy::hwy)
 target_sources(pad_test PRIVATE ops/layouts.cpp)
 
-add_executable(distributed_test distributed/ranks_test.cpp cuda/host_gpu.cpp cuda/on_gpu.cpp)
+add_executable(distributed_test distributed/ranks_test.cpp cuda/on_gpu.cpp cuda/stand_in.cpp)
 target_link_libraries(distributed_test PRIVATE brim_testing)
-target_compile_definitions(distributed_test PRIVATE $<TARGET_PROPERTY:cuda_test,COMPILE_DEFINITIONS>)
 add_test(NAME distributed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launch 2 $<TARGET_FILE:distributed_test>)
 # Open MPI does not free all its memory.
 set_tests_properties(distributed PROPERTIES ENVIRONMENT LSAN_OPTIONS=detect_leaks=0
@@ -73,4 +69,22 @@ if(BRIM_BUILD_PYTHON)
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
   # With the same compiler and relative paths, ccache spares the wheel from compiling everything again.
   set_tests_properties(wheel PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}")
+endif()
+
+# The tests of the GPU run on its stand-in here. On a real one, the kit runs them.
+add_subdirectory(stand_in)
+if(TARGET stand_in)
+  set(on_stand_in cuda distributed)
+  if(BRIM_BUILD_PYTHON)
+    add_test(NAME cuda_python COMMAND ${Python_EXECUTABLE} -m pytest --quiet tests/python/test_cuda.py tests/cuda_kit
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(cuda_python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+    list(APPEND on_stand_in cuda_python)
+    add_custom_target(cuda_kit_parts)
+    add_dependencies(cuda_kit_parts accuracy brim_cli cuda_test distributed_test fashion_mnist python_package stand_in)
+  endif()
+  set_property(TEST ${on_stand_in} APPEND PROPERTY ENVIRONMENT
+    BRIM_CUDA_LIBRARIES=${PROJECT_BINARY_DIR}/stand-in BRIM_CACHE_DIR=/dev/null BRIM_BRIEF_TESTS=1)
+else()
+  set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
 endif()

@@ -7,13 +7,14 @@
 
 #include "brim/graph/passes/rewriter.h"
 #include "brim/ops/cpu/convolution.h"
+#include "brim/ops/cuda/engine.h"
 #include "brim/ops/tiled_convolution.h"
 
 namespace brim::detail {
 namespace {
 
-// A program's tiles should fit the first-level cache, and its arguments a GPU kernel's parameters.
-constexpr size_t most_instructions = 160;
+// A program's tiles should fit the first-level cache, and its values a GPU's registers.
+constexpr int64_t most_instructions = 160;
 constexpr size_t most_nodes = 48;
 constexpr int no_group = -1;
 
@@ -27,7 +28,7 @@ struct Space {
 struct Group {
   Space space;
   std::vector<int> nodes;
-  size_t instructions = 0;
+  cuda::ProgramSize size;
 };
 
 class Fusion {
@@ -76,19 +77,21 @@ class Fusion {
     return element_count("fusion", space.sizes) > 0 ? std::optional(space) : std::nullopt;
   }
 
-  Group group_for(int node) const { return {*spaces_[node], {node}, programs_[node].code().size()}; }
+  Group group_for(int node) const { return {*spaces_[node], {node}, cuda::size_of(programs_[node])}; }
 
   static bool can_merge(const Group& a, const Group& b) {
     const Space& x = a.space;
     const Space& y = b.space;
+    const cuda::ProgramSize size = a.size + b.size;
     return x.sizes == y.sizes && x.device == y.device &&
            (!x.reduced_sizes || !y.reduced_sizes || x.reduced_sizes == y.reduced_sizes) &&
-           a.instructions + b.instructions <= most_instructions && a.nodes.size() + b.nodes.size() <= most_nodes;
+           size.instructions <= most_instructions && a.nodes.size() + b.nodes.size() <= most_nodes &&
+           (x.device.is_cpu() || cuda::fits(size, x.sizes));
   }
 
   static void merge(Group& into, Group other) {
     into.nodes.insert(into.nodes.end(), other.nodes.begin(), other.nodes.end());
-    into.instructions += other.instructions;
+    into.size = into.size + other.size;
     if (other.space.reduced_sizes) into.space.reduced_sizes = other.space.reduced_sizes;
   }
 

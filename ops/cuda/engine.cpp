@@ -5,6 +5,7 @@
 
 #include "brim/framework/allocator.h"
 #include "brim/framework/check.h"
+#include "brim/framework/cuda_driver.h"
 #include "brim/ops/cuda/kernels.h"
 #include "brim/ops/cuda/source.h"
 
@@ -61,6 +62,11 @@ int64_t width_for(const Arrays::List& arrays, int64_t count, int64_t innermost_s
   return std::gcd(innermost_size, vector_bytes / widest);
 }
 
+/// Each thread puts `totals` running totals of each reduction into shared memory.
+bool fits_shared_memory(const ProgramSize& size, int64_t totals) {
+  return size.reduced_bytes * totals * block_threads <= gpu().limits().shared_bytes;
+}
+
 int64_t pack_alignment(const Array& array, int64_t width) {
   return std::min(vector_bytes, width * item_size(array.dtype));
 }
@@ -111,7 +117,9 @@ class Loop {
 
     auto [kept, reduced] = split_axes(full, inputs, outputs);
     const int64_t innermost_size = (signature_.reduces_innermost ? reduced : kept).sizes.back();
-    const int64_t width = signature_.width = width_for(arrays, count, innermost_size);
+    int64_t width = width_for(arrays, count, innermost_size);
+    while (width > 1 && !signature_.reduces_innermost && !fits_shared_memory(size_of(program), width)) width /= 2;
+    signature_.width = width;
     const int64_t kept_count = element_count("program", kept.sizes) / (signature_.reduces_innermost ? 1 : width);
     const Schedule schedule = schedule_for(kept_count, count / width / kept_count, signature_.reduces_innermost);
     threads_ = schedule.groups * schedule.splits * block_threads;
@@ -234,6 +242,24 @@ class Loop {
 };
 
 }  // namespace
+
+ProgramSize size_of(const Program& program) {
+  const auto& code = program.code();
+  ProgramSize size{std::ranges::count(code, Opcode::load, &Instruction::opcode) + std::ssize(program.results()),
+                   std::ssize(code)};
+  for (const Result& result : program.results()) {
+    if (result.reduction) size.reduced_bytes += item_size(code[result.value].dtype);
+  }
+  return size;
+}
+
+bool fits(const ProgramSize& size, const Ints& sizes) {
+  // The parameter as `print_kernel` lays it out. Kept and reduced axes each count for one at least.
+  const int64_t rank = std::ranges::count_if(sizes, [](int64_t length) { return length > 1; }) + 2;
+  const int64_t words = 3 * rank + size.arrays * (rank + 3) + 2 * size.instructions;
+  return fits_shared_memory(size, 1) &&
+         std::cmp_less_equal(sizeof(Schedule) + 8 * words, gpu().limits().parameter_bytes);
+}
 
 void run_program(const Program& program, Arrays inputs, Arrays outputs) {
   Loop(program, inputs, outputs, false).run(inputs, outputs);

@@ -272,7 +272,8 @@ template <class T> T power(T base, T exponent) {
 
 const std::string& prelude() {
   static const std::string source = text("constexpr int block_threads = {};", block_threads) + element_types +
-                                    addressing + conversions + complex_functions + instructions;
+                                    addressing + conversions + complex_functions + instructions +
+                                    "#line 1 \"kernel\"\n";
   return source;
 }
 

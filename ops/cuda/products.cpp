@@ -91,7 +91,6 @@ bool convolve_with_library(ConvolutionProblem problem, Arrays inputs, const Arra
 
 void matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return fill_array(product, 0);
-  if (!gpu().has_libraries()) return multiply_with_engine(a, b, product);
   void* stream = gpu().library_stream();
   const Ints batch_sizes(product.sizes.begin(), product.sizes.end() - 2);
   const StagedOutput result(product, product.dtype, axis_range(0, product.rank()));
@@ -105,7 +104,7 @@ void matmul(const Array& a, const Array& b, const Array& product) {
 void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& output) {
   const bool suits_library =
       output.dtype != float64 && output.count() > 0 && inputs[0].count() > 0 && inputs[1].count() > 0;
-  if (suits_library && gpu().has_libraries() && convolve_with_library(problem, inputs, output)) return;
+  if (suits_library && convolve_with_library(problem, inputs, output)) return;
   cuda::convolve_directly(problem, inputs, output);
 }
 

@@ -13,17 +13,16 @@ namespace {
 
 using detail::text;
 
-class Engine : public OnGpuOrHost {
+class Engine : public OnGpu {
  protected:
   void expect_as_on_cpu(const Tensor& x, const std::function<Tensor(const Tensor&)>& function) {
     expect_agrees(function(x.to("cuda")), function(x), to_string(x.dtype()));
   }
 
-  /// On a GPU, more than the 65,535 that some axes of its grid take.
-  int64_t long_axis() const { return is_on_host() ? 1001 : 70'001; }
-  /// The host takes longer to compile.
-  std::vector<DType> dtypes_or(std::vector<DType> few) const {
-    return is_on_host() ? std::move(few) : std::vector(all_dtypes.begin(), all_dtypes.end());
+  /// In full, more than the 65,535 that some axes of a GPU's grid take.
+  static int64_t long_axis() { return is_brief() ? 1001 : 70'001; }
+  static std::vector<DType> dtypes_or(std::vector<DType> few) {
+    return is_brief() ? std::move(few) : std::vector(all_dtypes.begin(), all_dtypes.end());
   }
 };
 
@@ -125,24 +124,27 @@ Tensors random_program(unsigned seed, Tensors values) {
   return {values.end() - 2, values.end()};
 }
 
-TEST_F(Engine, RunsRandomPrograms) {
-  for (unsigned seed = 0; seed < (is_on_host() ? 4U : 40U); ++seed) {
-    const int64_t length = 1 + 37 * seed;
-    const Tensors inputs{randn({3, 8, length}), randn({8, length, 3}).transpose({2, 0, 1}), randn({1, 8, 1})};
-    Tensors moved;
-    for (const Tensor& input : inputs) moved.push_back(input.to("cuda"));
-    // The gradient of a broadcast input is a long sum, whose rounding error would need a tolerance of its own.
-    const auto results_of = [&](const Tensors& given, bool hybridized) {
-      const TensorFunction function = [&](const Tensors& x) { return random_program(seed, {x[0], given[2], x[1]}); };
-      return values_and_gradients(hybridized ? hybridize(function) : function, {given[0], given[1]});
-    };
-    const Tensors expected = results_of(inputs, false);
-    for (const bool hybridized : {false, true}) {
-      const Tensors results = results_of(moved, hybridized);
-      for (size_t i = 0; i < results.size(); ++i) expect_agrees(results[i], expected[i], text("seed {}", seed));
-    }
+class RandomFusion : public OnGpu, public ::testing::WithParamInterface<unsigned> {};
+
+TEST_P(RandomFusion, FollowsTheCpu) {
+  const unsigned seed = GetParam();
+  const int64_t length = 1 + 37 * seed;
+  const Tensors inputs{randn({3, 8, length}), randn({8, length, 3}).transpose({2, 0, 1}), randn({1, 8, 1})};
+  Tensors moved;
+  for (const Tensor& input : inputs) moved.push_back(input.to("cuda"));
+  // The gradient of a broadcast input is a long sum, whose rounding error would need a tolerance of its own.
+  const auto results_of = [&](const Tensors& given, bool hybridized) {
+    const TensorFunction function = [&](const Tensors& x) { return random_program(seed, {x[0], given[2], x[1]}); };
+    return values_and_gradients(hybridized ? hybridize(function) : function, {given[0], given[1]});
+  };
+  const Tensors expected = results_of(inputs, false);
+  for (const bool hybridized : {false, true}) {
+    const Tensors results = results_of(moved, hybridized);
+    for (size_t i = 0; i < results.size(); ++i) expect_agrees(results[i], expected[i]);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomFusion, ::testing::Range(0U, is_brief() ? 3U : 40U));
 
 TEST_F(Engine, DrawsTheSameRandomNumbers) {
   for (const DType dtype : {float16, float32, float64}) {
@@ -171,14 +173,15 @@ TEST_F(Engine, SurvivesRunningOutOfMemory) {
   expect_same(sum(ones({5}, float32, "cuda")), tensor(5.0));
 }
 
-TEST_F(OnGpu, SumsAccuratelyAndRepeatably) {
-  const Tensor x = rand({20'000'003}, float32, "cuda");
+TEST_F(Engine, SumsAccuratelyAndRepeatably) {
+  const Tensor x = rand({is_brief() ? 200'003 : 20'000'003}, float32, "cuda");
   const Tensor first = sum(x);
   EXPECT_TRUE(close(first, sum(x.to("cpu").astype(float64)), 1e-6));
   for (int i = 0; i < 5; ++i) EXPECT_TRUE(same(sum(x), first));
 }
 
-TEST_F(OnGpu, IndexesPastFourBillionElements) {
+TEST_F(Engine, IndexesPastFourBillionElements) {
+  if (is_brief()) GTEST_SKIP() << "this takes 9 GB";
   const int64_t rows = (int64_t{1} << 22) + 3;
   const Tensor x = reshape(arange(rows, uint8, "cuda"), {rows, 1}) + ones({1024}, uint8, "cuda");
   EXPECT_TRUE(same(slice(x, 0, rows - 1, rows), full({1, 1024}, 3, uint8)));

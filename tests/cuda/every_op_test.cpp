@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "host_gpu.h"
 #include "on_gpu.h"
 
 namespace brim::testing {
@@ -33,8 +32,8 @@ bool has_precision(const Sample& sample, DType precision) {
          (std::ranges::any_of(sample.inputs, is_double) && !(has_complex && is_half(precision)));
 }
 
-template <class Fixture>
-class EveryOp : public Fixture {
+/// The parameter lists operators.
+class EveryOp : public OnGpu, public ::testing::WithParamInterface<std::vector<std::string>> {
  protected:
   /// Values and gradients.
   void compare(const std::string& op, DType precision, bool hybridized) {
@@ -43,12 +42,6 @@ class EveryOp : public Fixture {
       if (!has_precision(samples.valid[i], precision)) continue;
       const std::string label = text("{}, sample {}, {}{}", op, i, precision, hybridized ? ", hybridized" : "");
       EXPECT_NO_THROW(compare(op, samples.valid[i], precision, hybridized, label)) << label;
-    }
-  }
-
-  void compare_all_as_listed() {
-    for (const std::string& op : list_ops()) {
-      for (const bool hybridized : {false, true}) compare(op, float64, hybridized);
     }
   }
 
@@ -66,39 +59,30 @@ class EveryOp : public Fixture {
     // A size is known without the GPU.
     if (detail::make_op(op, {})->traits().reads_only_sizes) results[0] = results[0].to("cuda");
     for (size_t i = 0; i < results.size(); ++i) {
-      this->expect_agrees(results[i], expected[i], text("{}, result {}", label, i), precision);
+      expect_agrees(results[i], expected[i], text("{}, result {}", label, i), precision);
     }
   }
 };
 
-using EveryOpOnGpuOrHost = EveryOp<OnGpuOrHost>;
-
-TEST_F(EveryOpOnGpuOrHost, FollowsTheCpu) { compare_all_as_listed(); }
-
-TEST_F(EveryOpOnGpuOrHost, FollowsTheCpuInBfloat16) {
-  if (!is_on_host()) GTEST_SKIP() << "on a GPU, each operator has a test of its own for this";
-  for (const std::string& op : list_ops()) compare(op, bfloat16, false);
-}
-
-using EveryOpCompiles = EveryOp<Compiles>;
-
-TEST_F(EveryOpCompiles, ForSm80AndSm90) {
-  const auto sources = HostGpu::instance().kernels_of([&] { compare_all_as_listed(); });
-  forget_expectations();
-  RecordProperty("kernels", static_cast<int>(sources.size()));
-  expect_compiles(sources);
-}
-
-class EveryOpOnGpu : public EveryOp<OnGpu>, public ::testing::WithParamInterface<std::string> {};
-
-TEST_P(EveryOpOnGpu, FollowsTheCpuInLowerPrecision) {
-  for (const DType precision : {float32, float16, bfloat16}) {
-    for (const bool hybridized : {false, true}) compare(GetParam(), precision, hybridized);
+TEST_P(EveryOp, FollowsTheCpu) {
+  for (const std::string& op : GetParam()) {
+    for (const DType precision : {float64, float32, float16, bfloat16}) {
+      if (precision == float64 || precision == bfloat16 || !is_brief()) compare(op, precision, false);
+      if (precision == float64 || !is_brief()) compare(op, precision, true);
+    }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Generic, EveryOpOnGpu, ::testing::ValuesIn(list_ops()),
-                         [](const auto& test) { return test.param; });
+/// A test for each, so that they run side by side and fail alone. The stand-in is faster with all at once.
+std::vector<std::vector<std::string>> groups_of_ops() {
+  if (is_brief()) return {list_ops()};
+  std::vector<std::vector<std::string>> groups;
+  for (const std::string& op : list_ops()) groups.push_back({op});
+  return groups;
+}
+
+INSTANTIATE_TEST_SUITE_P(Samples, EveryOp, ::testing::ValuesIn(groups_of_ops()),
+                         [](const auto& test) { return test.param.size() == 1 ? test.param[0] : "all"; });
 
 }  // namespace
 }  // namespace brim::testing

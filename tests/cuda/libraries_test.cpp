@@ -9,8 +9,7 @@ namespace {
 
 using detail::text;
 
-template <class Fixture>
-class AgainstCpu : public Fixture {
+class AgainstCpu : public OnGpu {
  protected:
   /// Inputs and incoming gradients are small whole numbers, so every sum is exact until it is rounded once.
   void compare(const TensorFunction& function, const std::vector<Shape>& shapes, const std::string& label) {
@@ -27,15 +26,16 @@ class AgainstCpu : public Fixture {
     };
     const Tensors expected = results_on("cpu", float32);
     for (const DType dtype : {float32, float16, bfloat16}) {
+      if (dtype == float16 && is_brief()) continue;
       const Tensors results = results_on("cuda", dtype);
       for (size_t i = 0; i < results.size(); ++i) {
-        this->expect_agrees(results[i], expected[i].astype(dtype), text("{} in {}, result {}", label, dtype, i));
+        expect_agrees(results[i], expected[i].astype(dtype), text("{} in {}, result {}", label, dtype, i));
       }
     }
   }
 };
 
-using Libraries = AgainstCpu<OnGpu>;
+using Libraries = AgainstCpu;
 
 TEST_F(Libraries, MultiplyMatrices) {
   const TensorFunction product = [](const Tensors& x) { return Tensors{matmul(x[0], x[1])}; };
@@ -77,7 +77,15 @@ TEST_F(Libraries, UseTf32OnlyWhenAllowed) {
   cuda::set_allow_tf32(false);
 }
 
-using Windows = AgainstCpu<OnGpuOrHost>;
+TEST_F(Libraries, LeaveToBrimWhatTheyHaveNoKernelFor) {
+  if (StandIn::get() == nullptr) GTEST_SKIP() << "this needs the stand-in, and the GPU is real";
+  const StandInOption refusing("no_algorithms");
+  compare([](const Tensors& x) { return Tensors{matmul(x[0], x[1])}; }, {{2, 11, 17}, {17, 19}}, "product");
+  compare([](const Tensors& x) { return Tensors{convolution(x[0], x[1], x[2], {.stride = {2}, .padding = {1}})}; },
+          {{2, 5, 11, 7}, {7, 5, 3, 2}, {7}}, "convolution");
+}
+
+using Windows = AgainstCpu;
 
 TEST_F(Windows, PoolAndResizeChannelsLastImages) {
   const auto check = [&](const std::function<Tensor(const Tensor&)>& function, const std::string& label) {

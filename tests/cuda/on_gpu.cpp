@@ -1,20 +1,27 @@
 #include "on_gpu.h"
 
-#include <brim/ops/cuda/prelude.h>
+#include <brim/framework/cuda_driver.h>
 
-#include <future>
-
-#include "host_gpu.h"
+#include <cstdlib>
 
 namespace brim::testing {
+namespace {
 
-void OnGpuOrHost::SetUp() {
-  is_on_host_ = !cuda::is_available();
-  if (is_on_host_) detail::cuda::substitute_gpu(&HostGpu::instance());
+int64_t unplanned_convolutions(const StandIn& stand_in) {
+  return stand_in.stand_in_count("described convolutions") - stand_in.stand_in_count("planned convolutions");
 }
 
-void OnGpuOrHost::TearDown() {
-  const std::shared_ptr<void> restore(nullptr, [](void*) { detail::cuda::substitute_gpu(nullptr); });
+}  // namespace
+
+bool is_brief() { return std::getenv("BRIM_BRIEF_TESTS") != nullptr; }
+
+void OnGpu::SetUp() {
+  ASSERT_TRUE(cuda::is_available()) << "there is no GPU: " << detail::cuda::why_unavailable();
+  if (const StandIn* stand_in = StandIn::get()) unplanned_before_ = unplanned_convolutions(*stand_in);
+}
+
+void OnGpu::TearDown() {
+  if (!cuda::is_available()) return;
   // Reading a strided tensor takes a kernel too.
   for (Expectation& entry : expectations_) {
     EXPECT_FALSE(entry.actual.device().is_cpu()) << entry.label;
@@ -26,35 +33,31 @@ void OnGpuOrHost::TearDown() {
     EXPECT_TRUE(tolerance == 0 ? same(found, expected) : close(found, expected, tolerance)) << label;
   }
   cuda::synchronize();
+  if (const StandIn* stand_in = StandIn::get()) {
+    EXPECT_EQ(unplanned_convolutions(*stand_in), unplanned_before_) << "cuDNN has no plan for a convolution";
+    RecordProperty("kernels", stand_in->compile_new_kernels());
+  }
 }
 
-void OnGpuOrHost::expect_same(const Tensor& actual, const Tensor& expected, std::string label) {
+void OnGpu::expect_same(const Tensor& actual, const Tensor& expected, std::string label) {
   expectations_.push_back({actual.detach(), expected.detach(), 0, std::move(label)});
 }
 
-void OnGpuOrHost::expect_agrees(const Tensor& actual, const Tensor& expected, std::string label, DType precision) {
+void OnGpu::expect_agrees(const Tensor& actual, const Tensor& expected, std::string label, DType precision) {
   expect_same(actual, expected, std::move(label));
   if (!is_inexact(actual.dtype())) return;
   expectations_.back().tolerance = std::max(rounding_tolerance(precision), rounding_tolerance(actual.dtype()));
 }
 
-void OnGpu::SetUp() {
-  if (!cuda::is_available()) GTEST_SKIP() << "no GPU: " << detail::cuda::why_unavailable();
+void OnStandIn::SetUp() {
+  ASSERT_NO_FATAL_FAILURE(OnGpu::SetUp());
+  if (StandIn::get() == nullptr) GTEST_SKIP() << "this needs the stand-in, and the GPU is real";
 }
 
-void Compiles::SetUp() {
-  if (cuda::is_available()) GTEST_SKIP() << "there is a GPU, which the host cannot stand in for as well";
-  if (!detail::cuda::why_no_compiler().empty()) GTEST_SKIP() << "no NVRTC: " << detail::cuda::why_no_compiler();
-  OnGpuOrHost::SetUp();
-}
-
-void Compiles::expect_compiles(const std::vector<std::string>& sources) {
-  ASSERT_FALSE(sources.empty());
-  const std::string unit = detail::cuda::prelude() + joined_kernels(sources);
-  const auto start = [&](int architecture) {
-    return std::async(std::launch::async, detail::cuda::compile, unit, architecture);
-  };
-  for (auto&& code : std::array{start(80), start(90)}) EXPECT_TRUE(code.get().starts_with("\177ELF"));
+int64_t OnStandIn::calls_of(const char* function, const std::function<void()>& action) {
+  const int64_t before = StandIn::get()->stand_in_count(function);
+  action();
+  return StandIn::get()->stand_in_count(function) - before;
 }
 
 }  // namespace brim::testing

@@ -53,9 +53,9 @@ struct RandomPad {
   }
 };
 
-class Pad : public OnGpuOrHost {
+class Pad : public OnGpu {
  protected:
-  int trials(int on_gpu) const { return is_on_host() ? on_gpu / 5 : on_gpu; }
+  static int trials(int in_full) { return is_brief() ? in_full / 5 : in_full; }
 
   void compare(const RandomPad& call, DType dtype, const PadOptions& options, int trial) {
     const std::string label = text("trial {}: {} in {}, shape {}", trial, options.mode, dtype, call.shape);
@@ -76,15 +76,19 @@ class Pad : public OnGpuOrHost {
   }
 };
 
-TEST_F(Pad, CopyingModesMatchTheCpuExactly) {
-  std::mt19937 random(1);
-  for (int trial = 0; trial < trials(300); ++trial) {
+class PadCopies : public Pad, public ::testing::WithParamInterface<int> {};
+
+TEST_P(PadCopies, MatchTheCpuExactly) {
+  std::mt19937 random(GetParam());
+  for (int trial = 0; trial < 42; ++trial) {
     PadOptions options{.mode = copying_modes[random() % copying_modes.size()]};
     const DType dtype = all_dtypes[trial % all_dtypes.size()];
     if (options.mode == constant) options.constant_values = {1, dtype == bool_ ? 0 : 77};
     compare(RandomPad(random), dtype, options, trial);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Seeds, PadCopies, ::testing::Range(0, is_brief() ? 1 : 8));
 
 TEST_F(Pad, OddReflectionsMatchTheCpuExactly) {
   std::mt19937 random(2);
@@ -136,14 +140,14 @@ TEST_F(Pad, BackwardRoundsOnce) {
   expect_same(grad({y}, {x}, {ones_like(y)})[0], full({1}, 1000, bfloat16));
 }
 
-TEST_F(OnGpu, PadBackwardHasTheSameBitsOnEveryRun) {
+TEST_F(Pad, BackwardHasTheSameBitsOnEveryRun) {
   for (const PadMode mode : {edge, reflect, symmetric, wrap}) {
     for (const DType dtype : {bfloat16, float32}) {
-      const Tensor x = zeros({32, 16, 30, 31}, dtype, "cuda").requires_grad_();
+      const Tensor x = zeros({is_brief() ? 1 : 32, is_brief() ? 2 : 16, 30, 31}, dtype, "cuda").requires_grad_();
       const auto padded = [&] { return pad(x, {{0, 0}, {0, 0}, {40, 3}, {5, 70}}, {.mode = mode}); };
       const Tensor incoming = randn(padded().shape(), dtype, "cuda");
-      const Tensor first = grad({padded()}, {x}, {incoming})[0].to("cpu");
-      for (int run = 0; run < 10; ++run) EXPECT_TRUE(same(grad({padded()}, {x}, {incoming})[0], first));
+      const Tensor first = grad({padded()}, {x}, {incoming})[0];
+      for (int run = 0; run < trials(10); ++run) expect_same(grad({padded()}, {x}, {incoming})[0], first);
     }
   }
 }

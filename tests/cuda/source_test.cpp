@@ -1,8 +1,7 @@
-// What can be checked with no GPU.
+// Every instruction of the engine, as source for NVRTC.
 
 #include <brim/ops/cuda/engine.h>
 
-#include "host_gpu.h"
 #include "on_gpu.h"
 
 namespace brim::testing {
@@ -13,18 +12,20 @@ using detail::Opcode;
 using detail::Program;
 using detail::Term;
 
-Array on_gpu(DType dtype, const Ints& sizes) { return detail::dense_array("test", dtype, "cuda", sizes); }
+using Compiles = OnStandIn;
 
-/// Outputs that the program reduces have the sizes `reduced`.
-std::string source_of(const Program& program, const Array& input, const Ints& reduced) {
+/// Loads its kernel, and computes nothing. Outputs that the program reduces have the sizes `reduced`.
+void load_kernel(const Program& program, DType dtype, const Ints& sizes, const Ints& reduced = {}) {
+  const Array input = detail::dense_array("test", dtype, "cuda", sizes);
   std::vector<Array> outputs;
   for (const detail::Result& result : program.results()) {
-    outputs.push_back(on_gpu(program.code()[result.value].dtype, result.reduction ? reduced : input.sizes));
+    outputs.push_back(
+        detail::dense_array("test", program.code()[result.value].dtype, "cuda", result.reduction ? reduced : sizes));
   }
   detail::Arrays::List arrays;
   for (const Array& output : outputs) arrays.push_back(&output);
-  const auto launch = [&] { detail::cuda::run_program(program, detail::Arrays::List{&input}, arrays); };
-  return HostGpu::instance().kernels_of(launch).at(0);
+  const StandInOption dry("dry");
+  detail::cuda::run_program(program, detail::Arrays::List{&input}, arrays);
 }
 
 TEST_F(Compiles, EveryCast) {
@@ -34,7 +35,8 @@ TEST_F(Compiles, EveryCast) {
     for (const DType to : all_dtypes) x.cast(from).cast(to);
     program.store(x.cast(from));
   }
-  expect_compiles({source_of(program, on_gpu(float32, {3, 4}), {})});
+  load_kernel(program, float32, {3, 4});
+  EXPECT_EQ(StandIn::get()->compile_new_kernels(), 1);
 }
 
 TEST_F(Compiles, EveryInstruction) {
@@ -59,7 +61,8 @@ TEST_F(Compiles, EveryInstruction) {
     for (const Opcode opcode : unary) value = value.with(opcode).cast(dtype);
     for (const Opcode opcode : binary) value = value.with(opcode, x).cast(dtype);
     program.store(value);
-    expect_compiles({source_of(program, on_gpu(dtype, {7}), {})});
+    load_kernel(program, dtype, {7});
+    EXPECT_EQ(StandIn::get()->compile_new_kernels(), 1);
   }
 }
 
@@ -68,7 +71,8 @@ TEST_F(Compiles, Reductions) {
     Program program;
     program.reduce(Opcode::add, program.load(0, dtype));
     program.reduce(Opcode::maximum, program.load(0, dtype));
-    expect_compiles({source_of(program, on_gpu(dtype, {5, 6, 7}), {1, 6, 1})});
+    load_kernel(program, dtype, {5, 6, 7}, {1, 6, 1});
+    EXPECT_EQ(StandIn::get()->compile_new_kernels(), 1);
   }
 }
 
@@ -77,16 +81,10 @@ TEST_F(Compiles, OneEagerKernelForAllSizesAndConstants) {
     Program program;
     const Term x = program.load(0, float32);
     program.reduce(Opcode::add, x * x.constant(1.0 / static_cast<double>(count)));
-    return source_of(program, on_gpu(float32, {3, count}), {3, 1});
+    load_kernel(program, float32, {3, count}, {3, 1});
   };
-  EXPECT_EQ(mean_of(5), mean_of(500));
-}
-
-TEST(WithoutGpu, AskingForOneIsAnError) {
-  if (cuda::is_available()) GTEST_SKIP() << "there is a GPU";
-  EXPECT_TRUE(fails_with("device cuda is not available", [] { ones({2}).to("cuda"); }));
-  EXPECT_TRUE(fails_with("device cuda is not available", [] { zeros({0}, float32, "cuda"); }));
-  EXPECT_TRUE(fails_with("device cuda is not available", [] { rand({2}, float32, "cuda"); }));
+  mean_of(5);
+  EXPECT_EQ(calls_of("cuModuleLoadData", [&] { mean_of(500); }), 0);
 }
 
 }  // namespace

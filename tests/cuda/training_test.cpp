@@ -1,15 +1,11 @@
-// Whole steps and models on cuda: their replay as one CUDA graph, and their files.
-
-#include <brim/graph/plan.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+// Whole steps and models on cuda, and their files.
 
 #include "on_gpu.h"
 
 namespace brim::testing {
 namespace {
 
-using Models = OnGpuOrHost;
+using Models = OnGpu;
 
 TEST_F(Models, CarryGradientsBetweenDevices) {
   const auto loss_of = [](const Tensor& x, const Tensor& scale) {
@@ -41,26 +37,6 @@ TEST_F(Models, LoadACheckpointOnAnotherDevice) {
   EXPECT_EQ(read_file(folder / "gpu"), read_file(folder / "cpu"));
   expect_same(on_gpu.weight().grad(), on_cpu.weight().grad());
   expect_same(adam_on_gpu.state_dict().at("state.0.exp_avg"), adam_on_cpu.state_dict().at("state.0.exp_avg"));
-}
-
-TEST_F(Models, ReplayAsOneGraphAndLeaveEarlierResultsIntact) {
-  const TensorFunction function = [](const Tensors& in) {
-    Tensor y = in[0];
-    for (int i = 0; i < 4; ++i) y = cumsum(y * in[1], i % 2) + in[2];
-    return Tensors{y, transpose(y)};
-  };
-  const Tensor fixed = randint(0, 3, {3, 5});
-  const Tensor moved = fixed.to("cuda");
-  const detail::Runner runner(detail::trace(function, {moved, tensor(1), moved}));
-  for (int call = 0; call < 12; ++call) {
-    const Tensor x = randint(0, 9, {3, 5});
-    // The last input stays the same for a while, as a weight does, and then changes.
-    const int shift = call < 6 ? 0 : call;
-    const Tensors results = runner.call({x.to("cuda"), tensor(call), shift == 0 ? moved : moved + shift});
-    const Tensors expected = function({x, tensor(call), fixed + shift});
-    for (size_t i = 0; i < results.size(); ++i) expect_same(results[i], expected[i], "call " + std::to_string(call));
-  }
-  EXPECT_TRUE(runner.plan_for({moved, tensor(1), moved})->is_replayed());
 }
 
 nn::Sequential small_net() {

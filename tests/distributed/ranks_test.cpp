@@ -11,12 +11,19 @@ namespace {
 
 using distributed::rank;
 
-class TwoRanks : public OnGpuOrHost {
+class TwoRanks : public ::testing::Test {
  protected:
   void SetUp() override {
     if (!distributed::is_available()) GTEST_SKIP() << "skipped: no MPI";
     ASSERT_EQ(distributed::world_size(), 2);
-    OnGpuOrHost::SetUp();
+  }
+};
+
+class TwoRanksOnGpu : public OnGpu {
+ protected:
+  void SetUp() override {
+    if (!distributed::is_available() || !cuda::is_available()) GTEST_SKIP() << "this needs MPI and a GPU";
+    OnGpu::SetUp();
   }
 };
 
@@ -57,12 +64,12 @@ TEST_F(TwoRanks, MatchOneProcessAtTwiceTheBatch) {
   }
 }
 
-TEST_F(TwoRanks, MatchItOnTheGpuToo) {
+TEST_F(TwoRanksOnGpu, MatchItOnTheGpuToo) {
   const TensorDict expected = trained(false, false, "cpu");
   for (const auto& [name, weight] : trained(true, true, "cuda")) expect_agrees(weight, expected.at(name), name);
 }
 
-TEST_F(TwoRanks, KeepAnExchangeOutOfRecordedCudaGraphs) {
+TEST_F(TwoRanksOnGpu, KeepAnExchangeOutOfRecordedCudaGraphs) {
   const TensorFunction function = [](const Tensors& in) {
     Tensor y = in[0];
     for (int i = 0; i < 4; ++i) y = cumsum(y, 0);
