@@ -130,6 +130,8 @@ class _Changes(NamedTuple):
 
     def refuse_overlap(self, tensors: list[Any]) -> None:
         for argument in (tensors[i] for i in self.positions):
+            if isinstance(argument, Tensor) and argument.is_cell:
+                continue  # a graph sees each change to a cell
             others = [x for x in tensors if x is not argument] + self.captured
             if any(x is argument for x in others) or self._overlaps(argument, others):
                 raise ValueError(

@@ -70,7 +70,7 @@ class Module(Members):
         names = [*output_names]  # C++ reads them after the trace
 
         def outputs_alone(inputs: list[Tensor]) -> tuple[list[Any], None]:
-            outputs, (structure, changed) = function(inputs)
+            outputs, (structure, changed, _) = function(inputs)
             if not output_names:
                 names.extend(map(str, _tree.top_keys(structure) or ()))
             return outputs[: len(outputs) - len(changed)], None
