@@ -10,6 +10,7 @@ from typing import Any
 import networks
 import numpy as np
 import torch
+from devices import is_rehearsal, peer_device
 
 import brim
 
@@ -23,6 +24,13 @@ class Workload:
     gpu_shape: tuple[int, ...]
     loss: str | None  # None for inference
     target: float  # times as fast as the fastest peer, on the CPU
+
+    def shape_on(self, device: str) -> tuple[int, ...]:
+        if is_rehearsal(device):
+            batch, *others = self.gpu_shape
+            largest = 16 if self.network is networks.style else 32
+            return (min(batch, 8), *(min(size, largest) for size in others))
+        return self.cpu_shape if device == "cpu" else self.gpu_shape
 
 
 WORKLOADS = {
@@ -44,7 +52,7 @@ class Case:
         self.workload, self.device, self.threads, self.dropout = workload, device, threads, dropout
         self.dtype = "float32" if device == "cpu" or workload.network is networks.stencil else "bfloat16"
         self.weights = workload.network(torch.nn).state_dict()
-        self.x = torch.rand(workload.cpu_shape if device == "cpu" else workload.gpu_shape)
+        self.x = torch.rand(workload.shape_on(device))
         self.labels = torch.randint(10, self.x.shape[:1])
 
     def network(self, library: Any) -> Any:
@@ -53,7 +61,8 @@ class Case:
         for layer in net.modules():
             if isinstance(layer, library.nn.Dropout) and not self.dropout:
                 layer.p = 0.0
-        return net.to(getattr(library, self.dtype)).to(self.device).train(self.workload.loss is not None)
+        device = self.device if library is brim else peer_device(self.device)
+        return net.to(getattr(library, self.dtype)).to(device).train(self.workload.loss is not None)
 
     def function(self, library: Any, net: Any, **adam_options: Any) -> Callable[[Any, Any], Any]:
         """Inference, or forward, loss, backward and Adam."""
@@ -80,12 +89,13 @@ def brim_step(case: Case, hybridized: bool) -> Step:
 
 def torch_step(case: Case, channels_last: bool = False, compiled: bool = False) -> Step:
     """The contenders that are tuned with channels-last data get the fused Adam too."""
-    net, x = case.network(torch), case.x.to(case.device, getattr(torch, case.dtype))
+    device = peer_device(case.device)
+    net, x = case.network(torch), case.x.to(device, getattr(torch, case.dtype))
     if channels_last and x.ndim == 4:
         net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     if compiled:
-        net = torch.compile(net, mode=None if case.device == "cpu" else "reduce-overhead")
-    return partial(case.function(torch, net, fused=channels_last or None), x, case.labels.to(case.device))
+        net = torch.compile(net, mode=None if device == "cpu" else "reduce-overhead")
+    return partial(case.function(torch, net, fused=channels_last or None), x, case.labels.to(device))
 
 
 def onnxruntime_step(case: Case) -> Step:

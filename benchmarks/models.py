@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from contenders import WORKLOADS, Case, Step, contenders
+from devices import describe, synchronize
 from timing import seconds_per_call, speed_ratio, time_in_turn
 
 import brim
@@ -58,16 +59,15 @@ def step_megabytes(name: str, contender: str, threads: int) -> float:
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     workload, device = WORKLOADS[name], options.device
     makers = {key: make for key, make in contenders(workload, device).items() if key not in options.skip}
-    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
     case = Case(workload, device, options.threads)
-    first_call = seconds_per_call(makers["brim"](case), 1, finish)
+    first_call = seconds_per_call(makers["brim"](case), 1, synchronize)
     steps = {key: make(case) for key, make in makers.items()}
     # Each library draws its own dropout masks.
     has_dropout = any(isinstance(layer, torch.nn.Dropout) for layer in case.network(torch).modules())
     checked = Case(workload, device, options.threads, dropout=False)
     require_agreement(name, {key: make(checked) for key, make in makers.items()} if has_dropout else steps, case)
 
-    times = time_in_turn(steps, options.rounds, finish=finish)
+    times = time_in_turn(steps, options.rounds, finish=synchronize)
     ratios = {key: speed_ratio(times["brim"], times[key]) for key in times if not key.startswith("brim")}
     row = {"ms": {key: 1e3 * statistics.median(own) for key, own in times.items()}, "speed_against": ratios}
     if "brim-eager" in times:
@@ -130,8 +130,7 @@ def main() -> None:
         parser.error("--threads and --rounds must be at least 1")
 
     use_threads(options.threads)
-    where = torch.cuda.get_device_name() if options.device == "cuda" else f"{options.threads} threads"
-    print(f"Brim {brim.__version__} and PyTorch {torch.__version__} on {where}")
+    print(f"Brim {brim.__version__} and PyTorch {torch.__version__} on {describe(options.device)}")
     if options.device == "cpu" and not options.workloads:
         report_small_add(options.rounds)
     rows = {}

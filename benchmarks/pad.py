@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from devices import describe, is_rehearsal, peer_device, synchronize, to_brim, to_torch
 from timing import speed_ratio, time_in_turn
 
 import brim
@@ -35,13 +36,17 @@ class Workload:
         return f"{'x'.join(map(str, self.shape))} {self.dtype}{layout}, width {self.width}"
 
     def on(self, device: str) -> "Workload":
+        if is_rehearsal(device):
+            shape = (2, min(self.shape[1], 8), *(min(size, 4 * self.width) for size in self.shape[2:]))
+            return replace(self, shape=shape, device=device)
         batch = self.shape[0] * (GPU_BATCH_FACTOR if device == "cuda" else 1)
         return replace(self, shape=(batch, *self.shape[1:]), device=device)
 
     def sample(self, width: int = 0) -> torch.Tensor:
         """Small whole numbers, so that every library's sums are exact."""
         shape = (*self.shape[:2], *(size + 2 * width for size in self.shape[2:]))
-        data = torch.randint(0, 4, shape, dtype=torch.uint8, device=self.device).to(getattr(torch, self.dtype))
+        data = torch.randint(0, 4, shape, dtype=torch.uint8, device=peer_device(self.device))
+        data = data.to(getattr(torch, self.dtype))
         return data.contiguous(memory_format=torch.channels_last) if self.channels_last else data
 
     def widths(self) -> list[int]:
@@ -60,8 +65,7 @@ WORKLOADS = [
 
 def take_turns(contenders: Contenders, rounds: int) -> Times:
     """The turns are short, because the calls are."""
-    finish = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
-    return time_in_turn(contenders, rounds, turn_seconds=0.03, pause_seconds=0.005, finish=finish)
+    return time_in_turn(contenders, rounds, turn_seconds=0.03, pause_seconds=0.005, finish=synchronize)
 
 
 def ratio(times: Times, name: str, base: str) -> float:
@@ -74,13 +78,15 @@ def as_numpy(x: torch.Tensor) -> Any:
     return (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy()
 
 
-def plain_copies(x: torch.Tensor, y: torch.Tensor) -> Contenders:
+def plain_copies(x: torch.Tensor, y: torch.Tensor, device: str) -> Contenders:
     """Each reads and writes as many bytes in all as reading `x` and writing `y`, with no allocation.
 
     Which of a vector loop and `memcpy` is faster depends on the processor and the size.
     """
     source = torch.ones((x.nbytes + y.nbytes) // 8, dtype=torch.float32, device=x.device)
     target = torch.zeros_like(source)
+    if device == "cuda":
+        return {"memcpy": partial(target.copy_, source)}
     threads = torch.get_num_threads()
     parts = zip(target.chunk(threads), source.chunk(threads), strict=True)
     own, *others = (partial(np.copyto, to.numpy(), part.numpy()) for to, part in parts)
@@ -97,11 +103,11 @@ def plain_copies(x: torch.Tensor, y: torch.Tensor) -> Contenders:
 def forward_contenders(workload: Workload, mode: str) -> Contenders:
     x, widths = workload.sample(), workload.widths()
     contenders: Contenders = {
-        "Brim": partial(F.pad, brim.from_dlpack(x), widths, mode),
+        "Brim": partial(F.pad, to_brim(x, workload.device), widths, mode),
         "PyTorch": partial(torch.nn.functional.pad, x, widths, mode),
     }
     y = contenders["PyTorch"]()
-    assert torch.equal(torch.from_dlpack(contenders["Brim"]()), y)
+    assert torch.equal(to_torch(contenders["Brim"]()), y.cpu())
     if workload.device == "cpu":
         pairs = [(0, 0)] * 2 + [(workload.width, workload.width)] * (x.ndim - 2)
         array = as_numpy(x)
@@ -109,19 +115,19 @@ def forward_contenders(workload: Workload, mode: str) -> Contenders:
             array, pairs = array.transpose(0, 2, 3, 1), [*pairs[1:], (0, 0)]
         contenders["NumPy"] = partial(np.pad, array, pairs, NUMPY_MODES[mode])
         assert np.array_equal(contenders["NumPy"](), as_numpy(y.movedim(1, -1) if workload.channels_last else y))
-    return contenders | plain_copies(x, y)
+    return contenders | plain_copies(x, y, workload.device)
 
 
 def backward_contenders(workload: Workload, mode: str) -> Contenders:
     x, incoming = workload.sample(), workload.sample(workload.width)
-    ours, theirs = brim.tensor(brim.from_dlpack(x), requires_grad=True), x.clone().requires_grad_()
+    ours, theirs = brim.tensor(to_brim(x, workload.device), requires_grad=True), x.clone().requires_grad_()
     our_y, their_y = F.pad(ours, workload.widths(), mode), torch.nn.functional.pad(theirs, workload.widths(), mode)
     contenders: Contenders = {
-        "Brim": partial(brim.grad, [our_y], [ours], [brim.from_dlpack(incoming)], retain_graph=True),
+        "Brim": partial(brim.grad, [our_y], [ours], [to_brim(incoming, workload.device)], retain_graph=True),
         "PyTorch": partial(torch.autograd.grad, [their_y], [theirs], [incoming], retain_graph=True),
     }
-    assert torch.equal(torch.from_dlpack(contenders["Brim"]()[0]), contenders["PyTorch"]()[0])
-    return contenders | plain_copies(x, incoming)
+    assert torch.equal(to_torch(contenders["Brim"]()[0]), contenders["PyTorch"]()[0].cpu())
+    return contenders | plain_copies(x, incoming, workload.device)
 
 
 def report_copying(
@@ -134,7 +140,8 @@ def report_copying(
         cells = []
         for mode in NUMPY_MODES:
             times = take_turns(contenders_of(workload, mode), rounds)
-            times["copy"] = list(map(min, times.pop("loop"), times.pop("memcpy")))
+            copies = [times.pop(name) for name in ("loop", "memcpy") if name in times]
+            times["copy"] = list(map(min, zip(*copies, strict=True)))
             peers = [name for name in times if name not in ("Brim", "copy")]
             cells.append(" / ".join(f"{ratio(times, name, 'copy'):.2f}" for name in ("Brim", *peers)))
             against_peers += [ratio(times, "Brim", name) for name in peers]
@@ -142,7 +149,7 @@ def report_copying(
             if contenders_of is forward_contenders or mode != "constant":
                 ours.append(ratio(times, "Brim", "copy"))
         print(f"| {workload} | {1e3 * statistics.median(times['copy']):.3f} | {' | '.join(cells)} |", flush=True)
-    print(f"\ngeometric mean {statistics.geometric_mean(ours):.2f}, worst {max(ours):.2f}", end="; ")
+    print(f"\n{title}: geometric mean {statistics.geometric_mean(ours):.2f} copies, worst {max(ours):.2f}", end="; ")
     print(f"at most {max(against_peers):.2f} of a peer's time")
 
 
@@ -191,11 +198,9 @@ def main() -> None:
     brim.set_num_threads(arguments.threads)
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    if arguments.device == "cuda":
-        print(f"{torch.cuda.get_device_name()}; the peer is PyTorch {torch.__version__}")
-    else:
+    if arguments.device == "cpu":
         parts |= {"statistics": report_statistics, "small": report_small}
-        print(f"{arguments.threads} threads; the peers are PyTorch {torch.__version__} and NumPy {np.__version__}")
+    print(f"{describe(arguments.device)}; the peers are PyTorch {torch.__version__} and NumPy {np.__version__}")
     if unknown := set(arguments.only or ()) - set(parts):
         parser.error(f"{', '.join(sorted(unknown))} is measured on the CPU only")
     for part in arguments.only or parts:

@@ -1,5 +1,10 @@
 """The GPU from Python. The kernels themselves are tested in tests/cuda."""
 
+import ctypes
+import os
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +13,24 @@ import brim
 import brim.nn.functional as F
 from brim import nn
 
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+from contenders import WORKLOADS
+from devices import is_rehearsal
+
 needs_gpu = pytest.mark.skipif(not brim.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.fixture
+def dry_stand_in():
+    """The stand-in for a GPU, set to check each call and to compute nothing."""
+    if not (brim.cuda.is_available() and is_rehearsal("cuda")):
+        pytest.skip("this needs the stand-in for a GPU")
+    library = ctypes.CDLL(Path(os.environ["BRIM_CUDA_LIBRARIES"], "libcuda.so.1"))
+    library.stand_in_set(b"dry", True)
+    yield library
+    brim.cuda.synchronize()
+    library.stand_in_set(b"dry", False)
+    brim.cuda.set_allow_tf32(False)
 
 
 @pytest.mark.skipif(brim.cuda.is_available(), reason="there is a GPU")
@@ -61,3 +83,26 @@ def test_training_follows_the_cpu(in_mode):
         return [step(x, labels).item() for _ in range(8)]
 
     np.testing.assert_allclose(losses("cuda"), losses("cpu"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float32", "tf32"])
+@pytest.mark.parametrize("name", ["fashion-train", "style-infer", "style-train", "resnet50-infer", "resnet18-train"])
+def test_cudnn_plans_every_convolution_of_a_benchmark(dry_stand_in, name, precision):
+    def counts():
+        return np.array([dry_stand_in.stand_in_count(kind + b" convolutions") for kind in (b"described", b"planned")])
+
+    workload = WORKLOADS[name]
+    dtype = "float32" if precision == "tf32" else precision
+    brim.cuda.set_allow_tf32(precision == "tf32")
+    net = workload.network(nn).to(dtype).to("cuda").train(workload.loss is not None)
+    x = brim.rand(workload.gpu_shape, dtype=dtype, device="cuda")
+
+    def step(x):
+        y = net(x)
+        return y if workload.loss is None else brim.grad([y.sum()], list(net.parameters()))
+
+    before = counts()
+    step(x)
+    brim.hybridize(step)(x)
+    described, planned = counts() - before
+    assert planned == described > 0

@@ -26,7 +26,8 @@ constexpr std::string_view h100 = R"({
   "maxThreadsPerSM": 2048, "maxRegistersPerSM": 65536, "maxThreadsPerBlock": 1024, "regsPerBlock": 65536,
   "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024,
   "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535], "totalGlobalMem": 85000000000,
-  "l2CacheSize": 52428800, "smClockRateKHz": 1980000, "memClockRateKHz": 2619000})";
+  "l2CacheSize": 52428800, "smClockRateKHz": 1980000, "memClockRateKHz": 2619000, "memoryBusWidth": 5120,
+  "oversizedSharedMemoryPerBlock": 0})";
 
 /// What has been set on a descriptor. Each value takes one word.
 struct Attributes {
