@@ -81,7 +81,7 @@ std::string cached_on_disk(const std::string& folder, const std::string& key, co
   const std::string entry = entry_of(key, value);
   // Trimming reads the whole folder, so a process does it at its first write, and then for each 16th of the limit.
   static std::atomic<int64_t> room = 0;
-  if (write_entry(path, entry) && (room -= std::ssize(entry)) < 0) {
+  if (write_entry(path, entry) && room.fetch_sub(std::ssize(entry)) < std::ssize(entry)) {
     room = static_cast<int64_t>(most_bytes / 16);
     trim(root / folder, most_bytes);
   }

@@ -70,8 +70,8 @@ def main() -> None:
     programs = [build / "bin" / name for name in PROGRAMS]
     for program in programs:
         copy_stripped(program, kit / "bin" / program.name)
-    for name, path in libraries_of([*programs, *build.glob("python/brim/_core.*.so")]).items():
-        copy_stripped(path, kit / "lib" / name)
+    for name, library in libraries_of([*programs, *build.glob("python/brim/_core.*.so")]).items():
+        copy_stripped(library, kit / "lib" / name)
 
     for folder, counts in SLICES.items():
         for part, count in counts.items():
