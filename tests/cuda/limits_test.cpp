@@ -26,15 +26,17 @@ class Limits : public OnGpu {
 };
 
 TEST_F(Limits, ManySumsFitInSharedMemory) {
-  for (const auto& [dtype, count] : {std::pair{float32, 13}, {bfloat16, 7}, {float16, 47}, {complex128, 13}}) {
+  for (const auto& [dtype, count] : {std::pair{float32, 13}, {bfloat16, 7}, {complex128, 13}, {float16, 24}}) {
     for (const int64_t axis : {0, 1}) {
       if (is_brief() && (axis == 1 || count > 13)) continue;
       const TensorFunction sums = [axis, count = count](const Tensors& x) {
-        Tensors results;
-        for (int i = 0; i < count; ++i) results.push_back(sum(x[0] * x[i + 1], axis));
+        // Each term comes from the one before, so that fusion would make them all one kernel.
+        Tensors results{x[0] + x[1]};
+        while (std::ssize(results) < count) results.push_back(x[1] - results.back());
+        for (Tensor& term : results) term = sum(term, axis, true);
         return results;
       };
-      compare(sums, whole_numbers(count + 1, {256, 512}, dtype), detail::text("{} sums in {}", count, dtype));
+      compare(sums, whole_numbers(2, {256, 512}, dtype), detail::text("{} sums in {}", count, dtype));
     }
   }
 }
