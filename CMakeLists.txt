@@ -22,7 +22,7 @@ include(cmake/Dependencies.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 # Sources say `brim/ops/pad.h`, as users do, so the build tree links each folder under that prefix.
-set(layers framework ops autograd graph nn distributed)
+set(layers framework ops autograd graph backends nn optim data checkpoint distributed)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/brim)
 foreach(entry IN LISTS layers ITEMS brim.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/brim/${entry} SYMBOLIC)
@@ -46,7 +46,8 @@ target_link_libraries(brim_objects PRIVATE brim_headers nlohmann_json::nlohmann_
 target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition -fno-plt)
 # Only kernels repay the compile time of -O3.
 set(kernel_sources ${sources})
-list(FILTER kernel_sources INCLUDE REGEX /ops/cpu/)
+list(FILTER kernel_sources INCLUDE REGEX /backends/cpu/)
+list(FILTER kernel_sources EXCLUDE REGEX /passes/)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 add_compile_options($<$<CONFIG:Release>:-O2>)
 target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)

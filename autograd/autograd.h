@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor.h"
 
 namespace brim {

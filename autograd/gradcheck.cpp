@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "brim/autograd/autograd.h"
-#include "brim/framework/check.h"
-#include "brim/framework/philox.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/philox.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/random.h"

@@ -1,7 +1,7 @@
 // The cells at which gradients collect.
 
 #include "brim/autograd/tape.h"
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/framework/tracing.h"
 
 namespace brim {

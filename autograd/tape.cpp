@@ -2,10 +2,10 @@
 
 #include <atomic>
 
-#include "brim/framework/cell_lock.h"
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
-#include "brim/framework/shared_memory.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/runtime/shared_memory.h"
 #include "brim/framework/tracing.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/program.h"

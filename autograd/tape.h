@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "brim/framework/cell.h"
+#include "brim/framework/state/cell.h"
 #include "brim/framework/op.h"
 
 namespace brim::detail {

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "brim/framework/check.h"
-#include "brim/framework/cuda.h"
-#include "brim/framework/threads.h"
-#include "brim/graph/describe.h"
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/api.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/graph/io/describe.h"
 #include "brim/graph/profile.h"
-#include "brim/graph/runner.h"
+#include "brim/graph/runtime/runner.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/random.h"
 #include "commands.h"

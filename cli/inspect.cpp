@@ -1,7 +1,7 @@
 #include <set>
 
-#include "brim/framework/json.h"
-#include "brim/graph/describe.h"
+#include "brim/framework/io/json.h"
+#include "brim/graph/io/describe.h"
 #include "commands.h"
 
 namespace brim::cli {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "brim/framework/error.h"
-#include "brim/framework/grad_mode.h"
-#include "brim/framework/threads.h"
-#include "brim/graph/describe.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/graph/io/describe.h"
 #include "commands.h"
 
 namespace brim::cli {

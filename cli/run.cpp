@@ -1,10 +1,10 @@
 #include <list>
 
-#include "brim/framework/check.h"
-#include "brim/framework/cuda.h"
-#include "brim/framework/output_file.h"
-#include "brim/graph/model_file.h"
-#include "brim/graph/runner.h"
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/api.h"
+#include "brim/framework/io/output_file.h"
+#include "brim/graph/io/model_file.h"
+#include "brim/graph/runtime/runner.h"
 #include "commands.h"
 
 namespace brim::cli {

@@ -22,7 +22,7 @@ function(brim_cuda_part title header stand_in)
   set(sources ${sources} PARENT_SCOPE)
 endfunction()
 
-brim_cuda_part("CUDA back end" ${BRIM_CUDA_INCLUDE_DIR}/nvrtc.h framework/cuda_absent.cpp
-  framework/cuda_driver.cpp framework/cuda_compiler.cpp)
-brim_cuda_part(cuBLASLt ${BRIM_CUDA_INCLUDE_DIR}/cublasLt.h ops/cuda/cublas_absent.cpp ops/cuda/cublas.cpp)
-brim_cuda_part(cuDNN ${BRIM_CUDNN_INCLUDE_DIR}/cudnn_graph.h ops/cuda/cudnn_absent.cpp ops/cuda/cudnn.cpp)
+brim_cuda_part("CUDA back end" ${BRIM_CUDA_INCLUDE_DIR}/nvrtc.h backends/cuda/runtime/driver_absent.cpp
+  backends/cuda/runtime/driver.cpp backends/cuda/runtime/compiler.cpp)
+brim_cuda_part(cuBLASLt ${BRIM_CUDA_INCLUDE_DIR}/cublasLt.h backends/cuda/libraries/cublas_absent.cpp backends/cuda/libraries/cublas.cpp)
+brim_cuda_part(cuDNN ${BRIM_CUDNN_INCLUDE_DIR}/cudnn_graph.h backends/cuda/libraries/cudnn_absent.cpp backends/cuda/libraries/cudnn.cpp)

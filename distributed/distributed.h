@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/nn/data_loader.h"
+#include "brim/data/data_loader.h"
 #include "brim/nn/module.h"
 
 namespace brim::detail {

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "brim/distributed/job.h"
-#include "brim/framework/check.h"
-#include "brim/framework/cuda_driver.h"
-#include "brim/framework/long_work.h"
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/ops/define.h"

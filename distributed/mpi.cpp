@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "brim/distributed/job.h"
-#include "brim/framework/cuda_library.h"
+#include "brim/backends/cuda/runtime/library.h"
 
 // MPI_COMM_WORLD and its like are the addresses of the library's variables.
 #undef OMPI_PREDEFINED_GLOBAL

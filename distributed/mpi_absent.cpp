@@ -1,5 +1,5 @@
 #include "brim/distributed/job.h"
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 

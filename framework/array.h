@@ -5,7 +5,7 @@
 
 #include "brim/framework/device.h"
 #include "brim/framework/dtype.h"
-#include "brim/framework/ints.h"
+#include "brim/framework/util/ints.h"
 
 namespace brim::detail {
 

@@ -1,7 +1,7 @@
 #include "brim/framework/device.h"
 
-#include "brim/framework/check.h"
-#include "brim/framework/cuda_driver.h"
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/runtime/gpu.h"
 
 namespace brim {
 

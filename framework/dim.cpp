@@ -1,6 +1,6 @@
 #include "brim/framework/dim.h"
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 

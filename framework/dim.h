@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "brim/framework/ints.h"
+#include "brim/framework/util/ints.h"
 
 namespace brim {
 

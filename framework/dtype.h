@@ -7,7 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "brim/framework/half.h"
+#include "brim/framework/util/half.h"
 
 namespace brim {
 

@@ -1,8 +1,8 @@
 #include "brim/framework/invoke.h"
 
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
-#include "brim/framework/long_work.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/op.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"

@@ -1,6 +1,6 @@
 #include "brim/framework/op.h"
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 

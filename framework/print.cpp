@@ -1,7 +1,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "brim/framework/check.h"
-#include "brim/framework/fork.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/runtime/fork.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/op.h"
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "brim/framework/check.h"
-#include "brim/framework/dispatch.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/dispatch.h"
 
 namespace brim {
 

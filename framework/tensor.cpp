@@ -1,7 +1,7 @@
 #include "brim/framework/tensor.h"
 
-#include "brim/framework/cell.h"
-#include "brim/framework/check.h"
+#include "brim/framework/state/cell.h"
+#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 

@@ -11,7 +11,7 @@
 #include "brim/framework/device.h"
 #include "brim/framework/dim.h"
 #include "brim/framework/dtype.h"
-#include "brim/framework/member_link.h"
+#include "brim/framework/state/member_link.h"
 #include "brim/framework/scalar.h"
 
 namespace brim {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "brim/framework/allocator.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/array.h"
 #include "brim/framework/tensor.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "brim/framework/assumptions.h"
+#include "brim/framework/state/assumptions.h"
 #include "brim/framework/tensor.h"
 
 namespace brim::detail {

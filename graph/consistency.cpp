@@ -3,12 +3,12 @@
 #include <map>
 
 #include "brim/autograd/tape.h"
-#include "brim/framework/cell_lock.h"
-#include "brim/framework/check.h"
-#include "brim/graph/hybrid_cache.h"
-#include "brim/graph/runner.h"
-#include "brim/graph/stand_ins.h"
-#include "brim/graph/trace.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/graph/trace/hybrid_cache.h"
+#include "brim/graph/runtime/runner.h"
+#include "brim/graph/trace/stand_ins.h"
+#include "brim/graph/trace/trace.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"

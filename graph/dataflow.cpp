@@ -2,11 +2,11 @@
 
 #include <unordered_map>
 
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/tracing.h"
-#include "brim/graph/guard_message.h"
+#include "brim/graph/trace/guard_message.h"
 
 namespace brim::detail {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "brim/framework/cell.h"
+#include "brim/framework/state/cell.h"
 #include "brim/framework/op.h"
 
 namespace brim::detail {

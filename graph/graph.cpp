@@ -2,11 +2,11 @@
 
 #include "brim/autograd/autograd.h"
 #include "brim/autograd/tape.h"
-#include "brim/framework/check.h"
-#include "brim/framework/lru_cache.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/lru_cache.h"
 #include "brim/graph/passes/passes.h"
-#include "brim/graph/recorder.h"
-#include "brim/graph/runner.h"
+#include "brim/graph/trace/recorder.h"
+#include "brim/graph/runtime/runner.h"
 #include "brim/ops/creation.h"
 
 namespace brim {

@@ -6,7 +6,7 @@
 
 #include "brim/framework/error.h"
 #include "brim/framework/tracing.h"
-#include "brim/graph/hybrid_cache.h"
+#include "brim/graph/trace/hybrid_cache.h"
 #include "brim/graph/tree.h"
 
 namespace brim {

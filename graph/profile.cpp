@@ -3,11 +3,11 @@
 #include <atomic>
 #include <map>
 
-#include "brim/framework/check.h"
-#include "brim/framework/json.h"
-#include "brim/framework/output_file.h"
-#include "brim/graph/describe.h"
-#include "brim/graph/plan.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/io/json.h"
+#include "brim/framework/io/output_file.h"
+#include "brim/graph/io/describe.h"
+#include "brim/graph/runtime/plan.h"
 
 namespace brim {
 namespace {

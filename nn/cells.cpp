@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "brim/framework/cell_lock.h"
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/ops/creation.h"
 
 namespace brim::detail {

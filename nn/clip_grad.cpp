@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "brim/framework/cell_lock.h"
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"

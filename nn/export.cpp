@@ -1,14 +1,14 @@
 #include <set>
 
-#include "brim/framework/cell_lock.h"
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
-#include "brim/framework/long_work.h"
+#include "brim/framework/runtime/long_work.h"
 #include "brim/graph/consistency.h"
-#include "brim/graph/model_file.h"
-#include "brim/graph/runner.h"
-#include "brim/graph/trace.h"
+#include "brim/graph/io/model_file.h"
+#include "brim/graph/runtime/runner.h"
+#include "brim/graph/trace/trace.h"
 #include "brim/nn/module_state.h"
 
 namespace brim::nn {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "brim/framework/check.h"
-#include "brim/graph/model_file.h"
-#include "brim/graph/runner.h"
+#include "brim/framework/util/check.h"
+#include "brim/graph/io/model_file.h"
+#include "brim/graph/runtime/runner.h"
 
 namespace brim::nn {
 namespace {

@@ -1,10 +1,10 @@
 #include "brim/nn/loss.h"
 
-#include "brim/nn/layer_support.h"
+#include "brim/nn/layers/layer_support.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
-#include "brim/ops/masked_multiply.h"
+#include "brim/ops/elementwise/masked_multiply.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/softmax.h"
 

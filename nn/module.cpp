@@ -3,9 +3,9 @@
 #include <ostream>
 #include <unordered_set>
 
-#include "brim/framework/cell.h"
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/cell.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/nn/cells.h"
 #include "brim/nn/class_name.h"
 #include "brim/nn/module_state.h"

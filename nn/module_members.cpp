@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/nn/class_name.h"
 #include "brim/nn/module_state.h"
 

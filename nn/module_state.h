@@ -5,8 +5,8 @@
 #include <memory>
 #include <set>
 
-#include "brim/framework/setting.h"
-#include "brim/graph/hybrid_cache.h"
+#include "brim/framework/state/setting.h"
+#include "brim/graph/trace/hybrid_cache.h"
 #include "brim/nn/module.h"
 
 namespace brim::nn {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "brim/framework/allocator.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/array.h"
 #include "brim/ops/program.h"
 

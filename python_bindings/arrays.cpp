@@ -5,9 +5,9 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings.h"
-#include "brim/framework/cuda.h"
-#include "brim/framework/long_work.h"
-#include "brim/framework/shared_memory.h"
+#include "brim/backends/cuda/api.h"
+#include "brim/framework/runtime/long_work.h"
+#include "brim/framework/runtime/shared_memory.h"
 #include "brim/framework/tracing.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/framework/tensor.h"
 
 // How Python's values become Brim's and back. Do not include nanobind's casters for optional, vector or map: they

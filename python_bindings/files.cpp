@@ -3,11 +3,11 @@
 #include <list>
 
 #include "bindings.h"
-#include "brim/framework/long_work.h"
-#include "brim/framework/output_file.h"
-#include "brim/framework/tensor_files.h"
-#include "brim/nn/idx.h"
-#include "brim/nn/image.h"
+#include "brim/framework/runtime/long_work.h"
+#include "brim/framework/io/output_file.h"
+#include "brim/framework/io/tensor_files.h"
+#include "brim/data/idx.h"
+#include "brim/data/image.h"
 
 namespace brim::python {
 

@@ -1,15 +1,15 @@
 // brim.nn.functional, under PyTorch's names, arguments and defaults.
 
 #include "bindings.h"
-#include "brim/nn/activation.h"
-#include "brim/nn/attention.h"
-#include "brim/nn/batch_norm.h"
-#include "brim/nn/dropout.h"
-#include "brim/nn/embedding.h"
-#include "brim/nn/layer_norm.h"
-#include "brim/nn/linear.h"
+#include "brim/nn/layers/activation.h"
+#include "brim/nn/layers/attention.h"
+#include "brim/nn/layers/batch_norm.h"
+#include "brim/nn/layers/dropout.h"
+#include "brim/nn/layers/embedding.h"
+#include "brim/nn/layers/layer_norm.h"
+#include "brim/nn/layers/linear.h"
 #include "brim/nn/loss.h"
-#include "brim/nn/pooling.h"
+#include "brim/nn/layers/pooling.h"
 #include "options.h"
 
 namespace brim::python {

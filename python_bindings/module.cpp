@@ -3,9 +3,9 @@
 #include "module.h"
 
 #include "bindings.h"
-#include "brim/framework/long_work.h"
-#include "brim/graph/model_file.h"
-#include "brim/graph/trace.h"
+#include "brim/framework/runtime/long_work.h"
+#include "brim/graph/io/model_file.h"
+#include "brim/graph/trace/trace.h"
 #include "brim/nn/loaded_module.h"
 #include "tracing.h"
 #include "updates.h"

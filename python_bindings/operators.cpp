@@ -1,7 +1,7 @@
 // Python's operators on tensors.
 
 #include "bindings.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"
 #include "updates.h"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "brim/nn/activation.h"
-#include "brim/nn/convolution.h"
-#include "brim/nn/reshaping.h"
+#include "brim/nn/layers/activation.h"
+#include "brim/nn/layers/convolution.h"
+#include "brim/nn/layers/reshaping.h"
 #include "convert.h"
 
 // The options that layers and their functions share.

@@ -2,7 +2,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "brim/nn/padding.h"
+#include "brim/nn/layers/padding.h"
 #include "module.h"
 
 namespace brim::python {

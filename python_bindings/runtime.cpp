@@ -7,11 +7,11 @@
 #include <thread>
 
 #include "bindings.h"
-#include "brim/framework/allocator.h"
-#include "brim/framework/cuda.h"
-#include "brim/framework/long_work.h"
-#include "brim/framework/thread_limit.h"
-#include "brim/framework/threads.h"
+#include "brim/framework/runtime/allocator.h"
+#include "brim/backends/cuda/api.h"
+#include "brim/framework/runtime/long_work.h"
+#include "brim/framework/runtime/thread_limit.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/ops/random.h"
 
 namespace brim::python {

@@ -2,10 +2,10 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "brim/framework/cell.h"
+#include "brim/framework/state/cell.h"
 #include "brim/framework/invoke.h"
 #include "brim/ops/elementwise.h"
-#include "brim/ops/elementwise_op.h"
+#include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 #include "updates.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/graph/hybrid_cache.h"
+#include "brim/graph/trace/hybrid_cache.h"
 #include "convert.h"
 
 namespace brim::python {

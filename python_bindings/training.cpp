@@ -2,11 +2,11 @@
 
 #include "bindings.h"
 #include "brim/distributed/distributed.h"
-#include "brim/nn/checkpoint_objects.h"
+#include "brim/checkpoint/objects.h"
 #include "brim/nn/clip_grad.h"
-#include "brim/nn/data_loader.h"
+#include "brim/data/data_loader.h"
 #include "brim/nn/init.h"
-#include "brim/nn/lr_scheduler.h"
+#include "brim/optim/lr_scheduler.h"
 #include "module.h"
 #include "updates.h"
 

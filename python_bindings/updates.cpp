@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "brim/framework/cell_lock.h"
+#include "brim/framework/state/cell_lock.h"
 #include "brim/framework/tracing.h"
 
 namespace brim::python {

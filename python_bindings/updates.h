@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "brim/framework/cell.h"
+#include "brim/framework/state/cell.h"
 #include "convert.h"
 
 // What `x += y` and `x[i] = v` do to a Python tensor, so that no write is lost.

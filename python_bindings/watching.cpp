@@ -1,8 +1,8 @@
 // What `brim._watch` needs in order to see the state that traced Python code uses.
 
 #include "bindings.h"
-#include "brim/framework/shared_memory.h"
-#include "brim/graph/recorder.h"
+#include "brim/framework/runtime/shared_memory.h"
+#include "brim/graph/trace/recorder.h"
 #include "updates.h"
 
 namespace brim::python {

@@ -1,6 +1,6 @@
 // Prints docs/operators.md from the registry.
 
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 #include <brim/framework/invoke.h>
 #include <brim/framework/op.h>
 

@@ -2,8 +2,8 @@
 // gradient adds the border into the interior of its input, where the result then stays.
 
 #include "brim/graph/passes/rewriter.h"
-#include "brim/ops/border.h"
-#include "brim/ops/tiled_convolution.h"
+#include "brim/graph/passes/border_op.h"
+#include "brim/backends/cpu/convolution/operators.h"
 
 namespace brim::detail {
 namespace {

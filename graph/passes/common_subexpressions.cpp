@@ -1,7 +1,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/passes/passes.h"
 #include "brim/ops/program.h"
 

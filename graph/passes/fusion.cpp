@@ -3,12 +3,12 @@
 // A group stays open until a node outside it needs one of its values. So no open group depends on another, any two can
 // merge without making a cycle, and one sweep does it all.
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 
 #include "brim/graph/passes/rewriter.h"
-#include "brim/ops/cpu/convolution.h"
-#include "brim/ops/cuda/engine.h"
-#include "brim/ops/tiled_convolution.h"
+#include "brim/backends/cpu/convolution/convolution.h"
+#include "brim/backends/cuda/engine/engine.h"
+#include "brim/backends/cpu/convolution/operators.h"
 
 namespace brim::detail {
 namespace {

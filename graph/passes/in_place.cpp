@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "brim/graph/passes/passes.h"
-#include "brim/ops/tiled_convolution.h"
+#include "brim/backends/cpu/convolution/operators.h"
 
 namespace brim::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "brim/framework/check.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/pass_switches.h"
 #include "brim/graph/passes/rewriter.h"
 

@@ -2,7 +2,7 @@
 // so the gate can be applied to them, before it is spread out: on less data, and without keeping the pool's input.
 
 #include "brim/graph/passes/rewriter.h"
-#include "brim/ops/cpu/max_pool.h"
+#include "brim/backends/cpu/kernels/max_pool.h"
 
 namespace brim::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "brim/framework/check.h"
-#include "brim/framework/grad_mode.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
 
 namespace brim::detail {

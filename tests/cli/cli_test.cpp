@@ -1,7 +1,7 @@
-#include <brim/framework/cuda.h>
-#include <brim/framework/json.h>
-#include <brim/graph/model_file.h>
-#include <brim/graph/trace.h>
+#include <brim/backends/cuda/api.h>
+#include <brim/framework/io/json.h>
+#include <brim/graph/io/model_file.h>
+#include <brim/graph/trace/trace.h>
 #include <sys/wait.h>
 
 #include <algorithm>

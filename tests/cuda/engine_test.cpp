@@ -1,6 +1,6 @@
 // Large, strided and awkward programs on cuda, against the CPU.
 
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 
 #include <cmath>
 #include <random>

@@ -1,6 +1,6 @@
 // Every operator's samples on cuda, against the CPU.
 
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 #include <brim/framework/op.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Matrix products, convolutions and pools at sizes that reach cuBLASLt's, cuDNN's and Brim's own fast kernels.
 
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 
 #include "on_gpu.h"
 

@@ -1,6 +1,6 @@
 // Functions that would ask too much of one kernel if all of them were fused.
 
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 
 #include "on_gpu.h"
 

@@ -1,6 +1,6 @@
 #include "on_gpu.h"
 
-#include <brim/framework/cuda_driver.h>
+#include <brim/backends/cuda/runtime/gpu.h>
 
 #include <cstdlib>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <brim/framework/cuda.h>
+#include <brim/backends/cuda/api.h>
 
 #include "ops/sample_calls.h"
 #include "stand_in.h"

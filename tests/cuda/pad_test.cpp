@@ -1,7 +1,7 @@
 // Pads on cuda that are large enough for vectors and for whole batches, against the CPU.
 
 #include <brim/framework/array.h>
-#include <brim/framework/check.h>
+#include <brim/framework/util/check.h>
 
 #include <random>
 

@@ -1,8 +1,8 @@
 // Plans that are captured and replayed as one CUDA graph.
 
-#include <brim/graph/plan.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/runtime/plan.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 
 #include "on_gpu.h"
 

@@ -1,6 +1,6 @@
 // Every instruction of the engine, as source for NVRTC.
 
-#include <brim/ops/cuda/engine.h>
+#include <brim/backends/cuda/engine/engine.h>
 
 #include "on_gpu.h"
 

@@ -1,8 +1,8 @@
 #include "stand_in.h"
 
-#include <brim/framework/cuda.h>
-#include <brim/framework/cuda_driver.h>
-#include <brim/ops/cuda/prelude.h>
+#include <brim/backends/cuda/api.h>
+#include <brim/backends/cuda/runtime/gpu.h>
+#include <brim/backends/cuda/engine/prelude.h>
 
 #include <array>
 #include <future>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <brim/framework/cuda_library.h>
+#include <brim/backends/cuda/runtime/library.h>
 
 #include "stand_in/control.h"
 

@@ -1,8 +1,8 @@
 // Runs on two ranks at once.
 
-#include <brim/graph/plan.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/runtime/plan.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 
 #include "cuda/on_gpu.h"
 

@@ -1,4 +1,4 @@
-#include <brim/framework/disk_cache.h>
+#include <brim/framework/io/disk_cache.h>
 
 #include <cstdlib>
 #include <filesystem>

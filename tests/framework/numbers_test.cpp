@@ -1,4 +1,4 @@
-#include <brim/framework/philox.h>
+#include <brim/framework/util/philox.h>
 
 #include <cmath>
 #include <limits>

@@ -1,4 +1,4 @@
-#include <brim/framework/cpu_quota.h>
+#include <brim/framework/runtime/cpu_quota.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

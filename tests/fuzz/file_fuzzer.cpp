@@ -1,7 +1,7 @@
 // Gives its input, as a file, to the reader that BRIM_READER names. Only a FileError may come of that.
 
 #include <brim/brim.h>
-#include <brim/framework/cpu_quota.h>
+#include <brim/framework/runtime/cpu_quota.h>
 
 #include <filesystem>
 

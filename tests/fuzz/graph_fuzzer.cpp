@@ -2,10 +2,10 @@
 // One more field, "tensors", gives the dtype and shape of each tensor that the file would hold.
 
 #include <brim/brim.h>
-#include <brim/framework/json.h>
-#include <brim/graph/describe.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/specialize.h>
+#include <brim/framework/io/json.h>
+#include <brim/graph/io/describe.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/specialize.h>
 
 #include <random>
 

@@ -1,7 +1,7 @@
 // Writes the inputs that each fuzzer starts from into a folder of its name, under the one given.
 
-#include <brim/framework/json.h>
-#include <brim/graph/model_file.h>
+#include <brim/framework/io/json.h>
+#include <brim/graph/io/model_file.h>
 
 #include <filesystem>
 

@@ -1,8 +1,8 @@
-#include <brim/graph/attribute_json.h>
-#include <brim/graph/describe.h>
-#include <brim/graph/model_file.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/io/attribute_json.h>
+#include <brim/graph/io/describe.h>
+#include <brim/graph/io/model_file.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 #include <brim/ops/define.h>
 
 #include <limits>

@@ -1,7 +1,7 @@
 // When each pass fires, and when it must not. Every case is compared with eager code too.
 
 #include <brim/graph/passes/rewriter.h>
-#include <brim/ops/cpu/panel.h>
+#include <brim/backends/cpu/matmul/panel.h>
 
 #include <thread>
 

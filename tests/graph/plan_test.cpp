@@ -1,7 +1,7 @@
-#include <brim/graph/memory_planner.h>
-#include <brim/graph/plan.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/runtime/memory_planner.h>
+#include <brim/graph/runtime/plan.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 #include <brim/ops/define.h>
 
 #include <random>

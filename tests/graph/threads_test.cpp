@@ -5,7 +5,7 @@
 #include <set>
 #include <thread>
 
-#include "brim/framework/cell_lock.h"
+#include "brim/framework/state/cell_lock.h"
 #include "testing.h"
 
 namespace brim::testing {

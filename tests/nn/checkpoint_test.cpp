@@ -1,4 +1,4 @@
-#include <brim/framework/output_file.h>
+#include <brim/framework/io/output_file.h>
 
 #include "testing.h"
 

@@ -1,5 +1,5 @@
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 
 #include <thread>
 

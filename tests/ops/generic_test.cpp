@@ -1,9 +1,9 @@
 // What holds for every registered operator, checked on the samples that it lists.
 
-#include <brim/graph/attribute_json.h>
-#include <brim/graph/model_file.h>
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/io/attribute_json.h>
+#include <brim/graph/io/model_file.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 
 #include <algorithm>
 

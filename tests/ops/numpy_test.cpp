@@ -1,7 +1,7 @@
 // NumPy's indexing and everyday functions as C++ spells them. tests/python compares them with NumPy at length.
 
-#include <brim/graph/runner.h>
-#include <brim/graph/trace.h>
+#include <brim/graph/runtime/runner.h>
+#include <brim/graph/trace/trace.h>
 
 #include "variations.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <brim/framework/half.h>
+#include <brim/framework/util/half.h>
 
 #include <cstddef>
 #include <vector>

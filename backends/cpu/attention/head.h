@@ -1,0 +1,33 @@
+#pragma once
+
+#include "brim/backends/cpu/matmul/panel.h"
+
+namespace brim::detail::cpu {
+
+/// A row for each query, and a column for each key.
+struct AttentionMask {
+  const void* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;  // 0 or 1
+  /// Otherwise it holds floats to add.
+  bool is_bool = false;
+};
+
+/// One head's attention. Each matrix has a row for each query or key.
+struct AttentionHead {
+  int64_t queries, keys, key_size, value_size;
+  float scale;
+  bool causal;
+  Matrix query = {}, key = {}, value = {}, out = {};
+  AttentionMask mask = {};
+
+  bool hides_keys() const { return causal || mask.data != nullptr; }
+};
+
+/// A head has at most one part for each so many queries, rounded up.
+inline constexpr int64_t queries_per_part = 64;
+
+/// Computes one of `parts` shares of the queries, which take about equally long.
+void attend(const AttentionHead& head, int64_t part, int64_t parts);
+
+}  // namespace brim::detail::cpu

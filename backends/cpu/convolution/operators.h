@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "brim/ops/define.h"
+#include "brim/ops/neural/window.h"
+
+// Brim's own 2-D float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
+namespace brim::detail {
+
+enum class Algorithm : uint8_t {
+  direct,
+  /// For a few output channels, which would leave most of a vector idle. Each column of the kernel counts as more
+  /// channels, which are then shifted and added up.
+  narrow,
+  winograd,
+  /// Each channel has its own kernel, and sees no other channel.
+  depthwise,
+};
+
+/// How a kernel slides over the rows or the columns of an image.
+struct TiledAxis {
+  /// A zero that a pad has put into the image.
+  static constexpr int64_t zero = -1;
+  /// The convolution's own padding. It is in no product, so an infinity that meets it gives no NaN.
+  static constexpr int64_t padding = -2;
+
+  WindowAxis window;  // with no padding
+  /// For each position that the windows see: the position in the input, or one of those two.
+  std::vector<int64_t> sources;
+
+  int64_t size() const { return window.count("convolution", std::ssize(sources)); }
+  int64_t span() const { return (window.kernel - 1) * window.dilation + 1; }
+  /// Whole tiles may reach past the end.
+  int64_t source(int64_t position) const { return position < std::ssize(sources) ? sources[position] : zero; }
+  int64_t source(int64_t index, int64_t tap) const { return sources[window.position(index, tap)]; }
+  bool meets_padding(int64_t index) const {
+    return source(index, 0) == padding || source(index, window.kernel - 1) == padding;
+  }
+};
+
+using TiledAxes = std::array<TiledAxis, 2>;
+
+/// Lays a weight out as the panels that the kernels read.
+struct PackWeight {
+  static constexpr std::string_view name = "pack_weight";
+  static constexpr Traits traits{};
+
+  /// Of Winograd's tiles, or 0 for any other algorithm.
+  int64_t tile_side = 0;
+
+  Attributes attributes() { return {{"tile_side", &tile_side}}; }
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+};
+
+/// From an image and those that it has of: the plain weight, the packed one, the bias, the steps' operands, the addend.
+struct TiledConvolution {
+  static constexpr std::string_view name = "tiled_convolution";
+  static constexpr Traits traits{.min_inputs = 2, .max_inputs = 6};
+
+  Algorithm algorithm;
+  TiledAxes axes;
+  int64_t channels;
+  /// Of Winograd's tiles: 4 or 2.
+  int tile_side = 0;
+  /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
+  bool is_packed = true;
+  bool has_bias = false;
+  /// After the bias, each adds, multiplies or divides by a number for each channel. Those lie in one input, in turn.
+  std::vector<Opcode> steps;
+  bool has_addend = false;
+  bool rectifies = false;
+
+  /// The position of the first input after the weights.
+  int weights_end() const { return algorithm == Algorithm::winograd && is_packed ? 3 : 2; }
+
+  /// For people to read. They leave out the axes.
+  Attributes attributes();
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+  std::any role(Arrays /*inputs*/) const { return *this; }
+};
+
+/// From an image and the gradient of the response.
+struct TiledWeightGradient {
+  static constexpr std::string_view name = "tiled_weight_gradient";
+  static constexpr Traits traits{.min_inputs = 2};
+
+  Algorithm algorithm;
+  TiledAxes axes;
+
+  Attributes attributes();
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+  std::any role(Arrays /*inputs*/) const { return *this; }
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,82 @@
+#include "brim/backends/cpu/convolution/patches.h"
+
+#include "brim/backends/cpu/util/scratch.h"
+
+namespace brim::detail::cpu {
+namespace {
+
+bool is_one_stretch(const TiledAxis& axis) {
+  const auto breaks = [](int64_t source, int64_t next) { return next != source + 1; };
+  return axis.sources[0] >= 0 && std::ranges::adjacent_find(axis.sources, breaks) == axis.sources.end();
+}
+
+int64_t reach(const TiledAxis& axis, int64_t windows) { return (windows - 1) * axis.window.stride + axis.span(); }
+
+}  // namespace
+
+Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts)
+    : axes_(axes), height_(axes[0].size()), width_(axes[1].size()), lines_(image.sizes[0] * height_) {
+  const int64_t channels = image.sizes[1];
+  column_parts_ = divide_up(width_, pixels);
+  line_parts_ = divide_up(lines_, std::max<int64_t>(1, pixels / width_));
+  line_parts_ = std::min(lines_, divide_up(line_parts_, parts) * parts);
+  is_copied_ = !is_one_stretch(axes[0]) || !is_one_stretch(axes[1]) || (channels > 1 && image.strides[1] != 1) ||
+               (axes[1].window.kernel > 1 && image.strides[3] != channels);
+  column_pitch_ = is_copied_ ? channels : image.strides[3];
+  row_pitch_ = is_copied_ ? reach(axes[1], divide_up(width_, column_parts_)) * channels : image.strides[2];
+}
+
+void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to) const {
+  const int64_t channels = image.sizes[1];
+  const int64_t* sources = axes_[1].sources.data() + first;
+  for (int64_t column = 0, length = 1; column < count; column += std::exchange(length, 1)) {
+    if (row < 0 || sources[column] < 0) {
+      std::fill_n(to + column * channels, channels, 0.0F);
+      continue;
+    }
+    while (column + length < count && sources[column + length] == sources[column] + length) ++length;
+    float* from = image.as<float>() + pixel_offset(image, sample, row, sources[column]);
+    kernels_.copy({to + column * channels, channels}, {from, image.strides[3], image.strides[1]}, length, channels);
+  }
+}
+
+Rows Patches::load(const Array& image, const Block& block) const {
+  thread_local Scratch origin_scratch;
+  thread_local Scratch patch_scratch;
+  auto* origins = origin_scratch.take<int64_t>(block.lines.size);
+  const int64_t stride = axes_[0].window.stride;
+  const int64_t first_column = block.columns.first * axes_[1].window.stride;
+  if (!is_copied_) {
+    for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
+      origins[i] = pixel_offset(image, line / height_, axes_[0].sources[line % height_ * stride],
+                                axes_[1].sources[first_column]);
+    }
+    return {image.as<float>(), origins};
+  }
+
+  const int64_t span = axes_[0].span();
+  const int64_t most_samples = block.lines.size / height_ + 2;
+  auto* patch =
+      patch_scratch.take<float>((block.lines.size * std::min(stride, span) + most_samples * span) * row_pitch_);
+  int64_t rows = 0;
+  for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
+    // A line shares the top of its windows with the line before.
+    const int64_t shared = i == 0 || line % height_ == 0 ? 0 : std::max<int64_t>(0, span - stride);
+    origins[i] = (rows - shared) * row_pitch_;
+    for (int64_t tap = shared; tap < span; ++tap) {
+      copy_row(image, line / height_, axes_[0].sources[line % height_ * stride + tap], first_column,
+               reach(axes_[1], block.columns.size), patch + rows++ * row_pitch_);
+    }
+  }
+  return {patch, origins};
+}
+
+void Patches::find_pixels(const Array& response, const Block& block, int64_t* offsets) const {
+  const int64_t step = response.strides[3];
+  for (int64_t line = block.lines.first; line < block.lines.first + block.lines.size; ++line) {
+    const int64_t start = pixel_offset(response, line / height_, line % height_, block.columns.first);
+    for (int64_t column = 0; column < block.columns.size; ++column) *offsets++ = start + column * step;
+  }
+}
+
+}  // namespace brim::detail::cpu

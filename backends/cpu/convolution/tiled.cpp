@@ -1,0 +1,69 @@
+// What the direct and the Winograd kernels share.
+
+#include "brim/backends/cpu/convolution/tiled.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+#include "brim/framework/runtime/allocator.h"
+#include "brim/framework/runtime/threads.h"
+
+namespace brim::detail::cpu {
+
+Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
+  const int first = op.weights_end();
+  return {.bias = op.has_bias ? inputs[first].as<float>() : nullptr,
+          .steps = op.steps,
+          .operands = op.steps.empty() ? nullptr : inputs[op.has_bias ? first + 1 : first].as<float>(),
+          .operand_pitch = op.channels,
+          .rectifies = op.rectifies};
+}
+
+int64_t cache_elements() {
+  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2048 << 10);
+  return bytes * 3 / 4 / int64_t{sizeof(float)};
+}
+
+void gather_weights(const PanelKernels& kernels, const Array& weight, const PanelColumns& columns,
+                    int64_t first_channel, int64_t channels, float* to, int64_t channel_stride, int64_t tap_stride) {
+  const Ints& strides = weight.strides;
+  const int64_t height = weight.sizes[2];
+  const int64_t width = weight.sizes[3];
+  float* from = weight.as<float>() + columns.first * strides[0] + first_channel * strides[1];
+  if (height * width == 1)
+    return kernels.copy({to, channel_stride}, {from, strides[1], strides[0]}, channels, columns.size);
+  const bool is_one_run = height == 1 || width == 1 || strides[2] == width * strides[3];
+  const int64_t run = is_one_run ? height * width : width;
+  for (int64_t channel = 0; channel < channels; ++channel, to += channel_stride, from += strides[1]) {
+    for (int64_t row = 0; row * run < height * width; ++row) {
+      kernels.copy({to + row * run * tap_stride, tap_stride},
+                   {from + row * strides[2], strides[width == 1 ? 2 : 3], strides[0]}, run, columns.size);
+    }
+  }
+}
+
+int64_t count_splits(int64_t tasks, int64_t terms, int64_t least_terms) {
+  constexpr int64_t enough_tasks = 16;
+  return static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::max<int64_t>(1, std::min(enough_tasks / tasks, terms / least_terms))));
+}
+
+void sum_over_splits(const Array& result, int64_t tasks, int64_t splits, int64_t task_elements,
+                     const std::function<void(int64_t, int64_t, float*)>& add_part) {
+  const int64_t count = result.count();
+  const Storage partials((splits - 1) * result.bytes(), Device());
+  const auto data_of = [&](int64_t split) {
+    return split == 0 ? result.as<float>() : reinterpret_cast<float*>(partials.data()) + (split - 1) * count;
+  };
+  parallel_for(tasks * splits, task_elements, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) add_part(i % tasks, i / tasks, data_of(i / tasks));
+  });
+  parallel_for(splits > 1 ? count : 0, splits, [&](int64_t begin, int64_t end) {
+    for (int64_t split = 1; split < splits; ++split) {
+      std::transform(data_of(0) + begin, data_of(0) + end, data_of(split) + begin, data_of(0) + begin, std::plus());
+    }
+  });
+}
+
+}  // namespace brim::detail::cpu

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "brim/backends/cpu/matmul/panel.h"
+#include "brim/backends/cpu/convolution/operators.h"
+
+// A response and an addend have adjacent channels, and any other strides.
+namespace brim::detail::cpu {
+
+/// After the panels comes what each column gives for an image of zeros: NaN if one of its weights is not finite.
+Kernel direct_packing();
+Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& response);
+Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
+
+/// The last element is 1 for a weight that the direct kernel must take, and the rest is then not set.
+Kernel winograd_packing(int tile_side);
+Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response);
+Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
+
+/// All of it but the addend.
+Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs);
+
+/// The rest of the epilogue, for one sum that has its bias. `addend` points at its pixel, or is null.
+inline float finish_sum(float sum, const Epilogue& epilogue, const float* addend, int64_t channel) {
+  int64_t at = channel;
+  for (const Opcode step : epilogue.steps) {
+    const float x = epilogue.operands[std::exchange(at, at + epilogue.operand_pitch)];
+    sum = step == Opcode::add ? sum + x : step == Opcode::multiply ? sum * x : sum / x;
+  }
+  if (addend != nullptr) sum += addend[channel];
+  return epilogue.rectifies && sum <= 0 ? 0 : sum;
+}
+
+/// The part of the second-level cache that a kernel plans to fill, in elements.
+int64_t cache_elements();
+
+/// One of `count` even parts of [0, size).
+struct Part {
+  Part(int64_t size, int64_t count, int64_t index)
+      : first(size * index / count), size(size * (index + 1) / count - first) {}
+
+  int64_t first;
+  int64_t size;
+};
+
+/// The output channels that one panel holds.
+struct PanelColumns {
+  PanelColumns(const PanelKernels& kernels, int64_t channels, int64_t index)
+      : first(index * kernels.width), size(std::min(kernels.width, channels - first)), pitch(kernels.pitch(size)) {}
+
+  int64_t first;
+  int64_t size;
+  int64_t pitch;
+};
+
+inline int64_t pixel_offset(const Array& image, int64_t sample, int64_t row, int64_t column) {
+  return sample * image.strides[0] + row * image.strides[2] + column * image.strides[3];
+}
+
+/// Writes to[channel * channel_stride + tap * tap_stride + column] for some input channels and a panel's columns.
+void gather_weights(const PanelKernels& kernels, const Array& weight, const PanelColumns& columns,
+                    int64_t first_channel, int64_t channels, float* to, int64_t channel_stride, int64_t tap_stride);
+
+/// Into how many parts to cut a weight gradient's sum over `terms`, given `tasks` for each part. It depends on the
+/// sizes alone, so that the result does not depend on the thread count.
+int64_t count_splits(int64_t tasks, int64_t terms, int64_t least_terms);
+
+/// Calls `add_part(task, split, data)` in parallel, which writes to `data` as if it were `result`, and adds up the
+/// splits.
+void sum_over_splits(const Array& result, int64_t tasks, int64_t splits, int64_t task_elements,
+                     const std::function<void(int64_t, int64_t, float*)>& add_part);
+
+}  // namespace brim::detail::cpu

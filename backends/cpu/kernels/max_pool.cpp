@@ -1,0 +1,241 @@
+#include "brim/backends/cpu/kernels/max_pool.h"
+
+#include <span>
+#include <vector>
+
+#include "brim/framework/runtime/threads.h"
+#include "brim/backends/cpu/util/scratch.h"
+#include "brim/ops/staging.h"
+
+// Processors that stop at these are too rare to repay the build time.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "brim/backends/cpu/kernels/max_pool.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#ifndef BRIM_POOL_ROW_DEFINED
+#define BRIM_POOL_ROW_DEFINED
+namespace brim::detail::cpu {
+
+/// One row of the output, in channels-last memory.
+struct PoolRow {
+  /// The columns of the input that one window reads: first, first + dilation, ... up to last.
+  struct Columns {
+    int64_t first, last;
+  };
+
+  DType dtype;  // float32 or float64
+  int64_t channels;
+  int64_t dilation;
+  std::span<const Columns> windows;
+  std::span<const int64_t> row_starts;  // the position of each input row that the windows read
+  std::byte* image;
+  std::byte* values;
+  int32_t* positions;
+  MaxPooling::Action action;
+  /// Each element of the image is in one window, so that spreading need not add.
+  bool is_partition;
+};
+
+}  // namespace brim::detail::cpu
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace brim::detail::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// There are at least as many channels as lanes.
+template <class Tag>
+void pool_row_with(Tag tag, const PoolRow row) {
+  using T = hn::TFromD<Tag>;
+  const hn::RebindToSigned<Tag> position_tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  int64_t pixel = 0;
+  for (const PoolRow::Columns columns : row.windows) {
+    for (int64_t block = 0; block < row.channels; block += lanes) {
+      // The last vector overlaps the one before it, so no channels are left over.
+      const int64_t channel = std::min(block, row.channels - lanes);
+      const T* image = reinterpret_cast<const T*>(row.image) + channel;
+      auto best = hn::Set(tag, -std::numeric_limits<T>::infinity());
+      auto best_position = hn::Set(position_tag, static_cast<int32_t>(row.row_starts[0] + columns.first));
+      for (const int64_t start : row.row_starts) {
+        for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
+          const auto value = hn::LoadU(tag, image + position * row.channels);
+          const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+          best = hn::IfThenElse(wins, value, best);
+          best_position = hn::IfThenElse(hn::RebindMask(position_tag, wins),
+                                         hn::Set(position_tag, static_cast<int32_t>(position)), best_position);
+        }
+      }
+      hn::StoreU(best, tag, reinterpret_cast<T*>(row.values) + pixel + channel);
+      if constexpr (std::is_same_v<T, float>) {
+        hn::StoreU(best_position, position_tag, row.positions + pixel + channel);
+      } else {
+        row.positions[pixel + channel] = static_cast<int32_t>(hn::GetLane(best_position));
+      }
+    }
+    pixel += row.channels;
+  }
+}
+
+/// Spreads or picks as many whole vectors of channels as there are from `first` on, and returns where it stopped.
+template <bool Spreads, class Tag>
+int64_t follow_row_with(Tag tag, const PoolRow row, int64_t first) {
+  using T = hn::TFromD<Tag>;
+  const hn::RebindToSigned<Tag> position_tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const int64_t end = first + (row.channels - first) / lanes * lanes;
+  int64_t pixel = 0;
+  for (const PoolRow::Columns columns : row.windows) {
+    for (int64_t channel = first; channel < end; channel += lanes) {
+      T* pooled = reinterpret_cast<T*>(row.values) + pixel + channel;
+      auto value = Spreads ? hn::LoadU(tag, pooled) : hn::Zero(tag);
+      auto winner = hn::Set(position_tag, row.positions[pixel + channel]);
+      if constexpr (std::is_same_v<T, float>) winner = hn::LoadU(position_tag, row.positions + pixel + channel);
+      for (const int64_t start : row.row_starts) {
+        for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
+          T* element = reinterpret_cast<T*>(row.image) + position * row.channels + channel;
+          const auto wins = hn::RebindMask(tag, hn::Eq(winner, hn::Set(position_tag, static_cast<int32_t>(position))));
+          if constexpr (Spreads) {
+            const auto sum = row.is_partition ? hn::Zero(tag) : hn::LoadU(tag, element);
+            hn::StoreU(hn::Add(sum, hn::IfThenElseZero(wins, value)), tag, element);
+          } else {
+            value = hn::IfThenElse(wins, hn::LoadU(tag, element), value);
+          }
+        }
+      }
+      if constexpr (!Spreads) hn::StoreU(value, tag, pooled);
+    }
+    pixel += row.channels;
+  }
+  return end;
+}
+
+template <bool Spreads>
+void follow_row(const PoolRow& row) {
+  if (row.dtype == float64) {
+    follow_row_with<Spreads>(hn::CappedTag<double, 1>(), row, 0);
+  } else {
+    const int64_t done = follow_row_with<Spreads>(hn::ScalableTag<float>(), row, 0);
+    if (done < row.channels) follow_row_with<Spreads>(hn::CappedTag<float, 1>(), row, done);
+  }
+}
+
+void pool_row(const PoolRow& row) {
+  const hn::ScalableTag<float> full;
+  const hn::CappedTag<float, 1> one;
+  const hn::CappedTag<double, 1> one_double;
+  if (row.action != MaxPooling::finds) {
+    row.action == MaxPooling::spreads ? follow_row<true>(row) : follow_row<false>(row);
+  } else if (row.dtype == float64) {
+    pool_row_with(one_double, row);
+  } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
+    pool_row_with(full, row);
+  } else if (row.channels >= 4) {
+    pool_row_with(hn::CappedTag<float, 4>(), row);
+  } else {
+    pool_row_with(one, row);
+  }
+}
+
+}  // namespace brim::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace brim::detail::cpu {
+namespace {
+
+HWY_EXPORT(pool_row);
+
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions,
+                 MaxPooling::Action action) {
+  const WindowAxis& depth = window[0];
+  const WindowAxis& height = window[1];
+  const WindowAxis& width = window[2];
+  const Ints& sizes = input.sizes;
+  thread_local Scratch scratch;
+  const std::span windows(scratch.take<PoolRow::Columns>(values.sizes[4]), values.sizes[4]);
+  for (int64_t x = 0; x < values.sizes[4]; ++x) {
+    windows[x] = {width.position(x, width.first_tap(x)), width.position(x, width.end_tap(x, sizes[4]) - 1)};
+  }
+
+  const int64_t rows = values.sizes[2] * values.sizes[3];
+  const int64_t row_elements = values.sizes[4] * sizes[1];
+  const int64_t item = item_size(input.dtype);
+  bool is_partition = true;
+  for (int i = 0; i < 3; ++i) {
+    const auto& [kernel, stride, dilation, before, after] = window[i];
+    is_partition =
+        is_partition && kernel == stride && dilation == 1 && values.sizes[2 + i] * stride - before >= sizes[2 + i];
+  }
+  // Where windows may overlap, a sample's gradient is one thread's work.
+  const bool adds = action == MaxPooling::spreads && !is_partition;
+  const int64_t task_rows = adds ? rows : 1;
+  const int64_t task_elements = (input.strides[0] / rows + row_elements) * task_rows;
+  parallel_for(sizes[0] * rows / task_rows, task_elements, [&](int64_t begin, int64_t end) {
+    thread_local std::vector<int64_t> starts;
+    for (int64_t row = begin * task_rows; row < end * task_rows; ++row) {
+      std::byte* image = input.data + row / rows * input.strides[0] * item;
+      if (adds && row % rows == 0) std::fill_n(image, input.bytes() / sizes[0], std::byte());
+      const int64_t z = row % rows / values.sizes[3];
+      const int64_t y = row % values.sizes[3];
+      starts.clear();
+      for (int64_t i = depth.first_tap(z), i_end = depth.end_tap(z, sizes[2]); i < i_end; ++i) {
+        for (int64_t j = height.first_tap(y), j_end = height.end_tap(y, sizes[3]); j < j_end; ++j) {
+          starts.push_back((depth.position(z, i) * sizes[3] + height.position(y, j)) * sizes[4]);
+        }
+      }
+      const PoolRow task{.dtype = input.dtype,
+                         .channels = sizes[1],
+                         .dilation = std::min(width.dilation, sizes[4]),  // a longer step could overflow
+                         .windows = windows,
+                         .row_starts = starts,
+                         .image = image,
+                         .values = values.data + row * row_elements * item,
+                         .positions = positions + row * row_elements,
+                         .action = action,
+                         .is_partition = is_partition};
+      HWY_DYNAMIC_DISPATCH(pool_row)(task);
+    }
+  });
+}
+
+}  // namespace
+
+void max_pool(const Array& input, const Window& window, const Array& values, const Array& positions) {
+  if (values.count() == 0) return;
+  // The smaller of the two that holds every value of the input exactly.
+  const DType dtype = input.dtype == float32 || item_size(input.dtype) <= 2 ? float32 : float64;
+  const Ints order = channels_last_order(input.rank());
+  const StagedInput image(input, dtype, order);
+  const StagedOutput greatest(values, dtype, order);
+  const StagedOutput where(positions, int32, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), MaxPooling::finds);
+  greatest.commit();
+  where.commit();
+}
+
+void max_pool_gradient(const Array& grad, const Array& positions, const Window& window, const Array& result) {
+  if (grad.count() == 0) return;
+  const DType dtype = compute_dtype(grad.dtype);
+  const Ints order = channels_last_order(grad.rank());
+  const StagedInput values(grad, dtype, order);
+  const StagedInput where(positions, int32, order);
+  const StagedOutput image(result, dtype, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::spreads);
+  image.commit();
+}
+
+void at_maxima(const Array& input, const Array& positions, const Window& window, const Array& result) {
+  const DType dtype = compute_dtype(input.dtype);
+  const Ints order = channels_last_order(input.rank());
+  const StagedInput image(input, dtype, order);
+  const StagedInput where(positions, int32, order);
+  const StagedOutput values(result, dtype, order);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::picks);
+  values.commit();
+}
+
+}  // namespace brim::detail::cpu
+#endif

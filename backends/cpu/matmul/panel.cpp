@@ -1,0 +1,314 @@
+// This file is compiled once for each instruction set.
+
+#include "brim/backends/cpu/matmul/panel.h"
+
+#include <array>
+#include <cstring>
+
+#include "brim/backends/cpu/util/fixed_vectors.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "brim/backends/cpu/matmul/panel.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace brim::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Vector = hn::Vec<hn::ScalableTag<float>>;
+
+constexpr hn::ScalableTag<float> d;
+constexpr int64_t lanes = hn::MaxLanes(d);
+// The sums of a block, a row of the panel and one factor fill the registers: 16 of them with AVX2, and else 32.
+constexpr int most_rows = 6;
+constexpr int most_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr bool has_safe_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_MEM_OPS_MIGHT_FAULT;
+
+struct Lookahead {
+  const char* next;
+  int64_t step;  // in bytes, for each row of the panel
+};
+
+HWY_INLINE Vector load_first(const float* from, int64_t count) {
+  if constexpr (has_safe_masks) return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+  HWY_ALIGN float buffer[lanes] = {};
+  std::memcpy(buffer, from, count * sizeof(float));
+  return hn::Load(d, buffer);
+}
+
+HWY_INLINE void store_first(Vector value, float* to, int64_t count) {
+  if constexpr (has_safe_masks) return hn::BlendedStore(value, hn::FirstN(d, count), d, to);
+  HWY_ALIGN float buffer[lanes];
+  hn::Store(value, d, buffer);
+  std::memcpy(to, buffer, count * sizeof(float));
+}
+
+/// Keeps a NaN, and turns -0.0 into 0.0. The processor's maximum does only one of the two.
+HWY_INLINE Vector rectified(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
+
+/// Adds, multiplies or divides each sum by the element of `rows(row)` in its column.
+template <Opcode Code, bool IsWhole, int Count, int Vectors, class RowAt>
+HWY_INLINE void combine(Vector (&sums)[Count][Vectors], int64_t last_lanes, const RowAt& rows) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+    const float* from = rows(row);
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i, from += lanes) {
+      const Vector x = IsWhole || i < Vectors - 1 ? hn::LoadU(d, from) : load_first(from, last_lanes);
+      Vector& sum = sums[row][i];
+      sum = Code == Opcode::add ? sum + x : Code == Opcode::multiply ? sum * x : sum / x;
+    }
+  }
+}
+
+template <bool IsWhole, int Count, int Vectors>
+HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Count][Vectors]) {
+  const int64_t last_lanes = p.columns - (Vectors - 1) * lanes;
+  if (const Rows earlier = p.epilogue.earlier; earlier.data != nullptr) {
+    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return earlier[first + row]; });
+  }
+  const float* operands = p.epilogue.operands;
+  for (const Opcode step : p.epilogue.steps) {
+    const auto same_for_all = [=](int /*row*/) { return operands; };
+    if (step == Opcode::add) {
+      combine<Opcode::add, IsWhole>(sums, last_lanes, same_for_all);
+    } else if (step == Opcode::multiply) {
+      combine<Opcode::multiply, IsWhole>(sums, last_lanes, same_for_all);
+    } else {
+      combine<Opcode::divide, IsWhole>(sums, last_lanes, same_for_all);
+    }
+    operands += p.epilogue.operand_pitch;
+  }
+  if (const Rows addend = p.epilogue.addend; addend.data != nullptr) {
+    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return addend[first + row]; });
+  }
+  if (p.epilogue.rectifies) {
+#pragma GCC unroll 32
+    for (int i = 0; i < Count * Vectors; ++i)
+      sums[i / Vectors][i % Vectors] = rectified(sums[i / Vectors][i % Vectors]);
+  }
+  const Rows out = p.out;
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+    float* to = out[first + row];
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i, to += lanes) {
+      IsWhole || i < Vectors - 1 ? hn::StoreU(sums[row][i], d, to) : store_first(sums[row][i], to, last_lanes);
+    }
+  }
+}
+
+template <int Count, int Vectors>
+HWY_INLINE void fetch(Rows rows, int64_t first) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors * lanes; i += 16) __builtin_prefetch(rows[first + row] + i, 0, 2);
+  }
+}
+
+/// Left to itself, GCC writes some sums over a factor, and has to move them back.
+HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+template <bool IsDepthwise, int Count, int Vectors>
+HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[Count], int64_t& k, const float* panel,
+                             Vector (&sums)[Count][Vectors]) {
+  Vector right[Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+    const float* from = left[row] + k;
+    Vector factor = IsDepthwise ? hn::Zero(d) : hn::Set(d, *from);
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i, from += lanes) {
+      const bool is_whole = i < Vectors - 1 || (!has_safe_masks && p.columns == Vectors * lanes);
+      if constexpr (IsDepthwise) factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      add_product(factor, right[i], sums[row][i]);
+    }
+  }
+  k += p.step;
+  asm("" : "+r"(k));  // or the compiler advances a pointer for each row
+}
+
+// A core that runs two threads gives each only half its instructions, so every one beside the products counts.
+template <bool IsDepthwise, int Count, int Vectors>
+void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, Lookahead& lookahead) {
+  constexpr int64_t pitch = Vectors * lanes;
+  const PanelProduct p = product;  // which no store can change
+  auto [next, next_step] = lookahead;
+  const int64_t paired =
+      HWY_NATIVE_FMA && !IsDepthwise && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+  HWY_ALIGN float bias[pitch];
+  for (int i = 0; i < pitch; i += lanes) {
+    const float* given = p.epilogue.bias;
+    hn::Store(given == nullptr ? hn::Zero(d) : load_first(given + i, std::min(lanes, p.columns - i)), d, bias + i);
+  }
+  for (; first < last; first += Count) {
+    asm("" : "+m"(bias));  // there are no registers to keep it in
+    const float* left[Count];
+    Vector sums[Count][Vectors];
+#pragma GCC unroll 8
+    for (int row = 0; row < Count; ++row) {
+      left[row] = p.left[first + row];
+#pragma GCC unroll 8
+      for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Load(d, bias + i * lanes);
+    }
+    if (!p.is_out_cached) {
+      fetch<Count, Vectors>(p.out, first);
+      if (p.epilogue.addend.data != nullptr) fetch<Count, Vectors>(p.epilogue.addend, first);
+    }
+    const float* panel = p.panel;
+    for (int64_t k : p.segments) {
+      const float* end = panel + p.depth * pitch;
+      for (const float* stop = panel + paired; panel != stop; next += 2 * next_step, panel += 2 * pitch) {
+        __builtin_prefetch(next, 0, 2);
+        add_products<IsDepthwise>(p, left, k, panel, sums);
+        add_products<IsDepthwise>(p, left, k, panel + pitch, sums);
+      }
+      for (; panel != end; next += next_step, panel += pitch) {
+        __builtin_prefetch(next, 0, 2);
+        add_products<IsDepthwise>(p, left, k, panel, sums);
+      }
+    }
+    p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
+  }
+  lookahead.next = next;
+}
+
+template <bool IsDepthwise, size_t... Index>
+constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
+  return std::array{multiply_blocks<IsDepthwise, Index % most_rows + 1, Index / most_rows + 1>...};
+}
+
+template <bool IsDepthwise>
+void multiply(const PanelProduct& p) {
+  static constexpr auto kernels = block_kernels<IsDepthwise>(std::make_index_sequence<most_rows * most_vectors>());
+  const auto* by_rows = &kernels[(p.columns - 1) / lanes * most_rows];
+  if (p.rows == 0) return;
+  const int64_t blocks = divide_up(p.rows, most_rows);
+  const int64_t depth = p.depth * std::ssize(p.segments);
+  const int64_t next_step = p.next == nullptr ? 0 : std::min(64L, divide_up(p.next_size * 4, blocks * depth));
+  Lookahead lookahead{reinterpret_cast<const char*>(p.next == nullptr ? p.panel : p.next), next_step};
+  // A block of few rows would wait for its own sums, so all blocks have about as many.
+  const int64_t count = divide_up(p.rows, blocks);
+  const int64_t in_full_blocks = (p.rows - (count - 1) * blocks) * count;
+  by_rows[count - 1](p, 0, in_full_blocks, lookahead);
+  if (in_full_blocks < p.rows) by_rows[count - 2](p, in_full_blocks, p.rows, lookahead);
+}
+
+/// `from` holds up to a vector's worth of columns, of as many rows, and each column is contiguous.
+template <bool IsWhole>
+HWY_INLINE void transpose_square(Matrix to, Matrix from, int64_t rows, int64_t columns) {
+  Vector lines[lanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) {
+    const float* column = from.data + i * from.column_stride;
+    lines[i] = IsWhole ? hn::LoadU(d, column) : i < columns ? load_first(column, rows) : hn::Zero(d);
+  }
+#if HWY_TARGET != HWY_SCALAR
+  // Each round moves one bit of an element's lane into the number of its vector, and one the other way.
+#pragma GCC unroll 4
+  for (int round = 1; round < lanes; round *= 2) {
+    Vector sorted[lanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes / 2; ++i) {
+      sorted[i] = hn::ConcatEven(d, lines[2 * i + 1], lines[2 * i]);
+      sorted[i + lanes / 2] = hn::ConcatOdd(d, lines[2 * i + 1], lines[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes; ++i) lines[i] = sorted[i];
+  }
+#endif
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) {
+    if (!IsWhole && i >= rows) break;
+    float* row = to.data + i * to.row_stride;
+    IsWhole || columns == lanes ? hn::StoreU(lines[i], d, row) : store_first(lines[i], row, columns);
+  }
+}
+
+void transpose(Matrix to, Matrix from, int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += lanes) {
+    for (int64_t row = 0; row < rows; row += lanes) {
+      const Matrix target{to.data + row * to.row_stride + column, to.row_stride};
+      const Matrix source{from.data + row + column * from.column_stride, 1, from.column_stride};
+      if (row + lanes <= rows && column + lanes <= columns) {
+        transpose_square<true>(target, source, lanes, lanes);
+      } else {
+        transpose_square<false>(target, source, std::min(lanes, rows - row), std::min(lanes, columns - column));
+      }
+    }
+  }
+}
+
+void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
+  if (to.column_stride != 1 || (columns == 1 && to.row_stride == 1)) {
+    std::swap(to.row_stride, to.column_stride);
+    std::swap(from.row_stride, from.column_stride);
+    std::swap(rows, columns);
+  }
+  if (to.column_stride == 1 && from.column_stride == 1) {
+    if (to.row_stride == columns && from.row_stride == columns) columns *= std::exchange(rows, 1);
+    for (int64_t row = 0; row < rows; ++row, to.data += to.row_stride, from.data += from.row_stride) {
+      int64_t i = 0;
+      for (; i + lanes <= columns; i += lanes) hn::StoreU(hn::LoadU(d, from.data + i), d, to.data + i);
+      if (i < columns) store_first(load_first(from.data + i, columns - i), to.data + i, columns - i);
+    }
+  } else if (to.column_stride == 1 && from.column_stride == 0) {
+    for (int64_t row = 0; row < rows; ++row, to.data += to.row_stride, from.data += from.row_stride) {
+      const Vector value = hn::Set(d, *from.data);
+      int64_t i = 0;
+      for (; i + lanes <= columns; i += lanes) hn::StoreU(value, d, to.data + i);
+      if (i < columns) store_first(value, to.data + i, columns - i);
+    }
+  } else if (to.column_stride == 1 && columns == 3 && to.row_stride == 3 && from.row_stride == 1 && rows >= lanes) {
+    // The planes of a colour image. The last vector overlaps the one before it.
+    for (int64_t done = 0; done < rows; done += lanes) {
+      const int64_t row = std::min(done, rows - lanes);
+      const float* red = from.data + row;
+      hn::StoreInterleaved3(hn::LoadU(d, red), hn::LoadU(d, red + from.column_stride),
+                            hn::LoadU(d, red + 2 * from.column_stride), d, to.data + 3 * row);
+    }
+  } else if (to.column_stride == 1 && std::abs(from.row_stride) == 1 && std::min(rows, columns) >= 4) {
+    if (from.row_stride < 0) {
+      to = {to.data + (rows - 1) * to.row_stride, -to.row_stride};
+      from.data -= rows - 1;
+    }
+    transpose(to, from, rows, columns);
+  } else {
+    for (int64_t column = 0; column < columns; ++column, to.data += to.column_stride, from.data += from.column_stride) {
+      for (int64_t row = 0; row < rows; ++row) to.data[row * to.row_stride] = from.data[row * from.row_stride];
+    }
+  }
+}
+
+}  // namespace
+
+const PanelKernels* find_kernels() {
+  static constexpr PanelKernels kernels{lanes,           most_vectors * lanes, HWY_NATIVE_FMA != 0,
+                                        multiply<false>, multiply<true>,       copy};
+  return &kernels;
+}
+
+}  // namespace brim::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace brim::detail::cpu {
+
+HWY_EXPORT(find_kernels);
+
+const PanelKernels& panel_kernels() { return *HWY_DYNAMIC_DISPATCH(find_kernels)(); }
+
+}  // namespace brim::detail::cpu
+#endif

@@ -1,0 +1,148 @@
+#include "brim/backends/cpu/pad/tile.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace brim::detail::cpu {
+namespace {
+
+constexpr int64_t largest_tile_bytes = 4096;  // so that its table stays in the first-level cache
+constexpr int64_t short_row_bytes = 128;      // such rows go into a tile with the loop around them
+constexpr int64_t group_bytes = 256;
+/// A row that is steered costs about as much as a lane that is compiled, and compiling starts at this many.
+constexpr int64_t least_rows = 128;
+
+/// The offsets in the source that go to each lane of a tile, in the order in which they add up.
+class LaneSources {
+ public:
+  LaneSources(const PadNest& nest, const PadTile& tile) : starts_(tile.bytes / tile.kernel.lane_bytes + 1) {
+    std::vector<Move> moves;
+    const int64_t lane_bytes = tile.kernel.lane_bytes;
+    for (int64_t byte = 0; byte < nest.block_bytes; byte += lane_bytes) moves.push_back({byte / lane_bytes, byte});
+    for (int level = nest.depth() - 1; level >= tile.level; --level) {
+      const PadLoop& loop = nest.loops[level];
+      moves = repeated(moves, nest.map_at(level), loop.to_stride / lane_bytes, loop.from_stride);
+    }
+    moves = repeated(moves, identity_map(tile.group), nest.bytes_at(tile.level) / lane_bytes, tile.group_stride);
+
+    for (const Move& move : moves) ++starts_[move.lane];
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    offsets_.resize(moves.size());
+    for (auto move = moves.rbegin(); move != moves.rend(); ++move) offsets_[--starts_[move->lane]] = move->from;
+  }
+
+  int64_t lanes() const { return std::ssize(starts_) - 1; }
+  std::span<const int64_t> all() const { return offsets_; }
+  std::span<const int64_t> of(int64_t lane) const {
+    return all().subspan(starts_[lane], starts_[lane + 1] - starts_[lane]);
+  }
+  bool has_bare_lane() const { return std::adjacent_find(starts_.begin(), starts_.end()) != starts_.end(); }
+
+  /// How many lanes from `first` on have one source each, `lane_bytes` apart.
+  int64_t adjacent_from(int64_t first, int64_t lane_bytes) const {
+    int64_t count = 0;
+    while (first + count < lanes() && of(first + count).size() == 1 &&
+           of(first + count)[0] == of(first)[0] + count * lane_bytes) {
+      ++count;
+    }
+    return count;
+  }
+
+ private:
+  struct Move {
+    int64_t lane;
+    int64_t from;
+  };
+
+  static std::vector<Move> repeated(const std::vector<Move>& inner, const AxisMap& map, int64_t lanes, int64_t stride) {
+    std::vector<Move> moves;
+    for (const Run& run : map) {
+      for (int64_t i = 0; i < run.length; ++i) {
+        const Move start{(run.to + i * run.to_step) * lanes, (run.from + i * run.from_step) * stride};
+        for (const Move& move : inner) moves.push_back({start.lane + move.lane, start.from + move.from});
+      }
+    }
+    return moves;
+  }
+
+  std::vector<int64_t> starts_;
+  std::vector<int64_t> offsets_;
+};
+
+/// Adds the vector at lane `first`. Each load starts at the lowest offset that some lane needs next, but never past
+/// `last_load`, and serves every lane whose next source it holds.
+void add_store(PadTile& tile, const LaneSources& sources, int64_t first, int64_t last_load) {
+  const int lanes = tile.kernel.lanes;
+  const int lane_bytes = tile.kernel.lane_bytes;
+  std::array<std::span<const int64_t>, 16> left;
+  for (int lane = 0; lane < lanes; ++lane) left[lane] = sources.of(first + lane);
+  PadTile::Store store{first * lane_bytes, 0};
+  for (; !std::ranges::all_of(left, std::ranges::empty); ++store.loads) {
+    PadTile::Load load{last_load};
+    for (const auto& offsets : left) load.from = offsets.empty() ? load.from : std::min(load.from, offsets[0]);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const bool is_held = !left[lane].empty() && left[lane][0] < load.from + lanes * lane_bytes;
+      load.lanes[lane] = static_cast<int8_t>(is_held ? (left[lane][0] - load.from) / lane_bytes : -1);
+      if (is_held) left[lane] = left[lane].subspan(1);
+    }
+    tile.loads.push_back(load);
+  }
+  tile.stores.push_back(store);
+}
+
+/// Chooses the loops of a tile. False if none would pay.
+bool choose_extent(PadTile& tile, const PadNest& nest) {
+  int& level = tile.level = nest.depth() - 1;
+  int64_t padded_bytes = nest.loops[level].padded_size * nest.block_bytes;
+  while (level > 1 && padded_bytes < short_row_bytes && nest.loops[level - 1].is_padded &&
+         padded_bytes * nest.loops[level - 1].padded_size <= largest_tile_bytes) {
+    padded_bytes *= nest.loops[--level].padded_size;
+  }
+  if (level == 0 || padded_bytes > largest_tile_bytes) return false;
+  if (nest.bytes_at(level) < PadTile::shortest_span) {
+    tile.group = std::min(divide_up(group_bytes, nest.bytes_at(level)), nest.loops[level - 1].source.size);
+    tile.group_stride = nest.loops[level - 1].from_stride;
+  }
+  tile.bytes = tile.group * nest.bytes_at(level);
+  const int64_t rows = nest.block_count / nest.loops.back().size;
+  return tile.bytes >= tile.kernel.lanes * tile.kernel.lane_bytes &&
+         rows >= least_rows + tile.group * padded_bytes / tile.kernel.lane_bytes;
+}
+
+}  // namespace
+
+std::optional<PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel& kernel, const FillPattern& fill) {
+  PadTile tile{kernel, fill};
+  if (kernel.run == nullptr || !choose_extent(tile, nest)) return {};
+  const LaneSources sources(nest, tile);
+  // A vector adds up from -0.0, which is no fit gradient for what was cropped.
+  if (sources.all().empty() || (nest.direction == PadDirection::backward && sources.has_bare_lane())) return {};
+  // Every load lies between two elements of the source.
+  const auto [lowest, highest] = std::ranges::minmax(sources.all());
+  const int64_t last_load = highest - (kernel.lanes - 1) * kernel.lane_bytes;
+  if (last_load < lowest) return {};
+
+  for (int64_t lane = 0; lane < sources.lanes();) {
+    const int64_t adjacent = sources.adjacent_from(lane, kernel.lane_bytes);
+    if (adjacent * kernel.lane_bytes >= shortest_span) {
+      tile.spans.push_back({lane * kernel.lane_bytes, sources.of(lane)[0], adjacent * kernel.lane_bytes});
+      lane += adjacent;
+    } else {
+      add_store(tile, sources, std::min(lane, sources.lanes() - kernel.lanes), last_load);
+      lane += kernel.lanes;
+    }
+  }
+  return tile;
+}
+
+int64_t PadTile::write(std::byte* to, PadSources sources, int64_t count) const {
+  if (group == 1) {
+    kernel.run(*this, to, sources, count);
+    return count;
+  }
+  if (std::ranges::any_of(sources, [&](const PadSource& source) { return source.stride != group_stride; })) return 0;
+  kernel.run(*this, to, sources, count / group);
+  return count - count % group;
+}
+
+}  // namespace brim::detail::cpu

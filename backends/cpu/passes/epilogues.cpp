@@ -1,0 +1,175 @@
+// Has a convolution do what follows it while its results are still in registers: arithmetic with a number for each
+// channel, such as batch norm in eval mode, then a sum, then a ReLU. Each step is done as eager code does it. Scaling
+// the weights instead would change infinities and exact results.
+
+#include "brim/framework/tensor_impl.h"
+#include "brim/graph/passes/rewriter.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/shape.h"
+#include "brim/backends/cpu/convolution/operators.h"
+
+namespace brim::detail {
+namespace {
+
+/// A value that is all of a convolution's result, perhaps seen through views that only rearrange it.
+struct Response {
+  TiledConvolution op;
+  const Node* node;
+  std::vector<const Node*> views;  // the last first
+
+  Tensor computed_from(const Tensors& inputs) const {
+    Tensor result = call_all(op, inputs)[0];
+    for (auto view = views.rbegin(); view != views.rend(); ++view) result = invoke(*(*view)->op, {&result, 1})[0];
+    return result;
+  }
+};
+
+std::optional<Response> response_behind(const Rewriter& graph, ValueId id) {
+  const int64_t count = graph.layout(id).count();
+  std::vector<const Node*> views;
+  for (const Node* node = graph.sole_producer(id); node != nullptr && !node->inputs.empty();) {
+    Array output = graph.layout(node->outputs[0]);
+    if (output.count() != count || is_broadcast(output)) break;
+    if (auto op = graph.role<TiledConvolution>(node)) return Response{std::move(*op), node, std::move(views)};
+    if (node->op->view(graph.layout(node->inputs[0]), output) != 0) break;
+    views.push_back(node);
+    node = graph.sole_producer(node->inputs[0]);
+  }
+  return {};
+}
+
+/// `addend`, which lies as `seen` does or runs along its channels alone, in the shape of the response. Else undefined.
+Tensor as_response(const Tensor& addend, const Array& seen, const Array& response) {
+  const Ints strides = broadcast_strides(array_of(addend), seen.sizes);
+  const int64_t channels = response.sizes[1];
+  if (seen.sizes == response.sizes && seen.strides == response.strides) {
+    return strides[1] == 1 || channels == 1 ? broadcast_to(addend, seen.sizes) : Tensor();
+  }
+  // What is left is a matrix product, whose rows may have been reshaped.
+  const Ints row_major = axis_range(0, seen.rank());
+  if (seen.rank() == 0 || !is_dense(seen, row_major) || seen.sizes.back() != channels || strides.back() != 1) return {};
+  if (array_of(addend).count() == channels) return broadcast_to(reshape(addend, {channels, 1, 1}), response.sizes);
+  if (addend.sizes() != seen.sizes || !is_dense(array_of(addend), row_major)) return {};
+  return transpose(reshape(addend, {response.sizes[0], response.sizes[2], response.sizes[3], channels}), {0, 3, 1, 2});
+}
+
+/// `addend` is no value for a ReLU.
+Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
+  std::optional<Response> found = response_behind(graph, id);
+  if (!found || found->op.rectifies) return {};
+  auto& [op, node, views] = *found;
+  Tensors inputs = graph.tensors(node->inputs);
+  if (addend == no_value) {
+    op.rectifies = true;
+  } else {
+    const Tensor shaped = as_response(graph.tensor(addend), graph.layout(id), graph.layout(node->outputs[0]));
+    if (op.has_addend || !shaped.defined()) return {};
+    const Ints& strides = array_of(shaped).strides;
+    const bool is_bias =
+        !op.has_bias && op.steps.empty() && graph.layout(addend).count() == op.channels && strides[1] == 1;
+    (is_bias ? op.has_bias : op.has_addend) = true;
+    inputs.push_back(is_bias ? flatten(graph.tensor(addend)) : shaped);
+  }
+  return found->computed_from(inputs);
+}
+
+/// True if `operand` varies only along the axis of `seen` that holds the response's channels.
+bool is_per_channel(const Array& operand, const Array& seen, int64_t channels) {
+  if (operand.count() == 1) return true;
+  const auto axis = std::ranges::find(operand.sizes, channels) - operand.sizes.end() + seen.rank();
+  return operand.count() == channels && axis < seen.rank() && seen.strides[axis] == 1;
+}
+
+struct Step {
+  Opcode opcode;
+  Tensor operand;
+};
+
+/// Empty unless the program only adds, subtracts, multiplies and divides its input `x`, in float32, by its other
+/// inputs.
+std::vector<Step> steps_of(const Program& program, const Tensors& inputs, int x) {
+  std::vector<Step> steps;
+  Tensors operands;  // for each instruction; undefined if it depends on `x`
+  int latest = -1;   // the last of those that do
+  const auto negate = [&] { steps.push_back({Opcode::multiply, scalar_tensor(-1, float32)}); };
+  for (const auto& [opcode, dtype, input, from, constant] : program.code()) {
+    if (opcode == Opcode::constant || (opcode == Opcode::load && input != x)) {
+      operands.push_back(opcode == Opcode::load ? inputs[input] : scalar_tensor(constant, dtype));
+      continue;
+    }
+    if (opcode == Opcode::cast && operands[from[0]].defined()) {
+      operands.push_back(operands[from[0]].astype(dtype));
+      continue;
+    }
+    const bool is_first = from[0] == latest;
+    const Tensor other = from[1] < 0 ? Tensor() : operands[from[is_first ? 1 : 0]];
+    if (dtype != float32 || (!is_first && from[1] != latest) || (from[1] >= 0 && !other.defined())) return {};
+    if (opcode == Opcode::negative) {
+      negate();
+    } else if (opcode == Opcode::subtract) {
+      if (!is_first) negate();
+      steps.push_back({Opcode::add, is_first ? -other : other});
+    } else if (opcode == Opcode::add || opcode == Opcode::multiply || (opcode == Opcode::divide && is_first)) {
+      steps.push_back({opcode, other});
+    } else if (opcode != Opcode::load || latest >= 0) {
+      return {};
+    }
+    latest = static_cast<int>(operands.size());
+    operands.emplace_back();
+  }
+  return program.results()[0].value == latest ? steps : std::vector<Step>();
+}
+
+Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int x) {
+  std::optional<Response> found = response_behind(graph, node.inputs[x]);
+  const Array& seen = graph.layout(node.inputs[x]);
+  if (!found || found->op.has_addend || found->op.rectifies || graph.layout(node.outputs[0]).sizes != seen.sizes)
+    return {};
+  TiledConvolution& op = found->op;
+  for (const ValueId id : node.inputs) {
+    if (id != node.inputs[x] && !(graph.is_steady(id) && is_per_channel(graph.layout(id), seen, op.channels)))
+      return {};
+  }
+  const std::vector<Step> steps = steps_of(program, graph.tensors(node.inputs), x);
+  if (steps.empty()) return {};
+
+  Tensors inputs = graph.tensors(found->node->inputs);
+  for (const auto& [opcode, operand] : steps) {
+    const Tensor row = broadcast_to(reshape(operand, {-1}), {op.channels});
+    if (opcode == Opcode::add && !op.has_bias && op.steps.empty()) {
+      op.has_bias = true;
+      inputs.push_back(laid_out(row + 0, {0}));  // a sum starts from 0.0, never from -0.0
+      continue;
+    }
+    if (op.steps.empty()) inputs.emplace_back();
+    inputs.back() = laid_out(op.steps.empty() ? row : concatenate({inputs.back(), row}), {0});
+    op.steps.push_back(opcode);
+  }
+  return found->computed_from(inputs);
+}
+
+}  // namespace
+
+void fuse_epilogues(Draft& draft) {
+  Program sum;
+  const Term first = sum.load(0, float32);
+  sum.store(first + sum.load(1, float32));
+  Program relu;
+  const Term x = relu.load(0, float32);
+  relu.store(x.with(Opcode::maximum, x.constant(0)));
+
+  Rewriter::run(draft, [&](Rewriter& graph, const Node& node) {
+    const Program program = program_of(*node.op, graph.layouts(node.inputs));
+    if (program == relu) return fuse(graph, node.inputs[0], no_value);
+    Tensor fused;
+    if (program.results().size() != 1 || program.reduces()) return fused;
+    for (int i = 0; i < std::ssize(node.inputs) && !fused.defined(); ++i) fused = fuse_steps(graph, node, program, i);
+    for (int side = 0; side < 2 && program == sum && !fused.defined(); ++side) {
+      if (graph.layout(node.inputs[side]).sizes != graph.layout(node.outputs[0]).sizes) continue;
+      fused = fuse(graph, node.inputs[side], node.inputs[1 - side]);
+    }
+    return fused;
+  });
+}
+
+}  // namespace brim::detail

@@ -1,0 +1,161 @@
+#include "brim/backends/cuda/kernels/indexing.h"
+
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/backends/cuda/kernels/generators.h"
+#include "brim/backends/cuda/engine/launch.h"
+#include "brim/ops/staging.h"
+
+namespace brim::detail::cuda {
+namespace {
+
+constexpr std::string_view bounds_source = R"(
+struct Fault { const char* op; const char* noun; int64 index, is_unsigned, axis, size; };
+
+struct Bounds {
+  volatile Fault* shared;
+  Fault fault;
+  int64 counts_from_end;
+
+  // The position that an index names, or -1.
+  Index resolve(int64 index) const {
+    const int64 position = index < 0 && counts_from_end ? index + fault.size : index;
+    if (uint64(position) < uint64(fault.size)) return position;
+    if (shared->op == nullptr) {
+      shared->noun = fault.noun;
+      shared->index = index;
+      shared->is_unsigned = fault.is_unsigned;
+      shared->axis = fault.axis;
+      shared->size = fault.size;
+      shared->op = fault.op;
+    }
+    return -1;
+  }
+};
+)";
+
+/// The nest's arrays are x without its indexed axis, the indices, and the output.
+constexpr std::string_view take_source = R"(
+struct Arguments { Bounds bounds; const Item* x; const Given* indices; Item* out; int64 count, stride; Nest<rank, 3> nest; };
+
+KERNEL(Arguments a) {
+  for (Index position = first_thread(); position < Index(a.count); position += thread_count()) {
+    const auto at = advance<0, rank>(a.nest, position);
+    const Index index = a.bounds.resolve(a.indices[at.of[1]]);
+    a.out[at.of[2]] = index < 0 ? Item{} : a.x[at.of[0] + index * Index(a.stride)];
+  }
+}
+)";
+
+/// A thread owns one part of one line of the sums, and reads all of that line's indices. So no two threads meet.
+constexpr std::string_view scatter_source = R"(
+struct Arguments {
+  Bounds bounds;
+  T* sums;
+  const Given* indices;
+  const T* updates;
+  int64 lines, parts, part_size, length, steps[3];
+  Nest<rank, 3> nest;
+};
+
+KERNEL(Arguments a) {
+  for (Index task = first_thread(); task < Index(a.lines * a.parts); task += thread_count()) {
+    const auto at = advance<0, rank>(a.nest, task % Index(a.lines));
+    const Index low = task / Index(a.lines) * Index(a.part_size);
+    for (Index i = 0; i < Index(a.length); ++i) {
+      const Index index = a.bounds.resolve(a.indices[at.of[1] + i * Index(a.steps[1])]);
+      if (index < low || index - low >= Index(a.part_size)) continue;
+      T& sum = a.sums[at.of[0] + index * Index(a.steps[0])];
+      sum = T(wrapping(sum) + wrapping(a.updates[at.of[2] + i * Index(a.steps[2])]));
+    }
+  }
+}
+)";
+
+/// A maximum is the same in whatever order the threads arrive.
+constexpr std::string_view writers_source = R"(
+struct Arguments { Bounds bounds; const Given* positions; int64* writers; int64 count, stride; };
+
+KERNEL(Arguments a) {
+  for (int64 i = first_thread(); i < a.count; i += thread_count()) {
+    const int64 position = a.bounds.resolve(a.positions[i * a.stride]);
+    if (position >= 0) atomicMax(a.writers + position, a.bounds.fault.size + i);
+  }
+}
+)";
+
+/// Operators' names are literals, so the fault may point to one.
+Words bounds_of(const IndexedAxis& along, const char* noun, DType index_dtype, int64_t size) {
+  Words words;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): an operator's name is a literal
+  words.add(gpu().index_fault(), IndexFault{along.op.data(), noun, 0, index_dtype == uint64, along.axis, size},
+            along.allows_negative && is_signed_integer(index_dtype));
+  return words;
+}
+
+std::string source_of(std::string_view kernel, const std::string& definitions, DType index_dtype, int64_t reach) {
+  return text("{}using Given = {};\n{}{}{}", index_type(reach), index_dtype, definitions, bounds_source, kernel);
+}
+
+LoopNest nest_of(const Ints& sizes, const Array& indexed, const Array& indices, const Array& listed) {
+  return {sizes,
+          {broadcast_strides(indexed, sizes), broadcast_strides(indices, sizes), broadcast_strides(listed, sizes)}};
+}
+
+}  // namespace
+
+void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indices, const Array& output) {
+  if (output.count() == 0) return;
+  LoopNest nest = nest_of(output.sizes, x, indices, output);
+  nest.strides[0][along.axis] = 0;
+  nest = cpu::coalesce(nest, memory_order(output), 1);
+  Words argument = bounds_of(along, along.noun, indices.dtype, x.sizes[along.axis]);
+  argument.add(x.data, indices.data, output.data, output.count(), x.strides[along.axis], nest);
+  const std::string definitions =
+      text("using Item = {};\nconstexpr int rank = {};\n", item_type(item_size(x.dtype)), nest.sizes.size());
+  launch(source_of(take_source, definitions, indices.dtype, std::max(reach_of(nest), reach_of(x))), output.count(),
+         argument);
+}
+
+void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices, const Array& updates,
+                 const Array& output) {
+  Ints sizes = x.sizes;
+  const int64_t length = sizes[along.axis] = indices.sizes[along.axis];
+  if (element_count(along.op, sizes) == 0) return copy_array(x, output);
+  const DType dtype = compute_dtype(x.dtype);
+  const Ints order = memory_order(output);
+  const StagedInput terms(updates, dtype, memory_order(updates));
+  const StagedOutput sums(output, dtype, order);
+  copy_array(x, *sums);
+
+  LoopNest nest = nest_of(sizes, *sums, indices, *terms);
+  const int64_t reach =
+      std::max({reach_of(*sums), reach_of(indices), reach_of(*terms), element_count(along.op, sizes)});
+  Ints steps;
+  for (const Ints& strides : nest.strides) steps.push_back(strides[along.axis]);
+  nest.sizes[along.axis] = 1;
+  nest = cpu::coalesce(nest, order, 1);
+  const int64_t lines = element_count(along.op, nest.sizes);
+  const int64_t size = std::max<int64_t>(1, x.sizes[along.axis]);
+  // More parts share out the additions, but each reads the indices again.
+  const int64_t part_size = divide_up(size, divide_up(plenty_of_threads / 4, lines));
+  const int64_t parts = divide_up(size, part_size);
+
+  Words argument = bounds_of(along, "index", indices.dtype, x.sizes[along.axis]);
+  argument.add(sums->data, indices.data, terms->data, lines, parts, part_size, length, steps, nest);
+  launch(source_of(scatter_source, text("using T = {};\nconstexpr int rank = {};\n", dtype, nest.sizes.size()),
+                   indices.dtype, reach),
+         lines * parts, argument);
+  sums.commit();
+}
+
+void last_writers(const Array& positions, const Array& output) {
+  const StagedOutput writers(output, int64, {0});
+  arange(0, 1, *writers);
+  Words argument = bounds_of({"last_writers", 0, false}, "position", int64, output.count());
+  argument.add(positions.data, writers->data, positions.count(), positions.strides[0]);
+  launch(source_of(writers_source, "", int64, output.count()), positions.count(), argument);
+  writers.commit();
+}
+
+}  // namespace brim::detail::cuda

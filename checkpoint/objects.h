@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "brim/framework/io/json.h"
+#include "brim/checkpoint/checkpoint.h"
+
+// What a checkpoint holds of each kind of object.
+namespace brim::detail {
+
+struct ObjectState {
+  Json description;  // "kind", and whatever is no tensor
+  TensorDict tensors;
+  TensorDict gradients;  // of those among the tensors that have one
+};
+
+ObjectState state_of(const Stateful& object);
+
+/// Checks `saved` against the object, and moves its tensors to the object's devices. Only the result changes the
+/// object.
+std::function<void()> prepare_to_restore(const Stateful& object, ObjectState saved);
+
+/// All of a group's options but the learning rate, under PyTorch's names. Empty for an optimizer that is not Brim's.
+Json group_options(const optim::Optimizer& optimizer, size_t group);
+
+}  // namespace brim::detail

@@ -1,0 +1,14 @@
+#include "brim/framework/runtime/long_work.h"
+
+namespace brim::detail {
+namespace {
+
+LongWorkHook long_work_hook = [](void (*work)(const void*), const void* context) { work(context); };
+
+}  // namespace
+
+void set_long_work_hook(LongWorkHook hook) { long_work_hook = hook; }
+
+void run_long(void (*work)(const void*), const void* context) { long_work_hook(work, context); }
+
+}  // namespace brim::detail

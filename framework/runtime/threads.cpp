@@ -1,0 +1,118 @@
+#include "brim/framework/runtime/threads.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "brim/framework/util/check.h"
+#include "brim/framework/runtime/cpu_quota.h"
+#include "brim/framework/runtime/thread_limit.h"
+
+namespace brim {
+namespace {
+
+constexpr int most_threads = 1024;
+
+// Cores differ in speed from moment to moment, so the second half of a thread's part is cut into ever smaller pieces
+// that a thread with nothing left to do may take.
+constexpr std::array sixty_fourths_left{32, 22, 14, 8, 4, 2, 0};
+constexpr int tail_pieces = sixty_fourths_left.size() - 1;
+constexpr double least_seconds_to_share = 50e-6;
+
+struct alignas(64) Tail {
+  int taken = 0;
+};
+
+thread_local int own_limit = most_threads;
+
+/// Not `omp_get_max_threads`, which gives whatever limit another library has set for the moment.
+int default_thread_count() {
+  const char* given = std::getenv("OMP_NUM_THREADS");
+  int64_t count = given != nullptr ? std::strtoll(given, nullptr, 10) : 0;
+  if (count < 1) count = std::min(omp_get_num_procs(), detail::cpu_quota().value_or(most_threads));
+  return static_cast<int>(std::min<int64_t>({count, omp_get_thread_limit(), most_threads}));
+}
+
+std::atomic<int>& thread_count() {
+  static std::atomic<int> count = default_thread_count();
+  return count;
+}
+
+}  // namespace
+
+void set_num_threads(int count) {
+  check(count >= 1 && count <= most_threads, "set_num_threads: {} is not between 1 and {}", count, most_threads);
+  thread_count() = count;
+}
+
+int get_num_threads() { return std::min(own_limit, thread_count().load(std::memory_order_relaxed)); }
+
+int detail::set_thread_limit(int count) {
+  check(count >= 1 && count <= most_threads, "thread limit: {} is not between 1 and {}", count, most_threads);
+  return std::exchange(own_limit, count);
+}
+
+ThreadLimit::ThreadLimit(int count) : previous_(detail::set_thread_limit(count)) {}
+ThreadLimit::~ThreadLimit() { own_limit = previous_; }
+
+void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
+                             const void* context) {
+  if (omp_in_parallel() != 0) return body(context, 0, count);
+  std::mutex error_mutex;
+  std::exception_ptr error;
+  int64_t failed_at = count;
+  const auto run = [&](int64_t begin, int64_t end) {
+    try {
+      if (begin < end) body(context, begin, end);
+    } catch (...) {
+      const std::lock_guard lock(error_mutex);
+      if (begin < failed_at) {
+        failed_at = begin;
+        error = std::current_exception();
+      }
+    }
+  };
+  thread_local std::vector<Tail> own_tails;
+  own_tails.assign(threads, {});
+  Tail* tails = own_tails.data();
+
+  // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.
+#pragma omp parallel num_threads(get_num_threads())
+  {
+    const int parts = std::min(threads, omp_get_num_threads());
+    const int own = omp_get_thread_num();
+    const auto start = [&](int64_t i) { return count / parts * i + std::min(i, count % parts); };
+    const auto cut = [&](int part, int piece) {
+      const int64_t size = start(part + 1) - start(part);
+      return start(part + 1) - (size * sixty_fourths_left[std::min(piece, tail_pieces)] + 32) / 64;
+    };
+    const auto run_pieces = [&](int part, int pieces) {
+      const int first = std::atomic_ref(tails[part].taken).fetch_add(pieces, std::memory_order_relaxed);
+      run(cut(part, first), cut(part, first + pieces));
+      return first + pieces < tail_pieces;
+    };
+    if (own < parts && count < 4 * parts) {
+      run(start(own), start(own + 1));
+    } else if (own < parts) {
+      const double began = omp_get_wtime();
+      run(start(own), cut(own, 0));
+      const bool is_long = omp_get_wtime() - began > least_seconds_to_share;
+      while (run_pieces(own, is_long ? 1 : tail_pieces)) {
+      }
+      for (int other = 1; is_long && other < parts; ++other) {
+        while (run_pieces((own + other) % parts, 1)) {
+        }
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace brim

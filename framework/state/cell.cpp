@@ -1,0 +1,136 @@
+#include "brim/framework/state/cell.h"
+
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/invoke.h"
+#include "brim/framework/tracing.h"
+
+namespace brim {
+namespace detail {
+
+Tensor Cell::read() {
+  Tracer* tracer = is_local_ ? nullptr : current_tracer();
+  return tracer != nullptr ? tracer->read(shared_from_this()) : load();
+}
+
+void Cell::write(const Tensor& value) {
+  if (is_local_) return store(value);
+  Tracer* tracer = current_tracer();
+  if (tracer == nullptr && value.defined()) tracer = value.impl().tracer.get();
+  if (tracer == nullptr) return store(value);
+  tracer->write(shared_from_this(), value);
+}
+
+Tensor Cell::load() const {
+  const std::lock_guard lock(mutex_);
+  return Tensor(value_.impl_pointer());  // not a copy of the handle, which a trace would then watch
+}
+
+void Cell::drop_value() {
+  const std::lock_guard lock(mutex_);
+  value_ = Tensor();
+}
+
+void Cell::store(const Tensor& value) {
+  std::optional<CellLock> update;
+  if (!CellLock::start_storing()) update.emplace(Cells{this}).start_storing();
+  const std::lock_guard lock(mutex_);
+  value_ = value.defined() ? with_history(value, leaf_) : Tensor();
+  ++version_;
+}
+
+std::unique_lock<Mutex> Cell::lock_if_sole(const Tensor& value) const {
+  CellLock::start_storing();
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  const auto& storage = value.impl().storage;
+  const bool is_sole = lock && value_.impl_pointer() == value.impl_pointer() && value.impl_pointer().use_count() == 2 &&
+                       storage && storage.use_count() == 1;
+  return is_sole ? std::move(lock) : std::unique_lock<Mutex>();
+}
+
+uint64_t Cell::version() const {
+  const std::lock_guard lock(mutex_);
+  return version_;
+}
+
+uint64_t Cell::next_birth() {
+  static std::atomic<uint64_t> count = 0;
+  return count++;
+}
+
+std::shared_ptr<History> Cell::leaf() const {
+  const std::lock_guard lock(mutex_);
+  return leaf_;
+}
+
+void Cell::set_leaf(std::shared_ptr<History> leaf) {
+  const std::lock_guard lock(mutex_);
+  leaf_ = std::move(leaf);
+  value_ = with_history(value_, leaf_);
+}
+
+std::shared_ptr<Cell> Cell::gradient() {
+  const std::lock_guard lock(mutex_);
+  if (!gradient_) gradient_ = std::make_shared<Cell>(Tensor(), is_local_, birth_);
+  return gradient_;
+}
+
+Tensor make_cell(const Tensor& value) {
+  // Under a trace even a constant becomes a value of the graph, so that the new cell is local.
+  const Tensor content = current_tracer() != nullptr ? brim::invoke("detach", {value})[0] : value.detach();
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = array_of(content);
+  impl->array.data = nullptr;
+  // A local cell's sizes are symbolic, and stay those of its first value.
+  impl->tracer = content.impl().tracer;
+  impl->graph_value = content.impl().graph_value;
+  impl->cell = std::make_shared<Cell>(content, is_symbolic(content));
+  return Tensor(std::move(impl));
+}
+
+void retype_cell(const Tensor& cell, const Tensor& value) {
+  check(current_tracer() == nullptr, "to: a cell cannot change its dtype or device under a trace");
+  cell.impl().array.dtype = value.dtype();
+  cell.impl().array.device = value.device();
+  cell.impl().cell->store(value);
+}
+
+CellHandle::CellHandle(const CellHandle& other) : Tensor(other) { link_.construct(this, other.link_, false); }
+
+CellHandle::CellHandle(CellHandle&& other) noexcept : Tensor(other.impl_pointer()) {
+  link_.construct(this, other.link_, true);
+}
+
+// Only a move into a plain Tensor leaves a linked handle empty.
+CellHandle::~CellHandle() {
+  if (!impl_pointer()) link_.mark_sliced();
+}
+
+CellHandle& CellHandle::operator=(const CellHandle& other) & {
+  if (this == &other) return *this;
+  Tensor::operator=(other);
+  link_.assign(this, this, other.link_, false);
+  return *this;
+}
+
+CellHandle& CellHandle::operator=(CellHandle&& other) & noexcept {
+  if (this == &other) return *this;
+  Tensor::operator=(other);
+  link_.assign(this, this, other.link_, true);
+  return *this;
+}
+
+}  // namespace detail
+
+bool Tensor::is_cell() const {
+  note_use();
+  return impl().cell != nullptr;
+}
+
+Tensor Tensor::value() const { return is_cell() ? impl_->cell->read() : *this; }
+
+uint64_t Tensor::version() const { return is_cell() ? impl_->cell->version() : 0; }
+
+Buffer::Buffer(const Tensor& value) : CellHandle(detail::make_cell(value)) {}
+
+}  // namespace brim

@@ -1,0 +1,113 @@
+#pragma once
+
+#include "brim/framework/runtime/fork.h"
+#include "brim/graph/passes/passes.h"
+
+namespace brim::detail {
+
+class Preamble;
+class PreamblePool;
+
+/// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
+/// What it computes never changes, and any number of threads may run it at once.
+class Plan {
+ public:
+  /// The layouts of the inputs, strides included, are those in `draft.flow.values`. With no pool it has no preamble.
+  explicit Plan(Draft draft, PreamblePool* pool = nullptr);
+  ~Plan();
+
+  /// The outputs live outside the arena, so they stay valid for as long as they are kept. `cells`, by the inputs'
+  /// positions, are those that the inputs were read from. One that the caller will update may be changed in place.
+  Tensors run(const Tensors& inputs, std::span<const Cell* const> cells = {}) const;
+
+  /// Tells this plan from all others that there ever were.
+  uint64_t id() const { return id_; }
+  /// After the passes.
+  const Dataflow& flow() const { return flow_; }
+  const Node& node_of(size_t kernel) const { return *steps_[kernel].node; }
+  /// How many kernels a run calls. Views cost none.
+  size_t kernel_count() const { return steps_.size(); }
+  int64_t arena_bytes() const { return cpu_arena_bytes_ + cuda_arena_bytes_; }
+  /// True once a run is the launch of one CUDA graph.
+  bool is_replayed() const;
+
+ private:
+  /// A piece of memory, of which one or more values are views.
+  struct Block {
+    enum class Kind : uint8_t { input, constant, result, arena };
+    Kind kind;
+    int64_t position;  // the index of the input or constant, or the offset in the arena
+    int64_t bytes = 0;
+    int first_step = 0;
+    int last_step = 0;
+    Device device;
+    int overwrites = -1;  // the input whose memory a result takes if it can
+  };
+
+  struct Slot {
+    Array layout;
+    int block;
+    int64_t offset = 0;  // in bytes
+  };
+
+  struct Step {
+    const Node* node;
+    std::vector<int> slots;  // the inputs, then the outputs
+    size_t input_count;
+    Kernel kernel;
+    bool is_on_gpu = false;
+
+    /// `arguments` starts with this step's.
+    void call(std::span<const Array* const> arguments) const {
+      kernel(arguments.first(input_count), arguments.subspan(input_count, slots.size() - input_count));
+    }
+  };
+
+  /// What one run writes to, apart from tensors. Frames are reused, so a warm run allocates nothing per node.
+  struct Frame {
+    std::vector<Array> arrays;                       // by slot
+    std::vector<const Array*> arguments;             // of every step, one after another
+    std::vector<std::byte*> starts;                  // by block
+    std::vector<std::shared_ptr<Storage>> storages;  // by block, of the results
+  };
+
+  class CudaReplay;
+
+  int add_slot(Array layout, Block block);
+  /// Gives a value that a kernel writes its slot, unless it has one.
+  void add_output(ValueId id, const Draft& draft, std::vector<int>& slot_of);
+  void add_node(const Node& node, const Draft& draft, std::vector<int>& slot_of);
+  void place_blocks();
+  /// Returns the size of that device's arena.
+  int64_t place_arena(Device device);
+  std::unique_ptr<Frame> lease_frame() const;
+  /// Null unless the plan is warm and gains by it.
+  std::shared_ptr<const CudaReplay> warm_replay(const Frame& frame) const;
+  void point_arrays(Frame& frame) const;
+  void run_steps(const Frame& frame, size_t first, size_t end) const;
+  /// Runs the steps that may overwrite cells, with those cells locked.
+  void run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const;
+  Tensors run_with(const Tensors& inputs, const Tensors& steady, std::span<const Cell* const> cells) const;
+
+  uint64_t id_;
+  Dataflow flow_;
+  std::shared_ptr<const Preamble> preamble_;
+  Tensors constants_;
+  std::vector<Block> blocks_;
+  std::vector<Slot> slots_;
+  std::vector<Step> steps_;
+  std::vector<int> outputs_;
+  std::vector<int> overwriting_blocks_;
+  size_t first_update_ = 0;  // the step
+  int64_t cpu_arena_bytes_ = 0;
+  int64_t cuda_arena_bytes_ = 0;
+  bool uses_gpu_ = false;
+
+  mutable Mutex mutex_;
+  mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
+  mutable int64_t runs_on_gpu_ = 0;
+  mutable std::vector<std::byte*> steady_inputs_;  // the address that each has had in every run, or null
+  mutable std::shared_ptr<const CudaReplay> replay_;
+};
+
+}  // namespace brim::detail

@@ -1,0 +1,189 @@
+#include "brim/nn/layers/convolution.h"
+
+#include "brim/nn/layers/layer_support.h"
+#include "brim/ops/convolution.h"
+
+namespace brim::nn {
+namespace {
+
+using detail::expand_sizes;
+using detail::option_text;
+using detail::sizes_text;
+using detail::with_rank;
+
+/// The operator's options, with a (before, after) pair of padding for each axis.
+ConvOptions resolve(std::string_view op, int rank, const Tensor& weight, const ConvFunctionOptions& options) {
+  ConvOptions resolved{.stride = expand_sizes(op, "stride", options.stride, rank, 1),
+                       .padding = {},
+                       .dilation = expand_sizes(op, "dilation", options.dilation, rank, 1),
+                       .groups = options.groups};
+  const Ints widths = expand_sizes(op, "padding", options.padding.widths(), rank, 0);
+  for (int axis = 0; axis < rank; ++axis) {
+    int64_t total = detail::multiply_sizes(op, widths[axis], 2);
+    if (options.padding.is_same()) {
+      check(resolved.stride[axis] == 1, "{}: padding \"same\" needs stride 1, but it is {}", op, resolved.stride);
+      total = detail::multiply_sizes(op, resolved.dilation[axis], weight.size(axis + 2) - 1);
+    }
+    resolved.padding.push_back(total / 2);
+    resolved.padding.push_back(total - total / 2);
+  }
+  return resolved;
+}
+
+ConvOptions resolve(std::string_view op, int rank, const ConvTransposeFunctionOptions& options) {
+  return {.stride = expand_sizes(op, "stride", options.stride, rank, 1),
+          .padding = expand_sizes(op, "padding", options.padding, rank, 0),
+          .dilation = expand_sizes(op, "dilation", options.dilation, rank, 1),
+          .groups = options.groups,
+          .output_padding = expand_sizes(op, "output_padding", options.output_padding, rank, 0)};
+}
+
+void require_weight_rank(std::string_view op, const Tensor& weight, int rank) {
+  check(weight.ndim() == rank + 2, "{}: the weight needs {} axes, but has shape {}", op, rank + 2,
+        detail::size_hints(weight));
+}
+
+Tensor convolve(int rank, const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvFunctionOptions& options,
+                PadMode padding_mode = PadMode::constant) {
+  const std::string op = with_rank("conv", rank);
+  require_weight_rank(op, weight, rank);
+  return detail::on_batch(op, x, rank, [&](const Tensor& batch) {
+    ConvOptions resolved = resolve(op, rank, weight, options);
+    if (padding_mode == PadMode::constant) return convolution(batch, weight, bias, resolved);
+    Shape last_axis_first;
+    for (size_t end = resolved.padding.size(); end > 0; end -= 2) {
+      last_axis_first.append(resolved.padding.begin() + end - 2, resolved.padding.begin() + end);
+    }
+    resolved.padding = {0};
+    return convolution(nn::pad(batch, last_axis_first, {.mode = padding_mode}), weight, bias, resolved);
+  });
+}
+
+Tensor convolve_transposed(int rank, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                           const ConvTransposeFunctionOptions& options) {
+  const std::string op = with_rank("conv_transpose", rank);
+  require_weight_rank(op, weight, rank);
+  return detail::on_batch(op, x, rank, [&](const Tensor& batch) {
+    return conv_transpose(batch, weight, bias, resolve(op, rank, options));
+  });
+}
+
+/// (channels, grouped_channels / groups, kernel...)
+Ints weight_shape(std::string_view layer, int rank, int64_t channels, int64_t grouped_channels, int64_t groups,
+                  const Ints& kernel_size) {
+  check(groups > 0, "{}: groups must be at least 1, but is {}", layer, groups);
+  for (const int64_t count : {channels, grouped_channels}) {
+    check(count > 0 && count % groups == 0, "{}: {} channels is not a positive multiple of groups, which is {}", layer,
+          count, groups);
+  }
+  Ints shape = expand_sizes(layer, "kernel_size", kernel_size, rank, 1);
+  shape.insert_at(0, grouped_channels / groups);
+  shape.insert_at(0, channels);
+  return shape;
+}
+
+/// What both kinds of layer print after their channels.
+std::string geometry_text(const Ints& weight_shape, const ConvOptions& options) {
+  return text(", kernel_size={}", Ints(weight_shape.begin() + 2, weight_shape.end())) +
+         sizes_text("stride", options.stride, {1}) + sizes_text("padding", options.padding, {0}) +
+         sizes_text("output_padding", options.output_padding, {0}) + sizes_text("dilation", options.dilation, {1}) +
+         option_text("groups", options.groups, 1);
+}
+
+}  // namespace
+
+bool ConvPadding::parse_is_same(std::string_view name) {
+  check(name == "same" || name == "valid", R"(convolution: padding by name is "same" or "valid", not "{}")", name);
+  return name == "same";
+}
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvFunctionOptions& options) {
+  return convolve(1, x, weight, bias, options);
+}
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvFunctionOptions& options) {
+  return convolve(2, x, weight, bias, options);
+}
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias, const ConvFunctionOptions& options) {
+  return convolve(3, x, weight, bias, options);
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeFunctionOptions& options) {
+  return convolve_transposed(1, x, weight, bias, options);
+}
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeFunctionOptions& options) {
+  return convolve_transposed(2, x, weight, bias, options);
+}
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeFunctionOptions& options) {
+  return convolve_transposed(3, x, weight, bias, options);
+}
+
+template <int Rank>
+ConvNd<Rank>::ConvNd(int64_t in_channels, int64_t out_channels, const Sizes& kernel_size,
+                     const ConvLayerOptions& options)
+    : options_{options.stride, options.padding, options.dilation, options.groups}, padding_mode_(options.padding_mode) {
+  const std::string name = ConvNd::type_name();
+  detail::check_nn_pad_mode(name, padding_mode_);
+  detail::add_weight_and_bias(*this, weight_shape(name, Rank, out_channels, in_channels, options.groups, kernel_size),
+                              options.bias ? std::optional(out_channels) : std::nullopt);
+  resolve(name, Rank, weight(), options_);  // refuses bad options now, and not at the first call
+}
+
+template <int Rank>
+Tensor ConvNd<Rank>::forward(const Tensor& x) const {
+  return convolve(Rank, x, weight(), bias(), options_, padding_mode_);
+}
+
+template <int Rank>
+std::string ConvNd<Rank>::type_name() const {
+  return with_rank("Conv", Rank);
+}
+
+template <int Rank>
+std::string ConvNd<Rank>::extra_repr() const {
+  const Ints shape = weight().sizes();
+  return text("{}, {}", shape[1] * options_.groups, shape[0]) +
+         geometry_text(shape, {options_.stride, options_.padding.widths(), options_.dilation, options_.groups}) +
+         (options_.padding.is_same() ? ", padding=same" : "") + option_text("bias", bias().defined(), true) +
+         option_text("padding_mode", padding_mode_, PadMode::constant);
+}
+
+template <int Rank>
+ConvTransposeNd<Rank>::ConvTransposeNd(int64_t in_channels, int64_t out_channels, const Sizes& kernel_size,
+                                       const ConvTransposeLayerOptions& options)
+    : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
+  const std::string name = ConvTransposeNd::type_name();
+  resolve(name, Rank, options_);
+  detail::add_weight_and_bias(*this, weight_shape(name, Rank, in_channels, out_channels, options.groups, kernel_size),
+                              options.bias ? std::optional(out_channels) : std::nullopt);
+}
+
+template <int Rank>
+Tensor ConvTransposeNd<Rank>::forward(const Tensor& x) const {
+  return convolve_transposed(Rank, x, weight(), bias(), options_);
+}
+
+template <int Rank>
+std::string ConvTransposeNd<Rank>::type_name() const {
+  return with_rank("ConvTranspose", Rank);
+}
+
+template <int Rank>
+std::string ConvTransposeNd<Rank>::extra_repr() const {
+  const Ints shape = weight().sizes();
+  return text("{}, {}", shape[0], shape[1] * options_.groups) +
+         geometry_text(
+             shape, {options_.stride, options_.padding, options_.dilation, options_.groups, options_.output_padding}) +
+         option_text("bias", bias().defined(), true);
+}
+
+template class ConvNd<1>;
+template class ConvNd<2>;
+template class ConvNd<3>;
+template class ConvTransposeNd<1>;
+template class ConvTransposeNd<2>;
+template class ConvTransposeNd<3>;
+
+}  // namespace brim::nn

@@ -1,0 +1,27 @@
+#include "brim/nn/layers/dropout.h"
+
+#include "brim/framework/util/check.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/random.h"
+
+namespace brim::nn {
+namespace {
+
+void require_probability(double p) { check(p >= 0 && p <= 1, "dropout: p must be between 0 and 1, but is {}", p); }
+
+}  // namespace
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  require_probability(p);
+  if (!training || p == 0) return x.value();
+  check<TypeError>(is_inexact(x.dtype()), "dropout: the input must be floating or complex, but is {}", x.dtype());
+  const detail::TracerScope scope(x);
+  const Tensor keep = detail::rand_by_rank(x.shape(), x.device()) >= p;
+  return where(keep, x * (p < 1 ? 1 / (1 - p) : 0), 0);
+}
+
+Dropout::Dropout(double p) : p_(p) { require_probability(p); }
+
+std::string Dropout::extra_repr() const { return text("p={}", p_.get()); }
+
+}  // namespace brim::nn

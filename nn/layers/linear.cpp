@@ -1,0 +1,36 @@
+#include "brim/nn/layers/linear.h"
+
+#include "brim/nn/layers/layer_support.h"
+#include "brim/ops/autocast.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/matmul.h"
+
+namespace brim::nn {
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const detail::TracerScope scope(x);
+  const Ints& features = detail::size_hints(weight);
+  check(features.size() == 2, "linear: the weight must be (out_features, in_features), but has shape {}", features);
+  detail::require_size("linear", x, x.ndim() - 1, features[1], "features on the last axis");
+  detail::require_shape("linear", "the bias", bias, {features[0]});
+  const Tensor input = detail::for_product(x);
+  const Tensor matrix = detail::for_product(weight);
+  check<TypeError>(input.dtype() == matrix.dtype(), "linear: the input is {}, but the weight is {}", x.dtype(),
+                   weight.dtype());
+  const Tensor product = matmul(input, transpose(matrix));
+  return bias.defined() ? product + detail::for_product(bias) : product;
+}
+
+Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options) {
+  check(in_features >= 0 && out_features >= 0, "Linear: the numbers of features must be at least 0, but are {} and {}",
+        in_features, out_features);
+  detail::add_weight_and_bias(*this, {out_features, in_features},
+                              options.bias ? std::optional(out_features) : std::nullopt);
+}
+
+std::string Linear::extra_repr() const {
+  const Ints features = weight().sizes();
+  return text("{}, {}{}", features[1], features[0], detail::option_text("bias", bias().defined(), true));
+}
+
+}  // namespace brim::nn

@@ -1,0 +1,136 @@
+#include "brim/nn/layers/pooling.h"
+
+#include "brim/nn/layers/layer_support.h"
+#include "brim/ops/average_pool.h"
+#include "brim/ops/max_pool.h"
+
+namespace brim::nn {
+namespace {
+
+using detail::expand_sizes;
+using detail::on_batch;
+using detail::option_text;
+using detail::sizes_text;
+using detail::with_rank;
+
+Tensor pool(int rank, const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+  return on_batch(with_rank("max_pool", rank), x, rank, [&](const Tensor& batch) {
+    return max_pool(batch, {kernel_size, options.stride, options.padding, options.dilation, options.ceil_mode});
+  });
+}
+
+Tensor pool(int rank, const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+  return on_batch(with_rank("avg_pool", rank), x, rank, [&](const Tensor& batch) {
+    return avg_pool(batch,
+                    {kernel_size, options.stride, options.padding, options.ceil_mode, options.count_include_pad});
+  });
+}
+
+Tensor pool_to_size(int rank, const Tensor& x, const PerAxis<Dim>& output_size) {
+  return on_batch(with_rank("adaptive_avg_pool", rank), x, rank, [&](const Tensor& batch) {
+    return adaptive_avg_pool(batch, Shape(output_size.begin(), output_size.end()));
+  });
+}
+
+template <class Options>
+std::string window_text(const Ints& kernel_size, const Options& options) {
+  return text("kernel_size={}", kernel_size) + sizes_text("stride", options.stride, {}) +
+         sizes_text("padding", options.padding, {0}) + option_text("ceil_mode", options.ceil_mode, false);
+}
+
+}  // namespace
+
+Tensor max_pool1d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+  return pool(1, x, kernel_size, options);
+}
+Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+  return pool(2, x, kernel_size, options);
+}
+Tensor max_pool3d(const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
+  return pool(3, x, kernel_size, options);
+}
+
+Tensor avg_pool1d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+  return pool(1, x, kernel_size, options);
+}
+Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+  return pool(2, x, kernel_size, options);
+}
+Tensor avg_pool3d(const Tensor& x, const Sizes& kernel_size, const AvgPoolOptions& options) {
+  return pool(3, x, kernel_size, options);
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& x, const PerAxis<Dim>& output_size) { return pool_to_size(1, x, output_size); }
+Tensor adaptive_avg_pool2d(const Tensor& x, const PerAxis<Dim>& output_size) { return pool_to_size(2, x, output_size); }
+Tensor adaptive_avg_pool3d(const Tensor& x, const PerAxis<Dim>& output_size) { return pool_to_size(3, x, output_size); }
+
+template <int Rank>
+MaxPoolNd<Rank>::MaxPoolNd(const Sizes& kernel_size, MaxPoolOptions options)
+    : kernel_size_(expand_sizes(MaxPoolNd::type_name(), "kernel_size", kernel_size, Rank, 1)),
+      options_(std::move(options)) {}
+
+template <int Rank>
+Tensor MaxPoolNd<Rank>::forward(const Tensor& x) const {
+  return pool(Rank, x, kernel_size_, options_);
+}
+
+template <int Rank>
+std::string MaxPoolNd<Rank>::type_name() const {
+  return with_rank("MaxPool", Rank);
+}
+
+template <int Rank>
+std::string MaxPoolNd<Rank>::extra_repr() const {
+  return window_text(kernel_size_, options_) + sizes_text("dilation", options_.dilation, {1});
+}
+
+template <int Rank>
+AvgPoolNd<Rank>::AvgPoolNd(const Sizes& kernel_size, AvgPoolOptions options)
+    : kernel_size_(expand_sizes(AvgPoolNd::type_name(), "kernel_size", kernel_size, Rank, 1)),
+      options_(std::move(options)) {}
+
+template <int Rank>
+Tensor AvgPoolNd<Rank>::forward(const Tensor& x) const {
+  return pool(Rank, x, kernel_size_, options_);
+}
+
+template <int Rank>
+std::string AvgPoolNd<Rank>::type_name() const {
+  return with_rank("AvgPool", Rank);
+}
+
+template <int Rank>
+std::string AvgPoolNd<Rank>::extra_repr() const {
+  return window_text(kernel_size_, options_) + option_text("count_include_pad", options_.count_include_pad, true);
+}
+
+template <int Rank>
+AdaptiveAvgPoolNd<Rank>::AdaptiveAvgPoolNd(const Sizes& output_size)
+    : output_size_(expand_sizes(AdaptiveAvgPoolNd::type_name(), "output_size", output_size, Rank, 0)) {}
+
+template <int Rank>
+Tensor AdaptiveAvgPoolNd<Rank>::forward(const Tensor& x) const {
+  return pool_to_size(Rank, x, Shape(output_size_));
+}
+
+template <int Rank>
+std::string AdaptiveAvgPoolNd<Rank>::type_name() const {
+  return with_rank("AdaptiveAvgPool", Rank);
+}
+
+template <int Rank>
+std::string AdaptiveAvgPoolNd<Rank>::extra_repr() const {
+  return text("output_size={}", output_size_);
+}
+
+template class MaxPoolNd<1>;
+template class MaxPoolNd<2>;
+template class MaxPoolNd<3>;
+template class AvgPoolNd<1>;
+template class AvgPoolNd<2>;
+template class AvgPoolNd<3>;
+template class AdaptiveAvgPoolNd<1>;
+template class AdaptiveAvgPoolNd<2>;
+template class AdaptiveAvgPoolNd<3>;
+
+}  // namespace brim::nn

@@ -1,0 +1,194 @@
+#include "brim/ops/program.h"
+
+#include "brim/framework/util/check.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/backends/cpu/engine/engine.h"
+#include "brim/backends/cuda/engine/engine.h"
+#include "brim/ops/define.h"
+#include "brim/ops/staging.h"
+
+namespace brim::detail {
+namespace {
+
+DType result_dtype(Opcode opcode, DType operand) {
+  if (opcode >= Opcode::equal && opcode <= Opcode::less_equal) return bool_;
+  return opcode == Opcode::abs || opcode == Opcode::imag ? real_dtype(operand) : operand;
+}
+
+/// A program as an operator. It exists only inside expansions and plans, so it is not registered.
+struct Evaluate {
+  static constexpr std::string_view name = "program";
+  static constexpr Traits traits{.max_inputs = Traits::unlimited};
+  Program body;
+  Ints axes;
+
+  Attributes attributes() { return {{"axes", &axes}}; }
+
+  Outputs infer(Arrays inputs) const {
+    Outputs outputs;
+    for (const Result& result : body.results()) {
+      Array output = broadcast_layout(name, inputs, body.code()[result.value].dtype);
+      if (result.reduction) {
+        Ints sizes = output.sizes;
+        for (const int64_t axis : axes) sizes[axis] = 1;
+        output = dense_like(name, output, output.dtype, sizes);
+      }
+      outputs.push_back(std::move(output));
+    }
+    return outputs;
+  }
+
+  void program(Arrays /*inputs*/, Program& program) const { program = body; }
+};
+
+/// Only dense bytes cross between devices, so each side rearranges its own. A broadcast element crosses once.
+void transfer(Array source, const Array& destination) {
+  source.strides = broadcast_strides(source, destination.sizes);
+  source.sizes = destination.sizes;
+  for (int axis = 0; axis < source.rank(); ++axis)
+    source.sizes[axis] = source.strides[axis] == 0 ? 1 : source.sizes[axis];
+  if (source.sizes != destination.sizes) {
+    Array moved = dense_array("copy", destination.dtype, destination.device, source.sizes);
+    const Storage storage(moved.bytes(), moved.device);
+    moved.data = storage.data();
+    transfer(source, moved);
+    return copy_array(moved, destination);
+  }
+  const Ints order = memory_order(destination);
+  const StagedInput from(source, destination.dtype, order);
+  const StagedOutput to(destination, destination.dtype, order);
+  if (destination.device.is_cpu()) {
+    cuda::copy_to_host(to->data, from->data, to->bytes());
+  } else {
+    cuda::gpu().copy_to_device(to->data, from->data, to->bytes());
+  }
+  to.commit();
+}
+
+cpu::Loop cpu_loop(const Program& program, Arrays inputs, Arrays outputs) {
+  check<Error>(all_on_cpu(inputs), "a program on the cpu reads an input on cuda");
+  return {program, inputs, outputs};
+}
+
+}  // namespace
+
+DType Term::dtype() const { return program->code()[index].dtype; }
+Term Term::with(Opcode opcode) const { return program->apply(opcode, {*this}); }
+Term Term::with(Opcode opcode, Term other) const { return program->apply(opcode, {*this, other}); }
+Term Term::cast(DType dtype) const { return program->cast(*this, dtype); }
+Term Term::constant(double value) const { return program->constant(value, dtype()); }
+Term Term::select(Term if_true, Term if_false) const {
+  return program->apply(Opcode::where, {*this, if_true, if_false});
+}
+
+Term Program::append(const Instruction& instruction) {
+  code_.push_back(instruction);
+  return {this, static_cast<int16_t>(code_.size() - 1)};
+}
+
+Term Program::append(Instruction instruction, std::span<const Term> terms) {
+  for (int16_t& operand : instruction.operands) operand = operand < 0 ? operand : terms[operand].index;
+  return append(instruction);
+}
+
+Term Program::load(int input, DType dtype) {
+  return append({.opcode = Opcode::load, .dtype = dtype, .input = static_cast<int16_t>(input)});
+}
+
+Term Program::constant(double value, DType dtype) {
+  return append({.opcode = Opcode::constant, .dtype = dtype, .constant = value});
+}
+
+Term Program::cast(Term value, DType dtype) {
+  if (value.dtype() == dtype) return value;
+  return append({.opcode = Opcode::cast, .dtype = dtype, .operands = {value.index, -1, -1}});
+}
+
+Term Program::apply(Opcode opcode, std::initializer_list<Term> operands) {
+  const DType dtype = std::prev(operands.end())->dtype();
+  Instruction instruction{.opcode = opcode, .dtype = result_dtype(opcode, dtype)};
+  size_t position = 0;
+  for (const Term& operand : operands) {
+    const DType expected = opcode == Opcode::where && position == 0 ? bool_ : dtype;
+    check<Error>(operand.dtype() == expected, "a program mixes {} with {} without a cast", operand.dtype(), expected);
+    instruction.operands[position++] = operand.index;
+  }
+  return append(instruction);
+}
+
+bool Program::reduces() const {
+  return std::any_of(results_.begin(), results_.end(), [](const Result& result) { return result.reduction; });
+}
+
+std::string Program::fingerprint() const {
+  std::string result;
+  for (const Instruction& step : code_) {
+    result += text("{} {} {} {} {};", static_cast<int>(step.opcode), step.dtype, step.input,
+                   comma_separated(step.operands), step.constant);
+  }
+  for (const Result& output : results_) {
+    result += text("{}>{};", output.value, static_cast<int>(output.reduction.value_or(Opcode::load)));
+  }
+  return result;
+}
+
+Program program_of(const Op& op, Arrays inputs) {
+  Program program;
+  op.program(inputs, program);
+  return program;
+}
+
+void run_program(const Program& program, Arrays inputs, Arrays outputs) {
+  if (!outputs[0].device.is_cpu()) return cuda::run_program(program, inputs, outputs);
+  if (all_on_cpu(inputs) && cpu::run_if_small(program, inputs, outputs)) return;
+  cpu_loop(program, inputs, outputs).run(inputs, outputs);
+}
+
+Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
+  if (outputs[0].device.is_cpu()) {
+    return [loop = cpu_loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
+  }
+  return cuda::prepare_program(program, inputs, outputs);
+}
+
+void copy_array(const Array& source, const Array& destination) {
+  if (destination.count() == 0) return;
+  const bool is_kernel_argument = source.device.is_cpu() && source.rank() == 0;
+  if (source.device != destination.device && !is_kernel_argument) return transfer(source, destination);
+  Program program;
+  program.store(program.load(0, source.dtype).cast(destination.dtype));
+  run_program(program, Arrays::List{&source}, Arrays::List{&destination});
+}
+
+Tensor dense_copy(const Array& source) {
+  Tensor copy = allocate(dense_like("copy", source, source.dtype, source.sizes));
+  copy_array(source, array_of(copy));
+  return copy;
+}
+
+void fill_array(const Array& destination, const Scalar& value) {
+  alignas(16) std::array<std::byte, 16> element{};
+  value.store(destination.dtype, element.data());
+  copy_array({.dtype = destination.dtype, .data = element.data()}, destination);
+}
+
+Array broadcast_layout(std::string_view op, Arrays inputs, DType dtype) {
+  Ints sizes = inputs[0].sizes;
+  for (int i = 1; i < inputs.size(); ++i) {
+    if (inputs[i].sizes != sizes) sizes = broadcast_sizes(op, sizes, inputs[i].sizes);
+  }
+  const Device device = common_device(op, inputs);
+  for (const Array* input : inputs) {
+    if (input->sizes == sizes && !is_broadcast(*input)) {
+      return dense_array(op, dtype, device, std::move(sizes), memory_order(*input));
+    }
+  }
+  return dense_array(op, dtype, device, std::move(sizes));
+}
+
+Tensors evaluate(const Program& program, std::initializer_list<Tensor> inputs, const Ints& axes) {
+  return call_all(Evaluate{program, axes}, {inputs.begin(), inputs.size()});
+}
+
+}  // namespace brim::detail

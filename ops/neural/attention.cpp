@@ -1,0 +1,253 @@
+#include "brim/ops/neural/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "brim/framework/util/check.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/ops/arrange.h"
+#include "brim/ops/autocast.h"
+#include "brim/backends/cpu/attention/attention.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/elementwise/masked_multiply.h"
+#include "brim/ops/matmul.h"
+#include "brim/ops/reduce.h"
+#include "brim/ops/shape.h"
+#include "brim/ops/softmax.h"
+
+namespace brim::detail {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+/// How many scores exist at once where there is no kernel.
+constexpr int64_t scores_per_block = int64_t{1} << 22U;
+
+Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
+
+/// A product that an autocast scope leaves alone.
+Tensor product(const Tensor& a, const Tensor& b) {
+  const Autocast off(std::nullopt);
+  return matmul(a, b);
+}
+
+Tensor widened(const Tensor& x) { return x.astype(compute_dtype(x.dtype())); }
+
+/// Keys or values in the dtype of the arithmetic, with a head for each of `like`.
+Tensor per_head(const Tensor& x, const Tensor& like, const AttentionForm& form) {
+  return form.grouped ? repeat(widened(x), like.size(-3) / x.size(-3), -3) : widened(x);
+}
+
+/// The gradient of `per_head(x)`.
+Tensor sum_of_groups(const Tensor& grad, const Tensor& x, const AttentionForm& form) {
+  if (!form.grouped) return grad;
+  Shape shape = grad.shape();
+  shape[grad.ndim() - 3] /= x.size(-3);
+  shape.insert_at(grad.ndim() - 3, x.size(-3));
+  return sum(reshape(grad, shape), -3);
+}
+
+Tensor scaled(const Tensor& x, const AttentionForm& form) {
+  if (!form.over_root_size) return x * form.scale;
+  return x * (form.scale * rsqrt(x.size(-1).to_tensor().astype(x.dtype())));
+}
+
+bool hides_keys(const Tensor& mask, const AttentionForm& form) { return mask.defined() || form.causal; }
+
+/// For a product in which some rows of `x` have a weight of 0, and must have no effect whatever they hold.
+Tensor finite_part(const Tensor& x) { return where(isfinite(x), x, 0); }
+/// The rest: infinities and NaNs among zeros.
+Tensor wild_part(const Tensor& x) { return where(isfinite(x), 0, x.detach()); }
+
+/// `keys` come from `per_head`. `first` is the position of the first query.
+Tensor weights_of(const Tensor& query, const Tensor& keys, const Tensor& mask, const AttentionForm& form,
+                  int64_t first = 0) {
+  const Tensor queries = scaled(widened(query), form);
+  // The gradient of the product would multiply a hidden key by 0.
+  Tensor scores = hides_keys(mask, form) && is_grad_enabled()
+                      ? product(queries, transposed(finite_part(keys))) + transposed(sum(wild_part(keys) * 0, -1, true))
+                      : product(queries, transposed(keys));
+  Tensor is_seen = mask;
+  if (mask.defined() && mask.dtype() != bool_) {
+    const Tensor bias = mask.astype(scores.dtype());
+    scores = scores + bias;
+    is_seen = bias != -infinity;
+  }
+  if (form.causal) {
+    const Tensor rows = arange(first, first + query.size(-2), 1, int64, query.device());
+    const Tensor is_past = arange(keys.size(-2), int64, query.device()) <= expand_dims(rows, 1);
+    is_seen = mask.defined() ? is_seen & is_past : is_past;
+  }
+  if (is_seen.defined()) scores = where(is_seen, scores, -infinity);
+  if (!mask.defined()) return softmax(scores);
+  return where(all(scores == -infinity, -1, true), 0, softmax(scores));
+}
+
+/// `values` come from `per_head`. One that is not finite reaches only the queries that give it weight.
+Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor& mask, const AttentionForm& form) {
+  if (!hides_keys(mask, form)) return product(weights, values);
+  const Tensor wild = wild_part(values);
+  const Tensor is_reached = product(weights.detach(), any(wild, -1, true).astype(weights.dtype())) > 0;
+  return product(weights, finite_part(values)) + where(is_reached, sum(wild, -2, true), 0);
+}
+
+struct Attention {
+  static constexpr std::string_view name = "attention";
+  static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4, .keeps = Keeps::inputs, .broadcasts = true};
+  static constexpr bool runs_on_any_device = true;
+
+  AttentionForm form;
+
+  Attributes attributes() {
+    return {{"scale", &form.scale},
+            {"over_root_size", &form.over_root_size},
+            {"causal", &form.causal},
+            {"grouped", &form.grouped}};
+  }
+
+  /// The axes before the last two. Grouped heads count as one, which broadcasts.
+  Ints batch_of(const Array& x, const Array& query) const {
+    Ints batch(x.sizes.begin(), x.sizes.end() - 2);
+    if (!form.grouped || &x == &query) return batch;
+    const int64_t groups = std::exchange(batch.back(), 1);
+    const int64_t heads = query.sizes[query.rank() - 3];
+    check(groups == any_size || heads == any_size || (groups > 0 && heads % groups == 0),
+          "attention: {} heads of keys or values cannot be shared evenly by {} heads of queries", groups, heads);
+    return batch;
+  }
+
+  Outputs infer(Arrays inputs) const {
+    const Array& query = inputs[0];
+    const Array& key = inputs[1];
+    const Array& value = inputs[2];
+    check<TypeError>(is_floating(query.dtype) && key.dtype == query.dtype && value.dtype == query.dtype,
+                     "attention: query, key and value are {}, {} and {}, and must have one floating dtype", query.dtype,
+                     key.dtype, value.dtype);
+    const auto require = [&](bool condition, std::string_view rule) {
+      check(condition, "attention: query, key and value have shapes {}, {} and {}, and {}", query.sizes, key.sizes,
+            value.sizes, rule);
+    };
+    require(std::min({query.rank(), key.rank(), value.rank()}) >= (form.grouped ? 3 : 2),
+            form.grouped ? "each must be (..., heads, length, size)" : "each must be (..., length, size)");
+    const int64_t keys = key.sizes[key.rank() - 2];
+    require(sizes_agree(query.sizes.back(), key.sizes.back()), "a query must have the size of a key");
+    require(sizes_agree(keys, value.sizes[value.rank() - 2]), "there must be a value for each key");
+    check(std::isfinite(form.scale), "attention: scale {} must be finite", form.scale);
+
+    const Ints batches[] = {batch_of(query, query), batch_of(key, query), batch_of(value, query)};
+    Ints sizes;
+    try {
+      for (const Ints& batch : batches) sizes = broadcast_sizes(name, sizes, batch);
+    } catch (const ValueError&) {
+      require(false, "their leading axes must broadcast; for fewer heads of keys than of queries, set enable_gqa");
+    }
+    sizes.push_back(query.sizes[query.rank() - 2]);
+    sizes.push_back(keys);
+    if (inputs.size() == 4) {
+      const Array& mask = inputs[3];
+      check<TypeError>(mask.dtype == bool_ || is_floating(mask.dtype),
+                       "attention: the mask is {}, and must be bool or floating", mask.dtype);
+      check(broadcasts_to(mask.sizes, sizes), "attention: the mask has shape {}, and must broadcast to {}", mask.sizes,
+            sizes);
+    }
+    sizes.back() = value.sizes.back();
+
+    // Heads that were views of one row end up side by side again, so joining them costs nothing.
+    const int rank = static_cast<int>(sizes.size());
+    Ints order = rank == query.rank() ? memory_order(query) : axis_range(0, rank);
+    std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return axis != rank - 1; });
+    return {dense_array(name, query.dtype, query.device, sizes, order)};
+  }
+
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Array result = infer(arrays_of(inputs))[0];
+    const Tensor mask = inputs.size() == 4 ? inputs[3] : Tensor();
+    if (result.count() == 0 || inputs[1].size(-2) == 0) return {};
+    if (!result.device.is_cpu() || result.dtype == float64 || inputs[0].size(-1) == 0) {
+      return Tensors{in_blocks(inputs[0], inputs[1], inputs[2], mask, result)};
+    }
+    if (result.dtype == float32) return {};
+    return Tensors{
+        attention(widened(inputs[0]), widened(inputs[1]), widened(inputs[2]), mask, form).astype(result.dtype)};
+  }
+
+  Tensor in_blocks(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+                   const Array& result) const {
+    const int64_t length = query.size(-2);
+    const int64_t scores_per_query = result.count() / length / result.sizes.back() * key.size(-2);
+    const int64_t step = std::max<int64_t>(1, scores_per_block / scores_per_query);
+    const bool mask_has_rows = mask.defined() && mask.ndim() >= 2 && mask.size(-2) > 1;
+    const Tensor keys = per_head(key, query, form);
+    const Tensor values = per_head(value, query, form);
+    Tensors blocks;
+    for (int64_t first = 0; first < length; first += step) {
+      const auto rows = [&](const Tensor& x) { return slice(x, -2, first, first + step); };
+      const Tensor weights = weights_of(rows(query), keys, mask_has_rows ? rows(mask) : mask, form, first);
+      blocks.push_back(weighted_values(weights, values, mask, form));
+    }
+    return (blocks.size() == 1 ? blocks[0] : concatenate(blocks, -2)).astype(result.dtype);
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    if (outputs[0].count() == 0) return;
+    if (inputs[1].count() == 0) return fill_array(outputs[0], 0);
+    const auto size = static_cast<double>(inputs[0].sizes.back());
+    const double scale = form.over_root_size ? form.scale / std::sqrt(size) : form.scale;
+    cpu::attention(inputs, outputs[0], static_cast<float>(scale), form.causal);
+  }
+
+  Tensors gradient(const Backward& b) const {
+    const Tensor& query = b.input(0);
+    const Tensor keys = per_head(b.input(1), query, form);
+    const Tensor weights = weights_of(query, keys, b.input_count() == 4 ? b.input(3) : Tensor(), form);
+    const Tensor grad = widened(b.grad());
+    Tensors grads(b.input_count());
+    if (b.needs(2)) grads[2] = sum_of_groups(product(transposed(weights), grad), b.input(2), form);
+    if (!b.needs(0) && !b.needs(1) && !b.needs(3)) return grads;
+
+    // Hidden keys and values, and queries that see nothing, meet weights of 0.
+    const bool hides = b.input_count() == 4 || form.causal;
+    const auto weighted = [&](const Tensor& x) { return hides ? masked_multiply(weights, x) : weights * x; };
+    const auto usable = [&](const Tensor& x) { return hides ? finite_part(x) : x; };
+    const Tensor of_weights = product(grad, transposed(per_head(b.input(2), query, form)));
+    const Tensor of_scores = weighted(of_weights - sum(weighted(of_weights), -1, true));
+    if (b.needs(0)) grads[0] = scaled(product(of_scores, usable(keys)), form);
+    if (b.needs(1)) {
+      const Tensor queries = scaled(usable(widened(query)), form);
+      grads[1] = sum_of_groups(product(transposed(of_scores), queries), b.input(1), form);
+    }
+    if (b.needs(3)) grads[3] = of_scores;
+    return grads;
+  }
+};
+
+const bool registered = register_ops<Attention>();
+
+Tensors inputs_of(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  return mask.defined() ? Tensors{query, key, value, mask} : Tensors{query, key, value};
+}
+
+}  // namespace
+
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+                 const AttentionForm& form) {
+  return call_all(Attention{form}, inputs_of(query, key, value, mask))[0];
+}
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+                         const AttentionForm& form) {
+  Attention{form}.infer(arrays_of(inputs_of(query, key, value, mask)));
+  return weights_of(query, per_head(key, query, form), mask, form);
+}
+
+Tensor weigh_values(const Tensor& weights, const Tensor& value, const Tensor& mask, const AttentionForm& form) {
+  return weighted_values(weights, per_head(value, weights, form), mask, form).astype(value.dtype());
+}
+
+Tensor additive_mask(const Tensor& mask, DType dtype) {
+  return (mask.dtype() == bool_ ? where(mask, 0.0, -infinity) : mask).astype(dtype);
+}
+
+}  // namespace brim::detail
