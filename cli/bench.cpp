@@ -16,8 +16,8 @@ namespace {
 
 using Clock = Profile::Clock;
 
-constexpr size_t fewest_calls = 5;
-constexpr size_t most_calls = 1'000'000;
+constexpr size_t min_calls = 5;
+constexpr size_t max_calls = 1'000'000;
 
 double microseconds(Clock::duration duration) { return std::chrono::duration<double, std::micro>(duration).count(); }
 
@@ -58,7 +58,7 @@ std::string bench(const BenchOptions& options) {
 
   const double first = time_call(runner, inputs);
   std::vector<double> times;
-  for (double total = 0; times.size() < fewest_calls || (total < options.seconds * 1e6 && times.size() < most_calls);) {
+  for (double total = 0; times.size() < min_calls || (total < options.seconds * 1e6 && times.size() < max_calls);) {
     total += times.emplace_back(time_call(runner, inputs));
   }
   std::ranges::sort(times);

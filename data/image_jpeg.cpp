@@ -22,7 +22,7 @@ namespace {
 
 constexpr int exif_marker = JPEG_APP0 + 1;
 /// Each scan of a progressive file costs a pass over the image, and may take only a few bytes. Encoders write about 10.
-constexpr int most_scans = 500;
+constexpr int max_scans = 500;
 
 [[noreturn]] void refuse(j_common_ptr state) {
   check(state->err->msg_code != JWRN_JPEG_EOF, "is truncated");
@@ -42,8 +42,8 @@ void refuse_if_pixels_are_lost(j_common_ptr state, int level) {
 }
 
 void limit_scans(j_common_ptr state) {
-  check(reinterpret_cast<j_decompress_ptr>(state)->input_scan_number <= most_scans,
-        "its scans are past the limit of {}", most_scans);
+  check(reinterpret_cast<j_decompress_ptr>(state)->input_scan_number <= max_scans,
+        "its scans are past the limit of {}", max_scans);
 }
 
 /// Stray bytes get a warning and are harmless, unless they were a scan whose marker is damaged.

@@ -13,7 +13,7 @@ namespace brim::detail {
 namespace {
 
 /// No stream of zlib's grows more than this when it is inflated.
-constexpr size_t most_compression = 1032;
+constexpr size_t max_compression = 1032;
 
 class Png {
  public:
@@ -64,7 +64,7 @@ Decoded decode_png(std::string_view bytes) {
   const int64_t width = png_get_image_width(png.state, png.info);
   const int64_t height = png_get_image_height(png.state, png.info);
   check_image_size(width, height);
-  check(png_get_rowbytes(png.state, png.info) * height <= bytes.size() * most_compression,
+  check(png_get_rowbytes(png.state, png.info) * height <= bytes.size() * max_compression,
         "is truncated: {} bytes cannot hold {} x {} pixels", bytes.size(), width, height);
 
   png_set_expand(png.state);  // a palette becomes RGB, 1 to 4 bits become 8, and a clear colour becomes alpha

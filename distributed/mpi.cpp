@@ -22,7 +22,7 @@ namespace brim::detail {
 namespace {
 
 /// MPI counts in an int.
-constexpr size_t most_message_bytes = size_t{1} << 30U;
+constexpr size_t max_message_bytes = size_t{1} << 30U;
 
 /// Opens the library for good.
 struct Library {
@@ -113,8 +113,8 @@ class MpiJob final : public Job, Api {
   }
 
   void sum(std::span<std::byte> data, DType dtype) override {
-    for (size_t at = 0; at < data.size(); at += most_message_bytes) {
-      const auto count = static_cast<int>(std::min(data.size() - at, most_message_bytes) / item_size(dtype));
+    for (size_t at = 0; at < data.size(); at += max_message_bytes) {
+      const auto count = static_cast<int>(std::min(data.size() - at, max_message_bytes) / item_size(dtype));
       MPI_Allreduce(MPI_IN_PLACE, &data[at], count, dtype == float32 ? float_type : double_type, add, ranks_);
     }
   }
@@ -135,8 +135,8 @@ class MpiJob final : public Job, Api {
   }
 
   void broadcast_from(int root, std::span<std::byte> data) const {
-    for (size_t at = 0; at < data.size(); at += most_message_bytes) {
-      MPI_Bcast(&data[at], static_cast<int>(std::min(data.size() - at, most_message_bytes)), byte_type, root, ranks_);
+    for (size_t at = 0; at < data.size(); at += max_message_bytes) {
+      MPI_Bcast(&data[at], static_cast<int>(std::min(data.size() - at, max_message_bytes)), byte_type, root, ranks_);
     }
   }
 

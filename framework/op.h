@@ -113,7 +113,7 @@ class Op {
   /// Does once what `run` would repeat. The arrays have no data yet, and this operator outlives the kernel.
   virtual Kernel prepare(Arrays inputs, Arrays outputs) const;
 
-  /// What else a pass may rely on: a `ConvolutionProblem`, say, or a `Picking`. Empty for most operators.
+  /// What else a pass may rely on: a `ConvolutionProblem`, say, or a `Gather`. Empty for most operators.
   virtual std::any role(Arrays /*inputs*/) const { return {}; }
 
   virtual bool is_differentiable() const { return false; }

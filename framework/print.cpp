@@ -8,14 +8,14 @@
 namespace brim {
 namespace {
 
-constexpr int64_t most_elements = 1000;  // a larger tensor shows only its edges
+constexpr int64_t max_elements = 1000;  // a larger tensor shows only its edges
 constexpr int64_t edge_items = 3;
 constexpr size_t line_width = 100;
 constexpr std::string_view prefix = "tensor(";
 
 class Printer {
  public:
-  explicit Printer(const detail::Array& array) : array_(array), abridged_(array.count() > most_elements) {
+  explicit Printer(const detail::Array& array) : array_(array), abridged_(array.count() > max_elements) {
     collect(0, array.data);
     choose_format();
     for (const Scalar& element : shown_) width_ = std::max(width_, format(element).size());
@@ -116,7 +116,7 @@ std::string to_string(const Tensor& tensor) {
   const Tensor value = array.device.is_cpu() ? tensor.value() : tensor.readable(array.dtype);
   std::string result(prefix);
   result += array.count() == 0 ? "[]" : Printer(detail::array_of(value)).print();
-  if (array.count() == 0 || array.count() > most_elements) result += text(", shape={}", array.sizes);
+  if (array.count() == 0 || array.count() > max_elements) result += text(", shape={}", array.sizes);
   result += text(", dtype={}", array.dtype);
   if (!array.device.is_cpu()) result += text(", device={}", array.device);
   return result + (tensor.requires_grad() ? ", requires_grad=true)" : ")");

@@ -28,8 +28,8 @@ double largest_finite(const Tensor& x) {
   return x.defined() && x.numel() > 0 ? max(where(isfinite(x), abs(x), 0)).item<double>() : 0;
 }
 
-/// Empty if the two agree. The tolerance is a share of at least `least_scale`.
-std::string difference(const Tensor& eager, const Tensor& graph, double least_scale) {
+/// Empty if the two agree. The tolerance is a share of at least `min_scale`.
+std::string difference(const Tensor& eager, const Tensor& graph, double min_scale) {
   if (!eager.defined() || !graph.defined()) return eager.defined() == graph.defined() ? "" : "only one mode has it";
   if (eager.dtype() != graph.dtype() || eager.sizes() != graph.sizes()) {
     return text("it is {} eagerly and {} in the graph", array_of(eager), array_of(graph));
@@ -37,7 +37,7 @@ std::string difference(const Tensor& eager, const Tensor& graph, double least_sc
   if (array_equal(eager, graph.to(eager.device()), true)) return "";
   const auto untaped = no_grad();
   const Tensor expected = eager.astype(is_complex(eager.dtype()) ? complex128 : float64);
-  const double scale = std::max(least_scale, largest_finite(expected));
+  const double scale = std::max(min_scale, largest_finite(expected));
   if (is_inexact(eager.dtype()) &&
       allclose(graph.to(eager.device()), expected, 0, tolerance(eager.dtype()) * scale, true))
     return "";

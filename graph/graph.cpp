@@ -14,7 +14,7 @@ namespace {
 
 using namespace detail;
 
-constexpr size_t most_fetch_lists = 32;
+constexpr size_t max_fetch_lists = 32;
 
 /// An input has no cell in which a gradient could collect.
 class InputLeaf final : public Leaf {
@@ -43,7 +43,7 @@ Tensors Graph::gradients(const Tensor& y, const Tensors& xs, const Tensor& grad_
 }
 
 struct Executor::Cache {
-  LruCache<Runner> runners{most_fetch_lists};
+  LruCache<Runner> runners{max_fetch_lists};
 };
 
 Executor::Executor(Graph graph, Device device)

@@ -54,7 +54,7 @@ bool write_entry(const fs::path& path, const std::string& entry) try {
 }
 
 /// Other processes may be removing files too.
-void trim(const fs::path& folder, uintmax_t most_bytes) {
+void trim(const fs::path& folder, uintmax_t max_bytes) {
   std::error_code error;
   std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
   for (fs::directory_iterator file(folder, error), end; file != end; file.increment(error)) {
@@ -65,14 +65,14 @@ void trim(const fs::path& folder, uintmax_t most_bytes) {
     const uintmax_t size = fs::file_size(path, error);
     if (error) continue;
     bytes += size;
-    if (bytes > most_bytes) fs::remove(path, error);
+    if (bytes > max_bytes) fs::remove(path, error);
   }
 }
 
 }  // namespace
 
 std::string cached_on_disk(const std::string& folder, const std::string& key, const std::function<std::string()>& make,
-                           uintmax_t most_bytes) {
+                           uintmax_t max_bytes) {
   const fs::path root = cache_root();
   if (root.empty()) return make();
   const fs::path path = root / folder / text("{:016x}", std::hash<std::string>()(key));
@@ -82,8 +82,8 @@ std::string cached_on_disk(const std::string& folder, const std::string& key, co
   // Trimming reads the whole folder, so a process does it at its first write, and then for each 16th of the limit.
   static std::atomic<int64_t> room = 0;
   if (write_entry(path, entry) && room.fetch_sub(std::ssize(entry)) < std::ssize(entry)) {
-    room = static_cast<int64_t>(most_bytes / 16);
-    trim(root / folder, most_bytes);
+    room = static_cast<int64_t>(max_bytes / 16);
+    trim(root / folder, max_bytes);
   }
   return value;
 }

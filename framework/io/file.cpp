@@ -19,7 +19,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "tensors are read and written as they lie in memory");
 
 /// A smaller tensor is read as fast as it is mapped, and then does not depend on the file.
-constexpr int64_t least_mapped_bytes = 65536;
+constexpr int64_t min_mapped_bytes = 65536;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -72,7 +72,7 @@ Tensor InputFile::read_tensor(int64_t offset, const Array& layout, std::string_v
 }
 
 Tensor InputFile::map_tensor(int64_t offset, const Array& layout, std::string_view what) {
-  if (layout.bytes() < least_mapped_bytes || offset % item_size(layout.dtype) != 0 || layout.dtype == bool_) {
+  if (layout.bytes() < min_mapped_bytes || offset % item_size(layout.dtype) != 0 || layout.dtype == bool_) {
     return read_tensor(offset, layout, what);
   }
   require_range(offset, layout.bytes(), what);

@@ -58,8 +58,8 @@ void detail::write_npy(OutputFile& file, const Tensor& tensor) {
   std::string header =
       text("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}", item_size(tensor.dtype()) == 1 ? '|' : '<',
            dtype_codes[static_cast<size_t>(tensor.dtype())], tensor.sizes());
-  const size_t preamble = magic.size() + 4;
-  header.append(63 - (preamble + header.size()) % 64, ' ');  // the data starts at a multiple of 64
+  const size_t prologue = magic.size() + 4;
+  header.append(63 - (prologue + header.size()) % 64, ' ');  // the data starts at a multiple of 64
   header += '\n';
 
   file.write(std::string(magic) +

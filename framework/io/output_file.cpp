@@ -32,8 +32,8 @@ fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.
 /// The name that `open` ends at, whether or not it exists. /dev/stdout ends at its link in /proc, because that stands
 /// for a file that is open already, and not for a name.
 fs::path follow_links(fs::path path) {
-  constexpr int most_links = 40;  // as in Linux
-  for (int i = 0; i < most_links; ++i) {
+  constexpr int max_links = 40;  // as in Linux
+  for (int i = 0; i < max_links; ++i) {
     std::error_code error;
     const fs::path next = fs::read_symlink(path, error);
     struct statfs system{};

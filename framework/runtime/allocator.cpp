@@ -21,7 +21,7 @@ constexpr size_t smallest_cached = 4096;  // below this, a lock costs too much
 constexpr size_t huge_page = size_t{2} << 20U;
 constexpr size_t largest_request = size_t{1} << 40U;
 constexpr size_t on_gpu = SIZE_MAX;  // in place of a capacity, which the driver keeps itself
-constexpr int64_t least_cache_limit = int64_t{64} << 20U;
+constexpr int64_t min_cache_limit = int64_t{64} << 20U;
 
 #ifdef __SANITIZE_ADDRESS__
 constexpr bool use_cache = false;  // spare capacity and reuse would hide faults from the sanitizer
@@ -55,7 +55,7 @@ class BufferCache {
       found->second.buffers.pop_back();
       stats_.cached_bytes -= static_cast<int64_t>(capacity);
     } else {
-      shrink_to(std::max(least_cache_limit, stats_.peak_bytes));
+      shrink_to(std::max(min_cache_limit, stats_.peak_bytes));
       data = system_allocate(capacity);
       if (data == nullptr) {
         shrink_to(0);

@@ -18,26 +18,26 @@
 namespace brim {
 namespace {
 
-constexpr int most_threads = 1024;
+constexpr int max_threads = 1024;
 
 // Cores differ in speed from moment to moment, so the second half of a thread's part is cut into ever smaller pieces
 // that a thread with nothing left to do may take.
 constexpr std::array sixty_fourths_left{32, 22, 14, 8, 4, 2, 0};
 constexpr int tail_pieces = sixty_fourths_left.size() - 1;
-constexpr double least_seconds_to_share = 50e-6;
+constexpr double min_seconds_to_share = 50e-6;
 
 struct alignas(64) Tail {
   int taken = 0;
 };
 
-thread_local int own_limit = most_threads;
+thread_local int own_limit = max_threads;
 
 /// Not `omp_get_max_threads`, which gives whatever limit another library has set for the moment.
 int default_thread_count() {
   const char* given = std::getenv("OMP_NUM_THREADS");
   int64_t count = given != nullptr ? std::strtoll(given, nullptr, 10) : 0;
-  if (count < 1) count = std::min(omp_get_num_procs(), detail::cpu_quota().value_or(most_threads));
-  return static_cast<int>(std::min<int64_t>({count, omp_get_thread_limit(), most_threads}));
+  if (count < 1) count = std::min(omp_get_num_procs(), detail::cpu_quota().value_or(max_threads));
+  return static_cast<int>(std::min<int64_t>({count, omp_get_thread_limit(), max_threads}));
 }
 
 std::atomic<int>& thread_count() {
@@ -48,14 +48,14 @@ std::atomic<int>& thread_count() {
 }  // namespace
 
 void set_num_threads(int count) {
-  check(count >= 1 && count <= most_threads, "set_num_threads: {} is not between 1 and {}", count, most_threads);
+  check(count >= 1 && count <= max_threads, "set_num_threads: {} is not between 1 and {}", count, max_threads);
   thread_count() = count;
 }
 
 int get_num_threads() { return std::min(own_limit, thread_count().load(std::memory_order_relaxed)); }
 
 int detail::set_thread_limit(int count) {
-  check(count >= 1 && count <= most_threads, "thread limit: {} is not between 1 and {}", count, most_threads);
+  check(count >= 1 && count <= max_threads, "thread limit: {} is not between 1 and {}", count, max_threads);
   return std::exchange(own_limit, count);
 }
 
@@ -103,7 +103,7 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
     } else if (own < parts) {
       const double began = omp_get_wtime();
       run(start(own), cut(own, 0));
-      const bool is_long = omp_get_wtime() - began > least_seconds_to_share;
+      const bool is_long = omp_get_wtime() - began > min_seconds_to_share;
       while (run_pieces(own, is_long ? 1 : tail_pieces)) {
       }
       for (int other = 1; is_long && other < parts; ++other) {

@@ -11,7 +11,7 @@ namespace brim::detail {
 // docs/file-format.md describes the format.
 inline constexpr const char* graph_metadata_key = "brim.graph";
 inline constexpr int64_t model_format_version = 1;
-inline constexpr size_t most_model_nodes = 100'000;
+inline constexpr size_t max_model_nodes = 100'000;
 inline constexpr size_t largest_graph_text = size_t{32} << 20U;
 
 /// A parameter or a buffer. A tied cell has one entry for each of its names.

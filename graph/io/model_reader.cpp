@@ -36,13 +36,13 @@ void check_version(const Json& graph) {
 }
 
 void check_operators(const Json& graph) {
-  constexpr size_t most_listed = 20;
+  constexpr size_t max_listed = 20;
   const size_t count = list_field(graph, "nodes").size();
-  check(count <= most_model_nodes, "its graph of {} nodes is past the limit of {}", count, most_model_nodes);
+  check(count <= max_model_nodes, "its graph of {} nodes is past the limit of {}", count, max_model_nodes);
   std::set<std::string> unknown;
   for_each_entry(graph, "nodes", [&](const Json& node) {
     const std::string& name = string_field(node, "op");
-    if (!is_registered(name) && unknown.size() < most_listed) unknown.insert(text("'{:.80}'", name));
+    if (!is_registered(name) && unknown.size() < max_listed) unknown.insert(text("'{:.80}'", name));
   });
   check(unknown.empty(), "uses operators that this program does not have: {}", comma_separated(unknown));
 }

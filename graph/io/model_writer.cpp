@@ -113,8 +113,8 @@ Safetensors model_content(const ModelFile& model) {
 }
 
 void write_model(const std::string& path, const ModelFile& model) {
-  check<FileError>(model.flow.nodes.size() <= most_model_nodes, "{}: a graph of {} nodes is past the limit of {}", path,
-                   model.flow.nodes.size(), most_model_nodes);
+  check<FileError>(model.flow.nodes.size() <= max_model_nodes, "{}: a graph of {} nodes is past the limit of {}", path,
+                   model.flow.nodes.size(), max_model_nodes);
   const auto untaped = no_grad();
   const Safetensors content = model_content(model);
   const size_t graph_bytes = content.metadata.at(graph_metadata_key).size();

@@ -24,9 +24,9 @@ struct Region {
   }
 };
 
-using Stroke = std::function<void(const Array& padded)>;
+using Strip = std::function<void(const Array& padded)>;
 
-Stroke copying(const Region& to, const Region& from) {
+Strip copying(const Region& to, const Region& from) {
   Program program;
   program.store(program.load(0, to.layout.dtype));
   const Kernel kernel = prepare_program(program, Arrays::List{&from.layout}, Arrays::List{&to.layout});
@@ -36,7 +36,7 @@ Stroke copying(const Region& to, const Region& from) {
   };
 }
 
-Stroke adding(const Region& to, const Region& from) {
+Strip adding(const Region& to, const Region& from) {
   Program program;
   const DType compute = compute_dtype(to.layout.dtype);
   const Term first = program.load(0, to.layout.dtype).cast(compute);
@@ -51,9 +51,9 @@ Stroke adding(const Region& to, const Region& from) {
 }  // namespace
 
 Kernel Border::prepare(Arrays inputs, Arrays outputs) const {
-  const bool adds = picking.is_adjoint;
+  const bool adds = gather.is_adjoint;
   const Array& padded = adds ? inputs[0] : outputs[0];
-  std::vector<Stroke> strokes;
+  std::vector<Strip> strips;
   for (int axis = 0; axis < padded.rank(); ++axis) {
     // The axes before this one are whole, so a later axis owns the corners.
     Region slab{padded};
@@ -61,27 +61,27 @@ Kernel Border::prepare(Arrays inputs, Arrays outputs) const {
       slab = slab.along(later, interior[later].to, interior[later].length, 1);
     }
     const Run& inner = interior[axis];
-    for (const Run& run : picking.maps[axis]) {
+    for (const Run& run : gather.maps[axis]) {
       if (run == inner) continue;
       // Sums into one position take their turns.
       const int64_t length = adds && run.from_step == 0 ? 1 : run.length;
       for (int64_t done = 0; done < run.length; done += length) {
         const Region outside = slab.along(axis, run.to + done, length, 1);
         const Region inside = slab.along(axis, inner.to + run.from, length, run.from_step);
-        strokes.push_back(adds ? adding(inside, outside) : copying(outside, inside));
+        strips.push_back(adds ? adding(inside, outside) : copying(outside, inside));
       }
     }
     const int64_t end = inner.to + inner.length;
     for (const auto& [first, length] : {std::pair{int64_t{0}, inner.to}, {end, padded.sizes[axis] - end}}) {
-      if (adds || length == 0 || picking.maps[axis].size() > 1) continue;
-      strokes.emplace_back([side = slab.along(axis, first, length, 1), fill = picking.fill](const Array& array) {
+      if (adds || length == 0 || gather.maps[axis].size() > 1) continue;
+      strips.emplace_back([side = slab.along(axis, first, length, 1), fill = gather.fill](const Array& array) {
         fill_array(side.in(array), fill);
       });
     }
   }
-  if (adds) std::ranges::reverse(strokes);
-  return [strokes = std::move(strokes), adds](Arrays in, Arrays out) {
-    for (const Stroke& stroke : strokes) stroke(adds ? in[0] : out[0]);
+  if (adds) std::ranges::reverse(strips);
+  return [strips = std::move(strips), adds](Arrays in, Arrays out) {
+    for (const Strip& strip : strips) strip(adds ? in[0] : out[0]);
   };
 }
 

@@ -11,12 +11,12 @@ struct Border {
   static constexpr Traits traits{};
   static constexpr bool runs_on_any_device = true;
 
-  Picking picking;
+  Gather gather;
   /// For each axis, the run that holds the whole of the unpadded side.
   std::vector<Run> interior;
   Array output;
 
-  Attributes attributes() { return {{"adds", &picking.is_adjoint}}; }
+  Attributes attributes() { return {{"adds", &gather.is_adjoint}}; }
   Outputs infer(Arrays /*inputs*/) const { return {output}; }
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };

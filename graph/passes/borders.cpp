@@ -8,25 +8,25 @@
 namespace brim::detail {
 namespace {
 
-/// Each stroke is a kernel call, which must save more than it costs.
-int64_t elements_per_stroke(Device device) { return device.is_cpu() ? 256 : 1 << 20; }
+/// Each strip is a kernel call, which must save more than it costs.
+int64_t elements_per_launch(Device device) { return device.is_cpu() ? 256 : 1 << 20; }
 
-/// Empty if the operator crops, or if its border takes too many strokes.
-std::vector<Run> find_interior(const Picking& picking, const Array& inner) {
+/// Empty if the operator crops, or if its border takes too many strips.
+std::vector<Run> find_interior(const Gather& gather, const Array& inner) {
   std::vector<Run> interior;
-  int64_t strokes = 0;
+  int64_t strips = 0;
   for (int axis = 0; axis < inner.rank(); ++axis) {
-    const AxisMap& map = picking.maps[axis];
+    const AxisMap& map = gather.maps[axis];
     const auto whole = std::ranges::find_if(
         map, [&](const Run& run) { return run == Run{.to = run.to, .length = inner.sizes[axis]}; });
     if (whole == map.end()) return {};
     for (const Run& run : map) {
       if (run.to_step != 1) return {};
-      if (&run != &*whole) strokes += picking.is_adjoint && run.from_step == 0 ? run.length : 1;
+      if (&run != &*whole) strips += gather.is_adjoint && run.from_step == 0 ? run.length : 1;
     }
     interior.push_back(*whole);
   }
-  return std::max<int64_t>(strokes, 2) * elements_per_stroke(inner.device) <= inner.count() ? interior
+  return std::max<int64_t>(strips, 2) * elements_per_launch(inner.device) <= inner.count() ? interior
                                                                                             : std::vector<Run>();
 }
 
@@ -72,27 +72,27 @@ void write_into_pads(Draft& draft) {
   for (Node& node : flow.nodes) {
     if (node.inputs.size() != 1) continue;
     const ValueId input = node.inputs[0];
-    if (uses.producers[input] == nullptr || draft.homes.contains(input)) continue;
+    if (uses.producers[input] == nullptr || draft.aliases.contains(input)) continue;
     std::any role = node.op->role(layouts_of(flow, node.inputs));
-    Picking* picking = std::any_cast<Picking>(&role);
-    if (picking == nullptr) continue;
+    Gather* gather = std::any_cast<Gather>(&role);
+    if (gather == nullptr) continue;
 
     const auto [inner, padded] =
-        picking->is_adjoint ? std::pair(node.outputs[0], input) : std::pair(input, node.outputs[0]);
-    // Half types would round after each stroke, and not once.
-    const bool suits = picking->is_adjoint
+        gather->is_adjoint ? std::pair(node.outputs[0], input) : std::pair(input, node.outputs[0]);
+    // Half types would round after each strip, and not once.
+    const bool suits = gather->is_adjoint
                            ? uses.readers[input] == 1 && !uses.keeps_layout[input] && !is_half(flow.values[input].dtype)
                            : takes_any_strides(flow, *uses.producers[input], input);
     if (!suits || uses.keeps_layout[inner] || !keeps_inner_axis(flow.values[inner], flow.values[padded])) continue;
-    std::vector<Run> interior = find_interior(*picking, flow.values[inner]);
+    std::vector<Run> interior = find_interior(*gather, flow.values[inner]);
     if (interior.empty()) continue;
 
-    Home home{padded, 0, flow.values[padded].strides};
-    for (size_t axis = 0; axis < interior.size(); ++axis) home.offset += interior[axis].to * home.strides[axis];
-    draft.homes.emplace(inner, std::move(home));
+    Alias alias{padded, 0, flow.values[padded].strides};
+    for (size_t axis = 0; axis < interior.size(); ++axis) alias.offset += interior[axis].to * alias.strides[axis];
+    draft.aliases.emplace(inner, std::move(alias));
     ++uses.readers[padded];  // whoever reads its interior
     node.op = std::make_shared<DefinedOp<Border>>(
-        Border{std::move(*picking), std::move(interior), flow.values[node.outputs[0]]});
+        Border{std::move(*gather), std::move(interior), flow.values[node.outputs[0]]});
   }
   Rewriter::lay_out(draft);
 }

@@ -14,8 +14,8 @@ namespace brim::detail {
 namespace {
 
 // A program's tiles should fit the first-level cache, and its values a GPU's registers.
-constexpr int64_t most_instructions = 160;
-constexpr size_t most_nodes = 48;
+constexpr int64_t max_instructions = 160;
+constexpr size_t max_nodes = 48;
 constexpr int no_group = -1;
 
 /// What nodes must share to be in one program.
@@ -85,7 +85,7 @@ class Fusion {
     const cuda::ProgramSize size = a.size + b.size;
     return x.sizes == y.sizes && x.device == y.device &&
            (!x.reduced_sizes || !y.reduced_sizes || x.reduced_sizes == y.reduced_sizes) &&
-           size.instructions <= most_instructions && a.nodes.size() + b.nodes.size() <= most_nodes &&
+           size.instructions <= max_instructions && a.nodes.size() + b.nodes.size() <= max_nodes &&
            (x.device.is_cpu() || cuda::fits(size, x.sizes));
   }
 

@@ -25,7 +25,7 @@ class Reuse {
   explicit Reuse(Draft& draft)
       : draft_(draft), flow_(draft.flow), owners_(flow_.values.size()), last_reader_(flow_.values.size(), -1) {
     std::iota(owners_.begin(), owners_.end(), 0);
-    for (const auto& [guest, home] : draft.homes) owners_[guest] = home.host;
+    for (const auto& [value, alias] : draft.aliases) owners_[value] = alias.base;
     for (int i = 0; i < std::ssize(flow_.nodes); ++i) {
       const Node& node = flow_.nodes[i];
       const bool is_view = view_offset(flow_, node).has_value();
@@ -56,9 +56,9 @@ class Reuse {
           draft_.overwrites.push_back(update->second);
         }
         if (last_reader_[id] == forever) continue;
-        const auto host =
+        const auto base =
             std::ranges::find_if(node.inputs, [&](ValueId x) { return is_intermediate[x] && claim(i, x, k); });
-        if (host != node.inputs.end()) draft_.homes.emplace(id, Home{*host, 0, flow_.values[id].strides});
+        if (base != node.inputs.end()) draft_.aliases.emplace(id, Alias{*base, 0, flow_.values[id].strides});
       }
     }
   }
@@ -66,19 +66,19 @@ class Reuse {
  private:
   static constexpr int forever = std::numeric_limits<int>::max();
 
-  /// If node `index` can write its output `k` over `host`: reserves that, and returns true.
-  bool claim(int index, ValueId host, int k) {
+  /// If node `index` can write its output `k` over `base`: reserves that, and returns true.
+  bool claim(int index, ValueId base, int k) {
     const Node& node = flow_.nodes[index];
-    const Array& from = flow_.values[host];
+    const Array& from = flow_.values[base];
     const Array& to = flow_.values[node.outputs[k]];
-    const auto shares = [&](ValueId id) { return owners_[id] == host; };
-    if (last_reader_[host] != index || from.dtype != to.dtype || from.sizes != to.sizes || from.strides != to.strides ||
+    const auto shares = [&](ValueId id) { return owners_[id] == base; };
+    if (last_reader_[base] != index || from.dtype != to.dtype || from.sizes != to.sizes || from.strides != to.strides ||
         std::ranges::count_if(node.inputs, shares) != 1) {
       return false;
     }
-    const auto input = static_cast<int>(std::ranges::find(node.inputs, host) - node.inputs.begin());
+    const auto input = static_cast<int>(std::ranges::find(node.inputs, base) - node.inputs.begin());
     if (input == std::ssize(node.inputs) || !(is_addend(node, input) || is_loaded_first(index, input, k))) return false;
-    last_reader_[host] = -1;
+    last_reader_[base] = -1;
     return true;
   }
 

@@ -7,8 +7,8 @@
 namespace brim::detail {
 
 /// Says that a value lies in the memory of another.
-struct Home {
-  ValueId host;
+struct Alias {
+  ValueId base;
   int64_t offset;  // in elements
   Ints strides;
 };
@@ -25,13 +25,13 @@ struct Draft {
   /// The results must have the bits of eager ones.
   bool exact = false;
   /// By position: the inputs that seldom change, such as weights at inference.
-  std::vector<bool> steady_inputs;
+  std::vector<bool> invariant_inputs;
   std::vector<Update> updates;
-  bool has_preamble = false;
+  bool has_prologue = false;
 
   /// From the inputs to values that `flow` takes as further inputs, and that are kept for as long as they hold.
-  Dataflow preamble;
-  std::unordered_map<ValueId, Home> homes;
+  Dataflow prologue;
+  std::unordered_map<ValueId, Alias> aliases;
   /// The updates that can be made in the memory of the old value.
   std::vector<Update> overwrites;
 };
@@ -60,9 +60,9 @@ void fold_pads(Draft& draft);
 void fuse_epilogues(Draft& draft);
 void pack_library_weights(Draft& draft);
 void split_cuda_convolutions(Draft& draft);
-void hoist_steady_values(Draft& draft);
+void hoist_invariants(Draft& draft);
 void fuse_programs(Draft& draft);
-void chain_samples(Draft& draft);
+void tile_batches(Draft& draft);
 void write_into_pads(Draft& draft);
 void reuse_memory(Draft& draft);
 

@@ -23,9 +23,9 @@ std::vector<Pass>& pipeline() {
       {"epilogues", fuse_epilogues, false},
       {"library_weights", pack_library_weights, true},
       {"cuda_convolutions", split_cuda_convolutions, false},
-      {"steady_values", hoist_steady_values, true},
+      {"invariants", hoist_invariants, true},
       {"fusion", fuse_programs, true},
-      {"depth_first", chain_samples, false},
+      {"batch_tiling", tile_batches, false},
       {"borders", write_into_pads, false},
       {"in_place", reuse_memory, true},
   };

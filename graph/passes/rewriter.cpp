@@ -21,8 +21,8 @@ bool is_worth_keeping(Arrays inputs, const Outputs& outputs) {
 Rewriter::Rewriter(Draft& draft) : draft_(draft) {
   const Dataflow& flow = draft.flow;
   for (const Array& layout : flow.values) values_.push_back({layout});
-  for (size_t i = 0; i < draft.steady_inputs.size(); ++i)
-    values_[flow.inputs[i].value].is_steady = draft.steady_inputs[i];
+  for (size_t i = 0; i < draft.invariant_inputs.size(); ++i)
+    values_[flow.inputs[i].value].is_invariant = draft.invariant_inputs[i];
   for (const auto& [tensor, id] : flow.constants) values_[id] = {flow.values[id], nullptr, tensor, 0, true};
   for (const NamedValue& output : flow.outputs) ++values_[output.value].readers;
   for (const Node& node : flow.nodes) {
@@ -63,17 +63,17 @@ const Node& Rewriter::add(Node given) {
   const Arrays::List inputs = layouts(node.inputs);
   Outputs outputs = node.op->infer(inputs);
   const bool is_view = !inputs.empty() && node.op->view(*inputs[0], outputs[0]);
-  const bool all_steady = std::ranges::all_of(node.inputs, [&](ValueId id) { return is_steady(id); });
-  const bool steady = all_steady && (is_view || is_worth_keeping(inputs, outputs));
+  const bool all_invariant = std::ranges::all_of(node.inputs, [&](ValueId id) { return is_invariant(id); });
+  const bool invariant = all_invariant && (is_view || is_worth_keeping(inputs, outputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (i == node.outputs.size()) {
       node.outputs.push_back(static_cast<ValueId>(values_.size()));
       values_.emplace_back();
     }
     Value& value = values_[node.outputs[i]];
-    value = {std::move(outputs[i]), &node, {}, value.readers, steady};
-    if (const auto home = draft_.homes.find(node.outputs[i]); home != draft_.homes.end()) {
-      value.layout.strides = home->second.strides;
+    value = {std::move(outputs[i]), &node, {}, value.readers, invariant};
+    if (const auto alias = draft_.aliases.find(node.outputs[i]); alias != draft_.aliases.end()) {
+      value.layout.strides = alias->second.strides;
     }
   }
   return node;

@@ -30,8 +30,8 @@ class Rewriter final : public Tracer {
   Tensors tensors(const std::vector<ValueId>& ids);
   const Array& layout(ValueId id) const { return values_[id].layout; }
   Arrays::List layouts(const std::vector<ValueId>& ids) const;
-  /// True if it depends on constants and steady inputs alone.
-  bool is_steady(ValueId id) const { return values_[id].is_steady; }
+  /// True if it depends on constants and invariant inputs alone.
+  bool is_invariant(ValueId id) const { return values_[id].is_invariant; }
   /// Null for an input or a constant.
   const Node* producer(ValueId id) const { return values_[id].producer; }
   /// The same, and null too if several nodes or outputs read the value.
@@ -60,7 +60,7 @@ class Rewriter final : public Tracer {
     const Node* producer = nullptr;
     Tensor constant;
     int readers = 0;
-    bool is_steady = false;
+    bool is_invariant = false;
   };
 
   [[noreturn]] static void refuse();

@@ -15,7 +15,7 @@ struct BackwardGraph {
 
 /// All that a Runner caches for one signature.
 struct Compiled {
-  static constexpr size_t most_backward_graphs = 8;
+  static constexpr size_t max_backward_graphs = 8;
 
   std::string refusal;  // set if a guard failed, so that asking again is quick
   std::shared_ptr<const Plan> plan;
@@ -29,7 +29,7 @@ struct Compiled {
   std::vector<bool> differentiable;
   std::vector<int> returned_sources;
   std::vector<ValueId> saved;
-  mutable LruCache<BackwardGraph> backward_graphs{most_backward_graphs};
+  mutable LruCache<BackwardGraph> backward_graphs{max_backward_graphs};
 };
 
 /// Makes a whole call one node on the tape. It takes what the plan has saved from the end of `results`.

@@ -16,10 +16,10 @@ std::atomic<uint64_t> plan_count = 0;
 
 }  // namespace
 
-Plan::Plan(Draft draft, PreamblePool* pool) : id_(plan_count++) {
-  draft.has_preamble = pool != nullptr;
+Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++) {
+  draft.has_prologue = pool != nullptr;
   optimize(draft);
-  if (!draft.preamble.outputs.empty()) preamble_ = pool->get(std::move(draft.preamble));
+  if (!draft.prologue.outputs.empty()) prologue_ = pool->get(std::move(draft.prologue));
   flow_ = std::move(draft.flow);
 
   std::vector<int> slot_of(flow_.values.size(), no_slot);
@@ -56,15 +56,15 @@ int Plan::add_slot(Array layout, Block block) {
 void Plan::add_output(ValueId id, const Draft& draft, std::vector<int>& slot_of) {
   if (slot_of[id] != no_slot) return;
   const Array& layout = flow_.values[id];
-  const auto home = draft.homes.find(id);
-  if (home == draft.homes.end()) {
+  const auto alias = draft.aliases.find(id);
+  if (alias == draft.aliases.end()) {
     slot_of[id] = add_slot(layout, {Block::Kind::arena, 0, layout.bytes(), static_cast<int>(steps_.size())});
     return;
   }
-  add_output(home->second.host, draft, slot_of);
-  const Slot& host = slots_[slot_of[home->second.host]];
+  add_output(alias->second.base, draft, slot_of);
+  const Slot& base = slots_[slot_of[alias->second.base]];
   slot_of[id] = static_cast<int>(slots_.size());
-  slots_.push_back({layout, host.block, host.offset + home->second.offset * item_size(layout.dtype)});
+  slots_.push_back({layout, base.block, base.offset + alias->second.offset * item_size(layout.dtype)});
 }
 
 void Plan::add_node(const Node& node, const Draft& draft, std::vector<int>& slot_of) {
@@ -160,14 +160,14 @@ void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell
 }
 
 Tensors Plan::run(const Tensors& inputs, std::span<const Cell* const> cells) const {
-  return preamble_ ? run_with(inputs, *preamble_->values(inputs), cells) : run_with(inputs, {}, cells);
+  return prologue_ ? run_with(inputs, *prologue_->values(inputs), cells) : run_with(inputs, {}, cells);
 }
 
-Tensors Plan::run_with(const Tensors& inputs, const Tensors& steady, std::span<const Cell* const> cells) const {
+Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells) const {
   const auto given = [&](const Block& block) -> const TensorImpl& {
     const auto position = static_cast<size_t>(block.position);
     if (block.kind == Block::Kind::constant) return constants_[position].impl();
-    return (position < inputs.size() ? inputs[position] : steady[position - inputs.size()]).impl();
+    return (position < inputs.size() ? inputs[position] : invariant[position - inputs.size()]).impl();
   };
   const auto is_given = [](const Block& block) { return block.kind <= Block::Kind::constant; };
   std::unique_ptr<Frame> frame = lease_frame();

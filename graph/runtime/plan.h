@@ -5,15 +5,15 @@
 
 namespace brim::detail {
 
-class Preamble;
-class PreamblePool;
+class Prologue;
+class ProloguePool;
 
 /// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
 /// What it computes never changes, and any number of threads may run it at once.
 class Plan {
  public:
-  /// The layouts of the inputs, strides included, are those in `draft.flow.values`. With no pool it has no preamble.
-  explicit Plan(Draft draft, PreamblePool* pool = nullptr);
+  /// The layouts of the inputs, strides included, are those in `draft.flow.values`. With no pool it has no prologue.
+  explicit Plan(Draft draft, ProloguePool* pool = nullptr);
   ~Plan();
 
   /// The outputs live outside the arena, so they stay valid for as long as they are kept. `cells`, by the inputs'
@@ -87,11 +87,11 @@ class Plan {
   void run_steps(const Frame& frame, size_t first, size_t end) const;
   /// Runs the steps that may overwrite cells, with those cells locked.
   void run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const;
-  Tensors run_with(const Tensors& inputs, const Tensors& steady, std::span<const Cell* const> cells) const;
+  Tensors run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells) const;
 
   uint64_t id_;
   Dataflow flow_;
-  std::shared_ptr<const Preamble> preamble_;
+  std::shared_ptr<const Prologue> prologue_;
   Tensors constants_;
   std::vector<Block> blocks_;
   std::vector<Slot> slots_;
@@ -106,7 +106,7 @@ class Plan {
   mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
   mutable int64_t runs_on_gpu_ = 0;
-  mutable std::vector<std::byte*> steady_inputs_;  // the address that each has had in every run, or null
+  mutable std::vector<std::byte*> fixed_addresses_;  // the address that each has had in every run, or null
   mutable std::shared_ptr<const CudaReplay> replay_;
 };
 

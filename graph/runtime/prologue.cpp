@@ -33,11 +33,11 @@ std::string fingerprint(const Dataflow& flow) {
 
 }  // namespace
 
-// Exact, because the other passes could change the layouts that the plan expects of its steady values.
-Preamble::Preamble(Dataflow flow, std::vector<size_t> positions)
+// Exact, because the other passes could change the layouts that the plan expects of its invariant values.
+Prologue::Prologue(Dataflow flow, std::vector<size_t> positions)
     : positions_(std::move(positions)), plan_(Draft{.flow = std::move(flow), .exact = true}) {}
 
-std::shared_ptr<const Tensors> Preamble::values(const Tensors& inputs) const {
+std::shared_ptr<const Tensors> Prologue::values(const Tensors& inputs) const {
   const auto is_unchanged = [&](size_t position, const Tensor& seen) {
     return array_of(inputs[position]).data == array_of(seen).data;
   };
@@ -56,7 +56,7 @@ std::shared_ptr<const Tensors> Preamble::values(const Tensors& inputs) const {
   return values_ = std::make_shared<const Tensors>(plan_.run(seen_));
 }
 
-std::shared_ptr<const Preamble> PreamblePool::get(Dataflow flow) {
+std::shared_ptr<const Prologue> ProloguePool::get(Dataflow flow) {
   const std::vector<bool> is_used = remove_dead_code(flow);
   std::vector<size_t> positions;
   for (size_t i = 0; i < flow.inputs.size(); ++i) {
@@ -66,10 +66,10 @@ std::shared_ptr<const Preamble> PreamblePool::get(Dataflow flow) {
   const std::string key = text("{} {}:{}", disabled_passes(), comma_separated(positions), fingerprint(flow));
 
   const std::lock_guard lock(mutex_);
-  std::erase_if(preambles_, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<const Preamble> preamble = preambles_[key].lock();
-  if (!preamble) preambles_[key] = preamble = std::make_shared<Preamble>(std::move(flow), std::move(positions));
-  return preamble;
+  std::erase_if(prologues_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<const Prologue> prologue = prologues_[key].lock();
+  if (!prologue) prologues_[key] = prologue = std::make_shared<Prologue>(std::move(flow), std::move(positions));
+  return prologue;
 }
 
 }  // namespace brim::detail

@@ -6,11 +6,11 @@
 
 namespace brim::detail {
 
-/// Computes a plan's steady values, and keeps them until one of the weights that they come from changes. Thread-safe.
-class Preamble {
+/// Computes a plan's invariant values, and keeps them until one of the weights that they come from changes. Thread-safe.
+class Prologue {
  public:
   /// `flow` reads the inputs at `positions`.
-  Preamble(Dataflow flow, std::vector<size_t> positions);
+  Prologue(Dataflow flow, std::vector<size_t> positions);
 
   std::shared_ptr<const Tensors> values(const Tensors& inputs) const;
 
@@ -23,14 +23,14 @@ class Preamble {
   mutable std::shared_ptr<const Tensors> values_;
 };
 
-/// Lets the plans of one graph share a preamble, so that a new image size does not pack the weights again.
-class PreamblePool {
+/// Lets the plans of one graph share a prologue, so that a new image size does not pack the weights again.
+class ProloguePool {
  public:
-  std::shared_ptr<const Preamble> get(Dataflow flow);
+  std::shared_ptr<const Prologue> get(Dataflow flow);
 
  private:
   Mutex mutex_;
-  std::map<std::string, std::weak_ptr<const Preamble>> preambles_;
+  std::map<std::string, std::weak_ptr<const Prologue>> prologues_;
 };
 
 }  // namespace brim::detail

@@ -15,7 +15,7 @@
 namespace brim::detail {
 namespace {
 
-constexpr size_t most_plans = 64;
+constexpr size_t max_plans = 64;
 
 Cell& resolve(Cell& cell, const CellMap& cells) {
   for (const auto& [original, replacement] : cells) {
@@ -41,9 +41,9 @@ struct Runner::State {
   bool exact;
   std::vector<const Cell*> stand_ins;
   std::vector<bool> decides_sizes = sources_that_decide_sizes(flow);
-  LruCache<Compiled> cache{most_plans};
+  LruCache<Compiled> cache{max_plans};
   LruCache<Runner> on_gpu{1};
-  mutable PreamblePool preambles;
+  mutable ProloguePool prologues;
   std::optional<Draws> draws = draws_of(flow);
   /// Part of the signature, so that plans whose assumptions have failed are not found again.
   std::atomic<int64_t> generation = 0;
@@ -139,14 +139,14 @@ struct Runner::State {
     for (const CellValue& write : flow.writes) {
       if (write.value != no_value) written.emplace(write.cell.get(), sink++);
     }
-    Draft draft{.flow = std::move(forward), .exact = exact, .steady_inputs = std::vector<bool>(flow.inputs.size())};
+    Draft draft{.flow = std::move(forward), .exact = exact, .invariant_inputs = std::vector<bool>(flow.inputs.size())};
     for (const CellValue& read : flow.reads) {
-      const size_t source = draft.steady_inputs.size();
+      const size_t source = draft.invariant_inputs.size();
       const auto write = written.find(read.cell.get());
       if (write != written.end() && !is_on_tape) draft.updates.push_back({source, write->second});
       const bool is_trained = needs_grad[source] && (is_on_tape || written.contains(read.cell->gradient().get()));
       // A lone number, such as a learning rate, may well change at every call.
-      draft.steady_inputs.push_back(write == written.end() && !is_trained && flow.values[read.value].rank() > 0 &&
+      draft.invariant_inputs.push_back(write == written.end() && !is_trained && flow.values[read.value].rank() > 0 &&
                                     std::ranges::count(stand_ins, read.cell.get()) == 0);
     }
     return draft;
@@ -168,7 +168,7 @@ struct Runner::State {
     }
     const bool is_on_tape = std::ranges::count(special.differentiable, true) > 0;
     compiled->plan =
-        std::make_shared<Plan>(draft_of(std::move(special.forward), compiled->needs_grad, is_on_tape), &preambles);
+        std::make_shared<Plan>(draft_of(std::move(special.forward), compiled->needs_grad, is_on_tape), &prologues);
     compiled->assumptions = std::move(special.assumptions);
     compiled->prepare_backward(flow, std::move(special), exact);
     return compiled;

@@ -10,7 +10,7 @@
 namespace brim::detail {
 namespace {
 
-constexpr size_t most_traces = 32;
+constexpr size_t max_traces = 32;
 
 thread_local int eager_scopes = 0;
 
@@ -86,7 +86,7 @@ struct HybridCache::State {
     const std::lock_guard lock(mutex);
     std::erase(traces, trace);
     traces.insert(traces.begin(), trace);
-    if (traces.size() <= most_traces) return;
+    if (traces.size() <= max_traces) return;
     oldest = std::move(traces.back());
     traces.pop_back();
   }

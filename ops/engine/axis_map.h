@@ -29,7 +29,7 @@ using AxisMap = std::vector<Run>;
 using AxisMaps = std::vector<AxisMap>;
 
 /// The role of an operator that copies elements: no two runs reach one position, and each has weight 1.
-struct Picking {
+struct Gather {
   AxisMaps maps;
   /// For the positions that no run reaches.
   Scalar fill = 0;

@@ -11,8 +11,8 @@ struct LoopNest {
 };
 
 /// Visits the axes in `order`, drops those of size 1, and merges neighbours that every array steps through evenly.
-/// The result has at least `least_rank` axes.
-inline LoopNest coalesce(const LoopNest& nest, const Ints& order, size_t least_rank) {
+/// The result has at least `min_rank` axes.
+inline LoopNest coalesce(const LoopNest& nest, const Ints& order, size_t min_rank) {
   const size_t arrays = nest.strides.size();
   LoopNest result{.strides = SmallVector<Ints, 4>(arrays)};
   for (const int64_t axis : order) {
@@ -27,7 +27,7 @@ inline LoopNest coalesce(const LoopNest& nest, const Ints& order, size_t least_r
     result.sizes.back() *= size;
     for (size_t i = 0; i < arrays; ++i) result.strides[i].back() = nest.strides[i][axis];
   }
-  while (result.sizes.size() < least_rank) {
+  while (result.sizes.size() < min_rank) {
     result.sizes.insert_at(0, 1);
     for (Ints& strides : result.strides) strides.insert_at(0, 0);
   }

@@ -67,7 +67,7 @@ struct Adjoint {
     if constexpr (requires { &Forward::role; }) {
       const Array input = infer(inputs)[0];
       std::any found = forward.role(Arrays::List{&input});
-      if (auto* picking = std::any_cast<Picking>(&found)) picking->is_adjoint = true;
+      if (auto* gather = std::any_cast<Gather>(&found)) gather->is_adjoint = true;
       return found;
     }
     return {};

@@ -46,7 +46,7 @@ struct Matmul {
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const DType dtype = inputs[0].dtype();
     const int rank = std::max(inputs[0].ndim(), inputs[1].ndim());
-    if (compute_dtype(dtype) == float32 && rank <= cpu::most_matmul_axes) return {};
+    if (compute_dtype(dtype) == float32 && rank <= cpu::max_matmul_axes) return {};
     Program program;
     const Term a = program.load(0, dtype).cast(compute_dtype(dtype));
     const Term b = program.load(1, dtype).cast(compute_dtype(dtype));

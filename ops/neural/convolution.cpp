@@ -64,15 +64,15 @@ struct Geometry {
   Problem problem_of(std::string_view op, Problem::Part unknown, const Array& weight) const {
     return {unknown, window(op, spatial_part(weight.sizes)), groups};
   }
-  Kernel kernel_for(std::string_view op, Problem::Part unknown, Arrays inputs, const Array& output) const {
-    const Problem problem = problem_of(op, unknown, unknown == Problem::weight ? output : inputs[1]);
+  Kernel kernel_for(std::string_view op, Problem::Part unknown, Arrays inputs, const Array& result) const {
+    const Problem problem = problem_of(op, unknown, unknown == Problem::weight ? result : inputs[1]);
     if (output.device.is_cpu()) return cpu::prepare_convolution(op, problem, inputs, output);
     return [problem](Arrays in, Arrays out) { cuda::convolve(problem, in, out[0]); };
   }
 
-  Tensor response_of(const Tensor& image, const Tensor& weight) const;
-  Tensor image_of(const Tensor& response, const Tensor& weight, const Shape& image_shape) const;
-  Tensor weight_of(const Tensor& image, const Tensor& response, const Shape& weight_shape) const;
+  Tensor output_of(const Tensor& image, const Tensor& weight) const;
+  Tensor image_of(const Tensor& output, const Tensor& weight, const Shape& image_shape) const;
+  Tensor weight_of(const Tensor& image, const Tensor& output, const Shape& weight_shape) const;
 };
 
 struct Convolution : Geometry {
@@ -94,9 +94,9 @@ struct Convolution : Geometry {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return kernel_for(name, Problem::response, inputs, outputs[0]);
+    return kernel_for(name, Problem::output, inputs, outputs[0]);
   }
-  std::any role(Arrays inputs) const { return problem_of(name, Problem::response, inputs[1]); }
+  std::any role(Arrays inputs) const { return problem_of(name, Problem::output, inputs[1]); }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
@@ -153,7 +153,7 @@ struct ConvTranspose : Geometry {
 
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);
-    if (backward.needs(0)) grads[0] = response_of(backward.grad(), backward.input(1));
+    if (backward.needs(0)) grads[0] = output_of(backward.grad(), backward.input(1));
     if (backward.needs(1)) grads[1] = weight_of(backward.grad(), backward.input(0), backward.shape(1));
     return grads;
   }
@@ -193,18 +193,18 @@ struct ConvWeightGradient : Geometry {
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);
     if (backward.needs(0)) grads[0] = image_of(backward.input(1), backward.grad(), backward.shape(0));
-    if (backward.needs(1)) grads[1] = response_of(backward.input(0), backward.grad());
+    if (backward.needs(1)) grads[1] = output_of(backward.input(0), backward.grad());
     return grads;
   }
 };
 
 const bool registered = register_ops<Convolution, ConvTranspose, ConvWeightGradient>();
 
-Tensor Geometry::response_of(const Tensor& image, const Tensor& weight) const {
+Tensor Geometry::output_of(const Tensor& image, const Tensor& weight) const {
   return call(Convolution{*this}, {image, weight});
 }
 
-Tensor Geometry::image_of(const Tensor& response, const Tensor& weight, const Shape& image_shape) const {
+Tensor Geometry::image_of(const Tensor& output, const Tensor& weight, const Shape& image_shape) const {
   const Window axes = window(ConvTranspose::name, spatial_part(array_of(weight).sizes));
   // The end of the image that no window reached.
   Shape unreached;
@@ -217,11 +217,11 @@ Tensor Geometry::image_of(const Tensor& response, const Tensor& weight, const Sh
       unreached.push_back((image_shape[2 + i] + (axis.before + axis.after) - span) % axis.stride);
     }
   }
-  return call(ConvTranspose{*this, unreached}, {response, weight});
+  return call(ConvTranspose{*this, unreached}, {output, weight});
 }
 
-Tensor Geometry::weight_of(const Tensor& image, const Tensor& response, const Shape& weight_shape) const {
-  return call(ConvWeightGradient{*this, spatial_part(weight_shape)}, {image, response});
+Tensor Geometry::weight_of(const Tensor& image, const Tensor& output, const Shape& weight_shape) const {
+  return call(ConvWeightGradient{*this, spatial_part(weight_shape)}, {image, output});
 }
 
 Geometry geometry_of(const ConvOptions& options) {

@@ -213,7 +213,7 @@ struct Resize {
   }
   std::any role(Arrays inputs) const {
     if (options.mode != ResizeMode::nearest || inputs[0].count() == 0) return {};
-    return Picking{maps_of(*this, inputs[0], infer(inputs)[0])};
+    return Gather{maps_of(*this, inputs[0], infer(inputs)[0])};
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };

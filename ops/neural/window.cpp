@@ -22,7 +22,7 @@ int64_t WindowAxis::count(std::string_view op, int64_t size, bool ceil_mode) con
 
 int spatial_rank(std::string_view op, const Array& input) {
   const int axes = input.rank() - 2;
-  check(axes >= 1 && axes <= most_spatial_axes,
+  check(axes >= 1 && axes <= max_spatial_axes,
         "{}: the input has shape {}, and must be (batch, channels) and 1 to 3 spatial axes", op, input.sizes);
   return axes;
 }
@@ -64,12 +64,12 @@ Ints windowed_sizes(std::string_view op, const Ints& input, const Window& window
 }
 
 Window as_volume(Window window) {
-  while (window.size() < most_spatial_axes) window.insert_at(0, {});
+  while (window.size() < max_spatial_axes) window.insert_at(0, {});
   return window;
 }
 
 Array as_volume(Array array) {
-  while (array.rank() < 2 + most_spatial_axes) {
+  while (array.rank() < 2 + max_spatial_axes) {
     array.sizes.insert_at(2, 1);
     array.strides.insert_at(2, 0);
   }

@@ -29,8 +29,8 @@ struct WindowAxis {
   }
 };
 
-inline constexpr int most_spatial_axes = 3;
-using Window = SmallVector<WindowAxis, most_spatial_axes>;
+inline constexpr int max_spatial_axes = 3;
+using Window = SmallVector<WindowAxis, max_spatial_axes>;
 
 /// The number of spatial axes of a (batch, channels, spatial...) input, which must be 1 to 3.
 int spatial_rank(std::string_view op, const Array& input);

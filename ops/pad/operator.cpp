@@ -235,7 +235,7 @@ std::any Pad::role(Arrays inputs) const {
   const bool only_copies = !is_computed(mode) && reflect_type == ReflectType::even && constant_values.size() <= 1;
   if (!only_copies || inputs[0].count() == 0 || output.count() == 0) return {};
   const bool has_constant = mode == PadMode::constant && !constant_values.empty();
-  return Picking{maps_of(*this, inputs[0], output), has_constant ? constant_values[0] : Scalar(0)};
+  return Gather{maps_of(*this, inputs[0], output), has_constant ? constant_values[0] : Scalar(0)};
 }
 
 Tensors Pad::gradient(const Backward& backward) const {

@@ -12,7 +12,7 @@ namespace {
 /// A band stays in the second-level cache while the copy and one reduction after another read it.
 constexpr int64_t band_elements = 65536;
 /// With fewer, the engine shares the work among threads better.
-constexpr int64_t least_bands = 16;
+constexpr int64_t min_bands = 16;
 
 /// An axis of size 1 stays as it is, because it broadcasts.
 Array part_of(Array array, int64_t axis, int64_t start, int64_t count) {
@@ -84,7 +84,7 @@ struct PadByReduction {
         *std::find_if(order.begin(), order.end() - 1, [&](int64_t axis) { return x.sizes[axis] > 1; });
     const int64_t thickness = band_elements / (x.count() / x.sizes[outer]);
     const int64_t bands = thickness > 0 ? divide_up(x.sizes[outer], thickness) : 0;
-    if (!x.device.is_cpu() || bands < least_bands) {
+    if (!x.device.is_cpu() || bands < min_bands) {
       Pad{.widths = widths}.run(Arrays::List{&x}, Arrays::List{&y});
       for (const Array& result : results) reduce(x, result);
       return;

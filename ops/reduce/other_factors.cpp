@@ -11,7 +11,7 @@ namespace brim::detail {
 namespace {
 
 /// Enough for the largest tensor, so that a trace serves every size.
-constexpr int most_halvings = 40;
+constexpr int max_halvings = 40;
 
 /// Along the first axis, which that many halvings bring to one element. Each element of the first half is paired with
 /// one of the second, and takes its partner times the other pairs.
@@ -33,7 +33,7 @@ Tensor other_factors(const Tensor& x, const Ints& axes) {
   const Tensor lines = axes.empty() ? expand_dims(moved, 0) : flatten(moved, 0, front.back());
   const Dim count = lines.size(0);
   const int halvings =
-      count.is_symbolic() ? most_halvings : static_cast<int>(std::bit_width(static_cast<uint64_t>(count.hint())));
+      count.is_symbolic() ? max_halvings : static_cast<int>(std::bit_width(static_cast<uint64_t>(count.hint())));
   return moveaxis(reshape(others_by_halving(lines, halvings), moved.shape()), front, axes);
 }
 

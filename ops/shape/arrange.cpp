@@ -15,11 +15,11 @@ namespace {
 using namespace detail;
 
 /// Each part is a tensor of its own, so a count that is surely a mistake would fill the memory.
-constexpr int64_t most_sections = int64_t{1} << 24;
+constexpr int64_t max_sections = int64_t{1} << 24;
 
 Dim size_to_split(std::string_view op, const Tensor& x, int64_t sections, int64_t axis) {
-  check(sections > 0 && sections <= most_sections, "{}: the number of sections is {} and must be from 1 to {}", op,
-        sections, most_sections);
+  check(sections > 0 && sections <= max_sections, "{}: the number of sections is {} and must be from 1 to {}", op,
+        sections, max_sections);
   return x.size(normalize_axis(op, axis, x.ndim()));
 }
 

@@ -68,8 +68,8 @@ TEST_F(Libraries, UseTf32OnlyWhenAllowed) {
   const Tensor x = full({8, 64, 32, 32}, 1 + 0x1p-12, float32, "cuda");
   const auto errors = [&] {
     const Tensor product = matmul(reshape(x, {-1, 512}), ones({512, 512}, float32, "cuda"));
-    const Tensor response = convolution(x, ones({64, 64, 3, 3}, float32, "cuda"));
-    return std::pair{max(abs(product - 512.125)).item<double>(), max(abs(response - 576.140625)).item<double>()};
+    const Tensor convolved = convolution(x, ones({64, 64, 3, 3}, float32, "cuda"));
+    return std::pair{max(abs(product - 512.125)).item<double>(), max(abs(convolved - 576.140625)).item<double>()};
   };
   EXPECT_EQ(errors(), std::pair(0.0, 0.0));
   cuda::set_allow_tf32(true);

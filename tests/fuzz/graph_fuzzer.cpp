@@ -18,12 +18,12 @@ namespace {
 using detail::Json;
 
 /// A graph may take any time and memory, so those with larger values are not run.
-constexpr int64_t most_elements = 1 << 15;
+constexpr int64_t max_elements = 1 << 15;
 
 void require_small(const Ints& sizes) {
   int64_t count = 1;
   for (const int64_t size : sizes) count = detail::multiply_sizes("fuzz", count, std::max<int64_t>(size, 1));
-  check(count <= most_elements, "it is too large");
+  check(count <= max_elements, "it is too large");
 }
 
 /// Small whole numbers, so that some indices are in range and some are not.

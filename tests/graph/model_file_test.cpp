@@ -221,7 +221,7 @@ TEST_F(ModelFiles, NameEachFaultInTheGraph) {
 
 TEST_F(ModelFiles, HaveALimitOnNodes) {
   save_small_model();
-  edit_graph([](Json& graph) { graph["nodes"] = std::vector(detail::most_model_nodes + 1, 0); });
+  edit_graph([](Json& graph) { graph["nodes"] = std::vector(detail::max_model_nodes + 1, 0); });
   EXPECT_TRUE(fails_with("nodes is past the limit", [&] { detail::read_model(path); }));
 }
 

@@ -129,7 +129,7 @@ TEST_F(TiledPasses, AConvolutionThatNothingElseReadsScalesItsChannels) {
   }
 }
 
-TEST_F(TiledPasses, EachAlgorithmNormalizesAddsAndRectifies) {
+TEST_F(TiledPasses, EachAlgorithmNormalizesAddsAndAppliesARelu) {
   // The first is so deep that it is summed in parts, and the last is a line.
   for (const Ints& sizes : {Ints{70, 900, 1, 1}, {80, 16, 3, 3}, {2, 16, 3, 3}, {19, 1, 3, 3}, {21, 4, 3}}) {
     const Buffer filters(randn(sizes) / 12);
@@ -247,7 +247,7 @@ TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
   }
 }
 
-TEST_F(Passes, ALibrarysSteadyWeightIsPackedOnce) {
+TEST_F(Passes, ALibrarysInvariantWeightIsPackedOnce) {
   const Buffer grouped(randn({32, 8, 3, 3}));
   const Buffer volume(randn({24, 2, 3, 3, 3}));
   const Buffer bias(randn({24}));
@@ -296,18 +296,18 @@ TEST_F(Passes, APadFoldsNeitherIntoAMaxPoolNorIntoAnother) {
   EXPECT_TRUE(same(twice(tensor({1, 2, 3})), tensor({1, 2, 1, 2, 3, 2, 3})));
 }
 
-TEST_F(TiledPasses, AnEpilogueAddsAndThenRectifies) {
+TEST_F(TiledPasses, AnEpilogueAddsAndThenAppliesARelu) {
   const Function residual = [&](const Tensor& x) { return relu(convolved(relu(convolved(x))) + convolved(x * 2)); };
   EXPECT_EQ(plan(residual, image).kernel_count, 4);
   EXPECT_EQ(plan([&](const Tensor& x) { return relu(convolved(x)) + per_channel; }, image).kernel_count, 2);
-  EXPECT_EQ(plan([&](const Tensor& x) { return relu(convolved(x)) * convolved(x); }, image)["rectifies=true"], 0);
+  EXPECT_EQ(plan([&](const Tensor& x) { return relu(convolved(x)) * convolved(x); }, image)["relu=true"], 0);
   const Buffer matrix(randn({24, 20}));
   const Buffer bias(randn({24}));
   EXPECT_EQ(plan([&](const Tensor& x) { return relu(nn::linear(x, matrix, bias)); }, image).kernel_count, 1);
   EXPECT_TRUE(all(isnan(hybridize([&](const Tensor& x) { return relu(convolved(x)); })(image * NAN))).item<bool>());
 }
 
-TEST_F(Passes, SteadyValuesAreKeptUntilAWeightChanges) {
+TEST_F(Passes, InvariantValuesAreKeptUntilAWeightChanges) {
   const Function function = [&](const Tensor& x) { return convolution(x, tanh(weight)); };
   const auto graph = hybridize(function);
   const auto plans_run = [&](const Tensor& x) {
@@ -322,9 +322,9 @@ TEST_F(Passes, SteadyValuesAreKeptUntilAWeightChanges) {
   EXPECT_EQ(plans_run(image), 2);
 }
 
-TEST_F(Passes, WhatTheGraphWritesOrTrainsIsNotSteady) {
+TEST_F(Passes, WhatTheGraphWritesOrTrainsIsNotInvariant) {
   const Parameter trained(ones({4}));
-  EXPECT_EQ(plan([&](const Tensor& x) { return x + exp(trained); }, ones({2, 4}))["steady"], 0);
+  EXPECT_EQ(plan([&](const Tensor& x) { return x + exp(trained); }, ones({2, 4}))["invariant"], 0);
   const Buffer count(zeros({4}));
   const auto counter = hybridize([&] {
     count.assign(count + 1);

@@ -173,12 +173,12 @@ Tensors RandomProgram::results(const std::function<Tensors(const Tensors&)>& fun
   return found;
 }
 
-double relative_error(const Tensor& actual, const Tensor& expected, double least_scale) {
+double relative_error(const Tensor& actual, const Tensor& expected, double min_scale) {
   const auto untaped = no_grad();
   if (actual.sizes() != expected.sizes() || actual.dtype() != expected.dtype()) return INFINITY;
   const auto difference = max(abs(actual.to(expected.device()) - expected)).item<double>();
   if (std::isnan(difference)) return INFINITY;
-  return difference == 0 ? 0 : difference / std::max(least_scale, max(abs(expected)).item<double>());
+  return difference == 0 ? 0 : difference / std::max(min_scale, max(abs(expected)).item<double>());
 }
 
 double RandomProgram::worst_error(const Tensors& actual, const Tensors& expected) const {

@@ -33,7 +33,7 @@ class RandomProgram {
   mutable size_t outputs_ = 0;
 };
 
-/// The largest difference, as a share of the largest magnitude in `expected` or of `least_scale`, whichever is more.
-double relative_error(const Tensor& actual, const Tensor& expected, double least_scale = 0);
+/// The largest difference, as a share of the largest magnitude in `expected` or of `min_scale`, whichever is more.
+double relative_error(const Tensor& actual, const Tensor& expected, double min_scale = 0);
 
 }  // namespace brim::testing

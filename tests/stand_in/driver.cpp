@@ -34,9 +34,9 @@ struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
-constexpr size_t most_parameter_bytes = 32764;
+constexpr size_t max_parameter_bytes = 32764;
 /// From here on a launch takes longer on the host than optimising its kernel.
-constexpr unsigned least_blocks_to_optimise = 1024;
+constexpr unsigned min_blocks_to_optimise = 1024;
 
 thread_local CUcontext current_context = nullptr;
 
@@ -298,11 +298,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
               extra[2] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == CU_LAUNCH_PARAM_END,
           "the parameters are expected as one buffer");
   std::string argument(static_cast<const char*>(extra[1]), *static_cast<const size_t*>(extra[3]));
-  require(argument.size() <= most_parameter_bytes, "a kernel has {} bytes of parameters", argument.size());
+  require(argument.size() <= max_parameter_bytes, "a kernel has {} bytes of parameters", argument.size());
   if (call.fails()) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 
   std::optional<Kernel> kernel;
-  if (!is_on("dry")) kernel = {function->kernel, blocks >= least_blocks_to_optimise};
+  if (!is_on("dry")) kernel = {function->kernel, blocks >= min_blocks_to_optimise};
   const auto run = [=, argument = std::move(argument)] {
     require(function->is_loaded, "a kernel runs after its module was unloaded");
     if (kernel) run_on_host(*kernel, argument, blocks, threads);

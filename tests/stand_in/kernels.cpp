@@ -18,7 +18,7 @@ namespace brim::stand_in {
 namespace {
 
 /// Fewer than most kernels ask for, so that they have to stride over their work.
-constexpr unsigned most_blocks = 3;
+constexpr unsigned max_blocks = 3;
 
 using AccessCheck = void (*)(const void* data, size_t bytes);
 /// Returns the size of its parameter, and runs only if `size` is that.
@@ -106,7 +106,7 @@ void run_on_host(Kernel kernel, const std::string& argument, unsigned blocks, un
     if (!is_pinned(data, bytes)) require_allocated("a kernel", data, bytes);
   };
   const Entry entry = the<Kernels>().entries.at(kernel);
-  const size_t size = entry(argument.data(), argument.size(), std::min(blocks, most_blocks), threads, check);
+  const size_t size = entry(argument.data(), argument.size(), std::min(blocks, max_blocks), threads, check);
   require(size == argument.size(), "{} bytes are given for a parameter of {}:\n{}", argument.size(), size,
           the<Kernels>().sources[kernel.index]);
 }

@@ -18,7 +18,7 @@ constexpr size_t address_space = size_t{1} << 39U;
 /// On either side of an allocation. It is also all the alignment that CUDA promises.
 constexpr size_t margin = 256;
 constexpr size_t page = 4096;
-constexpr size_t least_to_unmap = size_t{1} << 20U;
+constexpr size_t min_to_unmap = size_t{1} << 20U;
 constexpr std::byte poison{0xff};
 
 using Ranges = std::map<const std::byte*, size_t>;
@@ -77,7 +77,7 @@ void release(std::byte* data) {
     the<Memory>().live.erase(data);
     require(std::count(data - margin, data, poison) == margin, "a kernel wrote before its array");
     require(std::count(data + bytes, data + bytes + margin, poison) == margin, "a kernel wrote past its array");
-    if (bytes >= least_to_unmap) {
+    if (bytes >= min_to_unmap) {
       madvise(data - margin, slot_size(bytes), MADV_DONTNEED);
     } else {
       std::fill_n(data, bytes, poison);

@@ -23,18 +23,18 @@ Layout activation_layout(const Ints& sizes, DType working) {
   return dense_layout(sizes, channels_last_order(static_cast<int>(sizes.size())), working);
 }
 
-onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints weight_sizes, const Ints& response_sizes,
+onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints weight_sizes, const Ints& output_sizes,
                        bool has_bias, DType working, const std::optional<Layout>& weight_layout) {
   if (problem.groups > 1) {
     weight_sizes[0] /= problem.groups;
     weight_sizes.insert_at(0, problem.groups);
   }
   const Layout image = activation_layout(image_sizes, working);
-  const Layout response = activation_layout(response_sizes, working);
+  const Layout output = activation_layout(output_sizes, working);
   const Layout weight =
       weight_layout.value_or(dense_layout(weight_sizes, axis_range(0, static_cast<int>(weight_sizes.size())), working));
   const Layout packed(onednn::to_dims(weight_sizes), onednn::to_data_type(working), dnnl::memory::format_tag::any);
-  const Layout bias = has_bias ? dense_layout({response_sizes[1]}, {0}, float32) : Layout();
+  const Layout bias = has_bias ? dense_layout({output_sizes[1]}, {0}, float32) : Layout();
 
   dnnl::memory::dims strides, gaps, before, after;
   for (const WindowAxis& axis : problem.window) {
@@ -45,27 +45,27 @@ onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints wei
   }
   const auto direct = dnnl::algorithm::convolution_direct;
   const auto forward = describe<dnnl::convolution_forward>(dnnl::prop_kind::forward_training, direct, image, packed,
-                                                           bias, response, strides, gaps, before, after)();
+                                                           bias, output, strides, gaps, before, after)();
   if (problem.unknown == Problem::image) {
-    return {describe<dnnl::convolution_backward_data>(direct, image, packed, response, strides, gaps, before,
+    return {describe<dnnl::convolution_backward_data>(direct, image, packed, output, strides, gaps, before,
                                                       after)(forward),
-            {{DNNL_ARG_DIFF_DST, response}, {DNNL_ARG_WEIGHTS, weight}, {DNNL_ARG_DIFF_SRC, image}}};
+            {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, weight}, {DNNL_ARG_DIFF_SRC, image}}};
   }
   if (problem.unknown == Problem::weight) {
-    return {describe<dnnl::convolution_backward_weights>(direct, image, packed, response, strides, gaps, before,
+    return {describe<dnnl::convolution_backward_weights>(direct, image, packed, output, strides, gaps, before,
                                                          after)(forward),
-            {{DNNL_ARG_SRC, image}, {DNNL_ARG_DIFF_DST, response}, {DNNL_ARG_DIFF_WEIGHTS, weight}}};
+            {{DNNL_ARG_SRC, image}, {DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_DIFF_WEIGHTS, weight}}};
   }
   std::vector<onednn::Argument> arguments{{DNNL_ARG_SRC, image}, {DNNL_ARG_WEIGHTS, weight}};
   if (has_bias) arguments.push_back({DNNL_ARG_BIAS, bias});
-  arguments.push_back({DNNL_ARG_DST, response});
+  arguments.push_back({DNNL_ARG_DST, output});
   return {forward, arguments};
 }
 
 /// True if each window is one pixel of the image, and some pixels are skipped.
-bool subsamples(const Window& window, const Array& image, const Array& response) {
+bool subsamples(const Window& window, const Array& image, const Array& output) {
   for (size_t i = 0; i < window.size(); ++i) {
-    const bool is_inside = window[i].before == 0 && (response.sizes[2 + i] - 1) * window[i].stride < image.sizes[2 + i];
+    const bool is_inside = window[i].before == 0 && (output.sizes[2 + i] - 1) * window[i].stride < image.sizes[2 + i];
     if (window[i].kernel > 1 || !is_inside) return false;
   }
   return std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.stride > 1; });
@@ -73,12 +73,12 @@ bool subsamples(const Window& window, const Array& image, const Array& response)
 
 /// oneDNN 2.6 overruns its scratchpad in such a convolution if the channels do not fill its vectors. So it is given the
 /// pixels that count, with a stride of 1.
-Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
+Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays inputs, const Array& result) {
   const bool gives_image = problem.unknown == Problem::image;
-  const auto [image, weight, response] = problem.parts(inputs, output);
+  const auto [image, weight, output] = problem.parts(inputs, result);
   Array pixels = *image;
   for (int axis = 2; axis < pixels.rank(); ++axis) {
-    pixels.sizes[axis] = response->sizes[axis];
+    pixels.sizes[axis] = output->sizes[axis];
     pixels.strides[axis] *= problem.window[axis - 2].stride;
   }
   const auto with_pixels = [gives_image](Arrays given, const Array& part) {
@@ -87,7 +87,7 @@ Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays 
     return list;
   };
   Kernel kernel = prepare_convolution(op, {problem.unknown, Window(problem.window.size()), problem.groups},
-                                      with_pixels(inputs, pixels), gives_image ? pixels : output);
+                                      with_pixels(inputs, pixels), gives_image ? pixels : result);
   return [=, kernel = std::move(kernel)](Arrays in, Arrays out) {
     Array part = pixels;
     part.data = (gives_image ? out : in)[0].data;
@@ -96,18 +96,18 @@ Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays 
   };
 }
 
-bool needs_plain_loops(const Problem& problem, Arrays inputs, const Array& output) {
-  const auto [image, weight, response] = problem.parts(inputs, output);
-  return output.dtype == float64 || image->count() == 0 || response->count() == 0 ||
-         !suits_library(problem.window, std::max(image->sizes[1], response->sizes[1]));
+bool needs_plain_loops(const Problem& problem, Arrays inputs, const Array& result) {
+  const auto [image, weight, output] = problem.parts(inputs, result);
+  return result.dtype == float64 || image->count() == 0 || output->count() == 0 ||
+         !suits_library(problem.window, std::max(image->sizes[1], output->sizes[1]));
 }
 
 /// Without a layout, the weight is in row-major order.
-onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays inputs, const Array& output,
+onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays inputs, const Array& result,
                              const std::optional<Layout>& weight_layout = {}) {
-  const auto [image, weight, response] = problem.parts(inputs, output);
+  const auto [image, weight, output] = problem.parts(inputs, result);
   const bool has_bias = inputs.size() == 3;
-  const DType working = onednn::working_dtype(output.dtype);
+  const DType working = onednn::working_dtype(result.dtype);
   CacheKey key;
   key.add(image->sizes);
   key.add(weight->sizes);
@@ -116,7 +116,7 @@ onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays
   for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
   key.add(weight_layout ? onednn::thread_count() : 0);  // which decided that layout
   return {op, key,
-          std::bind_front(make_call, problem, image->sizes, weight->sizes, response->sizes, has_bias, working,
+          std::bind_front(make_call, problem, image->sizes, weight->sizes, output->sizes, has_bias, working,
                           weight_layout)};
 }
 
@@ -127,40 +127,40 @@ Kernel staging_kernel(onednn::CachedCall call, bool gives_weight, bool is_packed
     const Ints row_major = axis_range(0, inputs[1].rank());
     const StagedInput first(inputs[0], working, channels_last);
     const StagedInput second(inputs[1], is_packed ? uint8 : working, gives_weight ? channels_last : row_major);
-    const StagedOutput result(outputs[0], working, gives_weight ? row_major : channels_last);
+    const StagedOutput staged(outputs[0], working, gives_weight ? row_major : channels_last);
     if (inputs.size() == 3) {
       const StagedInput bias(inputs[2], float32, {0});
-      call.run(std::array{first->data, second->data, bias->data, result->data});
+      call.run(std::array{first->data, second->data, bias->data, staged->data});
     } else {
-      call.run(std::array{first->data, second->data, result->data});
+      call.run(std::array{first->data, second->data, staged->data});
     }
-    result.commit();
+    staged.commit();
   };
 }
 
 }  // namespace
 
-Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& output) {
-  if (needs_plain_loops(problem, inputs, output)) {
+Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays inputs, const Array& result) {
+  if (needs_plain_loops(problem, inputs, result)) {
     return [problem](Arrays inputs, Arrays outputs) { convolve_directly(problem, inputs, outputs[0]); };
   }
-  const auto [image, weight, response] = problem.parts(inputs, output);
-  if (subsamples(problem.window, *image, *response)) return prepare_on_subsample(op, problem, inputs, output);
-  return staging_kernel(find_call(op, problem, inputs, output), problem.unknown == Problem::weight, false);
+  const auto [image, weight, output] = problem.parts(inputs, result);
+  if (subsamples(problem.window, *image, *output)) return prepare_on_subsample(op, problem, inputs, result);
+  return staging_kernel(find_call(op, problem, inputs, result), problem.unknown == Problem::weight, false);
 }
 
 std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const Problem& problem, Arrays inputs,
-                                                            const Array& output) {
-  const auto [image, weight, response] = problem.parts(inputs, output);
-  if (needs_plain_loops(problem, inputs, output) || subsamples(problem.window, *image, *response)) return {};
-  const onednn::CachedCall plain = find_call(op, problem, inputs, output);
+                                                            const Array& result) {
+  const auto [image, weight, output] = problem.parts(inputs, result);
+  if (needs_plain_loops(problem, inputs, result) || subsamples(problem.window, *image, *output)) return {};
+  const onednn::CachedCall plain = find_call(op, problem, inputs, result);
   const Layout& layout = plain.wanted(1);
   const auto pack = [plain](Arrays in, Arrays out) {
     const StagedInput given(in[0], onednn::working_dtype(in[0].dtype), axis_range(0, in[0].rank()));
     plain.pack(1, given->data, out[0].data);
   };
   return PackedConvolution{onednn::to_string(layout), static_cast<int64_t>(layout.get_size()), pack,
-                           staging_kernel(find_call(op, problem, inputs, output, layout), false, true)};
+                           staging_kernel(find_call(op, problem, inputs, result, layout), false, true)};
 }
 
 bool has_library_kernels(DType half) { return onednn::working_dtype(half) == half; }

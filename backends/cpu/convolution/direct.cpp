@@ -27,7 +27,7 @@ bool has_nan(const float* values, int64_t count) {
 
 class Convolution {
  public:
-  Convolution(const TiledConvolution& op, const Array& image, const Array& response)
+  Convolution(const TiledConvolution& op, const Array& image, const Array& output)
       : op_(op),
         is_narrow_(op.algorithm == Algorithm::narrow),
         is_depthwise_(op.algorithm == Algorithm::depthwise),
@@ -39,7 +39,7 @@ class Convolution {
         groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_) ? get_num_threads()
                                                                                                  : 1),
         group_panels_(divide_up(panels_, groups_)),
-        patches_(op.axes, image, block_pixels(image, response), get_num_threads() / groups_) {
+        patches_(op.axes, image, block_pixels(image, output), get_num_threads() / groups_) {
     const WindowAxis& across = op.axes[1].window;
     if (is_depthwise_) {
       for (int64_t row = 0; row < op.axes[0].window.kernel; ++row) {
@@ -50,10 +50,10 @@ class Convolution {
       return;
     }
     const int64_t taps = is_narrow_ ? 1 : across.kernel;
-    const int64_t most_depth = cache_elements() / 16 / kernels_.pitch(std::min(columns_, kernels_.width));
-    const bool row_is_one_run = across.dilation == 1 && taps * image.sizes[1] <= most_depth;
+    const int64_t max_depth = cache_elements() / 16 / kernels_.pitch(std::min(columns_, kernels_.width));
+    const bool row_is_one_run = across.dilation == 1 && taps * image.sizes[1] <= max_depth;
     const int64_t run = image.sizes[1] * (row_is_one_run ? taps : 1);
-    for (segment_depth_ = run; segment_depth_ > most_depth && segment_depth_ % 2 == 0;) segment_depth_ /= 2;
+    for (segment_depth_ = run; segment_depth_ > max_depth && segment_depth_ % 2 == 0;) segment_depth_ /= 2;
     for (int64_t row = 0; row < op.axes[0].window.kernel; ++row) {
       for (int64_t column = 0; column < (row_is_one_run ? 1 : taps); ++column) {
         const int64_t start = row * op.axes[0].window.dilation * patches_.row_pitch() +
@@ -61,12 +61,12 @@ class Convolution {
         for (int64_t done = 0; done < run; done += segment_depth_) segments_.push_back(start + done);
       }
     }
-    slabs_ = divide_up(std::ssize(segments_), std::max<int64_t>(1, most_depth / segment_depth_));
+    slabs_ = divide_up(std::ssize(segments_), std::max<int64_t>(1, max_depth / segment_depth_));
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
     // The products take padding for zeros, which is wrong for a weight that is not finite. The border is then summed
-    // apart, and first, since the response may take the addend's place.
+    // apart, and first, since the output may take the addend's place.
     std::vector<std::pair<float*, float>> border;
     if (has_padding_ && has_nan(inputs[1].as<float>() + kernels_.pitch(columns_) * panel_depth_, columns_)) {
       border = sum_border(inputs, outputs[0]);
@@ -87,20 +87,20 @@ class Convolution {
   }
 
  private:
-  std::vector<std::pair<float*, float>> sum_border(Arrays inputs, const Array& response) const {
+  std::vector<std::pair<float*, float>> sum_border(Arrays inputs, const Array& output) const {
     const Epilogue epilogue = epilogue_of(op_, inputs);
     const Array& last = inputs[inputs.size() - 1];
     std::vector<std::pair<float*, float>> results;
-    for (int64_t line = 0; line < response.sizes[0] * response.sizes[2]; ++line) {
-      const int64_t sample = line / response.sizes[2];
-      const int64_t row = line % response.sizes[2];
-      for (int64_t column = 0; column < response.sizes[3]; ++column) {
+    for (int64_t line = 0; line < output.sizes[0] * output.sizes[2]; ++line) {
+      const int64_t sample = line / output.sizes[2];
+      const int64_t row = line % output.sizes[2];
+      for (int64_t column = 0; column < output.sizes[3]; ++column) {
         if (!op_.axes[0].meets_padding(row) && !op_.axes[1].meets_padding(column)) continue;
         const float* addend = op_.has_addend ? last.as<float>() + pixel_offset(last, sample, row, column) : nullptr;
         for (int64_t channel = 0; channel < op_.channels; ++channel) {
           const float sum =
               sum_window(inputs, sample, row, column, channel) + (op_.has_bias ? epilogue.bias[channel] : 0);
-          results.emplace_back(response.as<float>() + pixel_offset(response, sample, row, column) + channel,
+          results.emplace_back(output.as<float>() + pixel_offset(output, sample, row, column) + channel,
                                finish_sum(sum, epilogue, addend, channel));
         }
       }
@@ -130,15 +130,15 @@ class Convolution {
     return sum;
   }
 
-  int64_t block_pixels(const Array& image, const Array& response) const {
-    const int64_t pixels = response.count() / op_.channels;
+  int64_t block_pixels(const Array& image, const Array& output) const {
+    const int64_t pixels = output.count() / op_.channels;
     const int64_t read_by_pixel = image.sizes[1] * op_.axes[0].window.stride * op_.axes[1].window.stride;
     if (groups_ > 1 && pixels * read_by_pixel <= cache_elements() / 2) return pixels;
     return std::clamp<int64_t>(cache_elements() / 4 / read_by_pixel, 96, is_narrow_ ? 2048 : 512);
   }
 
   /// The panels first_panel + step, and on, of a group that starts at `first_panel`.
-  void run_block(Arrays inputs, const Array& response, const Patches::Block& block, int64_t first_panel, int64_t step,
+  void run_block(Arrays inputs, const Array& output, const Patches::Block& block, int64_t first_panel, int64_t step,
                  int64_t count) const {
     thread_local Scratch scratch;
     const int64_t width = block.columns.size + (is_narrow_ ? op_.axes[1].span() - 1 : 0);
@@ -149,8 +149,8 @@ class Convolution {
     for (int64_t line = 0; line < block.lines.size; ++line) {
       for (int64_t i = 0; i < width; ++i) windows[line * width + i] = patch.offsets[line] + i * window_step;
     }
-    const Rows out{response.as<float>(), windows + rows};
-    patches_.find_pixels(response, block, windows + rows);
+    const Rows out{output.as<float>(), windows + rows};
+    patches_.find_pixels(output, block, windows + rows);
     Epilogue epilogue = epilogue_of(op_, inputs);
     if (op_.has_addend) {
       const Array& addend = inputs[inputs.size() - 1];
@@ -174,7 +174,7 @@ class Convolution {
     if (is_depthwise_) left.data += columns.first;
     const auto kernel = is_depthwise_ ? kernels_.multiply_depthwise : kernels_.multiply;
     const Epilogue last = whole + columns.first;
-    // Not in the response, which may still hold the addend.
+    // Not in the output, which may still hold the addend.
     const Rows partial = slabs_ > 1 ? take_rows(rows) : Rows();
     const float* slab = weight.as<float>() + columns.first * panel_depth_;
     for (int64_t index = 0; index < slabs_; ++index) {
@@ -251,14 +251,14 @@ class Convolution {
   int64_t slabs_ = 1;
 };
 
-/// Each element of a window is a row on the left, and the panels hold the response's gradient.
+/// Each element of a window is a row on the left, and the panels hold the output's gradient.
 class WeightGradient {
  public:
-  WeightGradient(const TiledAxes& axes, const Array& image, const Array& response)
+  WeightGradient(const TiledAxes& axes, const Array& image, const Array& output)
       : axes_(axes),
-        panels_(divide_up(response.sizes[1], kernels_.width)),
+        panels_(divide_up(output.sizes[1], kernels_.width)),
         // A block's panel stays in the first-level cache.
-        patches_(axes, image, std::min<int64_t>(512, 8192 / PanelColumns(kernels_, response.sizes[1], 0).pitch), 1),
+        patches_(axes, image, std::min<int64_t>(512, 8192 / PanelColumns(kernels_, output.sizes[1], 0).pitch), 1),
         splits_(count_splits(panels_, patches_.count(), 4)) {
     const WindowAxis& down = axes[0].window;
     const WindowAxis& across = axes[1].window;
@@ -294,36 +294,36 @@ class WeightGradient {
     weight.sizes[2] = weight.sizes[3] = 1;
     const int64_t width = axes_[1].window.kernel;
     TiledAxes inside;
-    Array response = inputs[1];
+    Array output = inputs[1];
     for (const int axis : {0, 1}) {
       std::vector<int64_t>& sources = inside[axis].sources;
       for (int64_t i = 0; i < axes_[axis].size(); ++i) {
         const int64_t source = axes_[axis].source(i, axis == 0 ? tap / width : tap % width);
         if (source == TiledAxis::padding) continue;
-        if (sources.empty()) response.data += i * response.strides[2 + axis] * int64_t{sizeof(float)};
+        if (sources.empty()) output.data += i * output.strides[2 + axis] * int64_t{sizeof(float)};
         sources.push_back(source);
       }
-      response.sizes[2 + axis] = std::ssize(sources);
+      output.sizes[2 + axis] = std::ssize(sources);
     }
-    if (response.count() == 0) return fill_array(weight, 0);
+    if (output.count() == 0) return fill_array(weight, 0);
     const StagedOutput result(weight, float32, axis_range(0, 4));
-    WeightGradient(inside, inputs[0], response)(Arrays::List{&inputs[0], &response}, Arrays::List{&*result});
+    WeightGradient(inside, inputs[0], output)(Arrays::List{&inputs[0], &output}, Arrays::List{&*result});
     result.commit();
   }
 
-  void run_part(const Array& image, const Array& response, PanelColumns columns, Part blocks, float* result) const {
+  void run_part(const Array& image, const Array& output, PanelColumns columns, Part blocks, float* result) const {
     thread_local Scratch sum_scratch;
     thread_local Scratch panel_scratch;
     const int64_t rows = std::ssize(elements_);
-    const int64_t height = response.sizes[2];
+    const int64_t height = output.sizes[2];
     const Rows sums{sum_scratch.take<float>(rows * kernels_.width), sum_offsets_.data()};
     for (int64_t index = 0; index < blocks.size; ++index) {
       const Patches::Block block = patches_[blocks.first + index];
       auto* panel = panel_scratch.take<float>(block.pixels() * columns.pitch);
       for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
-        float* from = response.as<float>() + columns.first * response.strides[1] +
-                      pixel_offset(response, line / height, line % height, block.columns.first);
-        kernels_.pack(panel + i * block.columns.size * columns.pitch, {from, response.strides[3], response.strides[1]},
+        float* from = output.as<float>() + columns.first * output.strides[1] +
+                      pixel_offset(output, line / height, line % height, block.columns.first);
+        kernels_.pack(panel + i * block.columns.size * columns.pitch, {from, output.strides[3], output.strides[1]},
                       block.columns.size, columns.size);
       }
       const Rows patch = patches_.load(image, block);
@@ -379,12 +379,12 @@ Kernel direct_packing() {
   };
 }
 
-Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& response) {
-  return Convolution(op, image, response);
+Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output) {
+  return Convolution(op, image, output);
 }
 
-Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response) {
-  return WeightGradient(axes, image, response);
+Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output) {
+  return WeightGradient(axes, image, output);
 }
 
 }  // namespace brim::detail::cpu

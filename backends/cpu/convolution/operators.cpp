@@ -23,7 +23,7 @@ Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
 }
 
 Attributes TiledConvolution::attributes() {
-  return {{"algorithm", Choice(&algorithm, algorithm_names)}, {"adds", &has_addend}, {"rectifies", &rectifies}};
+  return {{"algorithm", Choice(&algorithm, algorithm_names)}, {"adds", &has_addend}, {"relu", &has_relu}};
 }
 
 Outputs TiledConvolution::infer(Arrays inputs) const {

@@ -71,7 +71,7 @@ struct TiledConvolution {
   /// After the bias, each adds, multiplies or divides by a number for each channel. Those lie in one input, in turn.
   std::vector<Opcode> steps;
   bool has_addend = false;
-  bool rectifies = false;
+  bool has_relu = false;
 
   /// The position of the first input after the weights.
   int weights_end() const { return algorithm == Algorithm::winograd && is_packed ? 3 : 2; }
@@ -83,7 +83,7 @@ struct TiledConvolution {
   std::any role(Arrays /*inputs*/) const { return *this; }
 };
 
-/// From an image and the gradient of the response.
+/// From an image and the gradient of the output.
 struct TiledWeightGradient {
   static constexpr std::string_view name = "tiled_weight_gradient";
   static constexpr Traits traits{.min_inputs = 2};

@@ -55,9 +55,9 @@ Rows Patches::load(const Array& image, const Block& block) const {
   }
 
   const int64_t span = axes_[0].span();
-  const int64_t most_samples = block.lines.size / height_ + 2;
+  const int64_t max_samples = block.lines.size / height_ + 2;
   auto* patch =
-      patch_scratch.take<float>((block.lines.size * std::min(stride, span) + most_samples * span) * row_pitch_);
+      patch_scratch.take<float>((block.lines.size * std::min(stride, span) + max_samples * span) * row_pitch_);
   int64_t rows = 0;
   for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
     // A line shares the top of its windows with the line before.
@@ -71,10 +71,10 @@ Rows Patches::load(const Array& image, const Block& block) const {
   return {patch, origins};
 }
 
-void Patches::find_pixels(const Array& response, const Block& block, int64_t* offsets) const {
-  const int64_t step = response.strides[3];
+void Patches::find_pixels(const Array& output, const Block& block, int64_t* offsets) const {
+  const int64_t step = output.strides[3];
   for (int64_t line = block.lines.first; line < block.lines.first + block.lines.size; ++line) {
-    const int64_t start = pixel_offset(response, line / height_, line % height_, block.columns.first);
+    const int64_t start = pixel_offset(output, line / height_, line % height_, block.columns.first);
     for (int64_t column = 0; column < block.columns.size; ++column) *offsets++ = start + column * step;
   }
 }

@@ -4,8 +4,8 @@
 
 namespace brim::detail::cpu {
 
-/// Cuts a response into blocks, and gets the patch of the padded image that a block reads. A patch is copied into the
-/// cache, unless the image can be read as it lies. A line is a row of the response, counted on through the batch.
+/// Cuts an output into blocks, and gets the patch of the padded image that a block reads. A patch is copied into the
+/// cache, unless the image can be read as it lies. A line is a row of the output, counted on through the batch.
 class Patches {
  public:
   struct Block {
@@ -25,8 +25,8 @@ class Patches {
 
   /// Returns this thread's patch, with the offset of the first window of each line.
   Rows load(const Array& image, const Block& block) const;
-  /// The offset of each pixel of a block in an array that is shaped like the response.
-  void find_pixels(const Array& response, const Block& block, int64_t* offsets) const;
+  /// The offset of each pixel of a block in an array that is shaped like the output.
+  void find_pixels(const Array& output, const Block& block, int64_t* offsets) const;
 
   // Within a patch, where channels are adjacent.
   int64_t row_pitch() const { return row_pitch_; }

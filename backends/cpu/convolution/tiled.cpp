@@ -17,7 +17,7 @@ Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
           .steps = op.steps,
           .operands = op.steps.empty() ? nullptr : inputs[op.has_bias ? first + 1 : first].as<float>(),
           .operand_pitch = op.channels,
-          .rectifies = op.rectifies};
+          .has_relu = op.has_relu};
 }
 
 int64_t cache_elements() {
@@ -43,10 +43,10 @@ void gather_weights(const PanelKernels& kernels, const Array& weight, const Pane
   }
 }
 
-int64_t count_splits(int64_t tasks, int64_t terms, int64_t least_terms) {
+int64_t count_splits(int64_t tasks, int64_t terms, int64_t min_terms) {
   constexpr int64_t enough_tasks = 16;
   return static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::max<int64_t>(1, std::min(enough_tasks / tasks, terms / least_terms))));
+      std::bit_floor<uint64_t>(std::max<int64_t>(1, std::min(enough_tasks / tasks, terms / min_terms))));
 }
 
 void sum_over_splits(const Array& result, int64_t tasks, int64_t splits, int64_t task_elements,

@@ -3,18 +3,18 @@
 #include "brim/backends/cpu/matmul/panel.h"
 #include "brim/backends/cpu/convolution/operators.h"
 
-// A response and an addend have adjacent channels, and any other strides.
+// An output and an addend have adjacent channels, and any other strides.
 namespace brim::detail::cpu {
 
 /// After the panels comes what each column gives for an image of zeros: NaN if one of its weights is not finite.
 Kernel direct_packing();
-Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& response);
-Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
+Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output);
+Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
 
 /// The last element is 1 for a weight that the direct kernel must take, and the rest is then not set.
 Kernel winograd_packing(int tile_side);
-Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response);
-Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response);
+Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& output);
+Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
 
 /// All of it but the addend.
 Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs);
@@ -27,7 +27,7 @@ inline float finish_sum(float sum, const Epilogue& epilogue, const float* addend
     sum = step == Opcode::add ? sum + x : step == Opcode::multiply ? sum * x : sum / x;
   }
   if (addend != nullptr) sum += addend[channel];
-  return epilogue.rectifies && sum <= 0 ? 0 : sum;
+  return epilogue.has_relu && sum <= 0 ? 0 : sum;
 }
 
 /// The part of the second-level cache that a kernel plans to fill, in elements.
@@ -62,7 +62,7 @@ void gather_weights(const PanelKernels& kernels, const Array& weight, const Pane
 
 /// Into how many parts to cut a weight gradient's sum over `terms`, given `tasks` for each part. It depends on the
 /// sizes alone, so that the result does not depend on the thread count.
-int64_t count_splits(int64_t tasks, int64_t terms, int64_t least_terms);
+int64_t count_splits(int64_t tasks, int64_t terms, int64_t min_terms);
 
 /// Calls `add_part(task, split, data)` in parallel, which writes to `data` as if it were `result`, and adds up the
 /// splits.

@@ -57,16 +57,16 @@ bool is_masked(const Array& weight) {
 
 bool wants_direct(const Array& weight) { return has_round_numbers(weight) || is_masked(weight); }
 
-/// The tiles of a response, counted on through the batch.
+/// The tiles of an output, counted on through the batch.
 class Tiles {
  public:
-  Tiles(const TiledAxes& axes, int side, const Array& image, const Array& response)
+  Tiles(const TiledAxes& axes, int side, const Array& image, const Array& output)
       : axes_(axes),
         side_(side),
-        down_(divide_up(response.sizes[2], side)),
-        across_(divide_up(response.sizes[3], side)),
-        count_(response.sizes[0] * down_ * across_),
-        zeros_(std::max(image.sizes[1], response.sizes[1])) {}
+        down_(divide_up(output.sizes[2], side)),
+        across_(divide_up(output.sizes[3], side)),
+        count_(output.sizes[0] * down_ * across_),
+        zeros_(std::max(image.sizes[1], output.sizes[1])) {}
 
   int64_t count() const { return count_; }
   float* zeros() const { return const_cast<float*>(zeros_.data()); }
@@ -88,10 +88,10 @@ class Tiles {
     }
     return pixels;
   }
-  Pixels in_response(const Array& response, int64_t tile, int64_t channel, float* outside) const {
-    const auto source = [&](int axis, int64_t at) { return at < response.sizes[2 + axis] ? at : -1; };
-    return side_ == 4 ? find<4>(response, tile, channel, outside, source)
-                      : find<2>(response, tile, channel, outside, source);
+  Pixels in_output(const Array& output, int64_t tile, int64_t channel, float* outside) const {
+    const auto source = [&](int axis, int64_t at) { return at < output.sizes[2 + axis] ? at : -1; };
+    return side_ == 4 ? find<4>(output, tile, channel, outside, source)
+                      : find<2>(output, tile, channel, outside, source);
   }
 
  private:
@@ -171,10 +171,10 @@ struct Kernels {
 
 class Convolution {
  public:
-  Convolution(const TiledConvolution& op, const Array& image, const Array& response)
+  Convolution(const TiledConvolution& op, const Array& image, const Array& output)
       : kernels_{winograd_transforms(op.tile_side)},
         op_(op),
-        tiles_(op.axes, op.tile_side, image, response),
+        tiles_(op.axes, op.tile_side, image, output),
         depth_(image.sizes[1]),
         panels_(divide_up(op.channels, kernels_.panel.width)) {
     // Each block reads all the weights, so it must be large enough for their products to hide that.
@@ -191,12 +191,12 @@ class Convolution {
     const bool is_direct = op_.is_packed ? inputs[2].as<float>()[inputs[2].count() - 1] != 0 : wants_direct(inputs[1]);
     if (is_direct) return run_direct(inputs, outputs);
     const ChannelsLast input(inputs[0]);
-    const int64_t most_tiles = std::ssize(image_offsets_);
-    parallel_for(blocks_ * panels_, most_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
+    const int64_t max_tiles = std::ssize(image_offsets_);
+    parallel_for(blocks_ * panels_, max_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
       thread_local Scratch image_scratch;
       thread_local Scratch sum_scratch;
-      const Points image = kernels_.take_points(image_scratch, most_tiles * depth_);
-      const Points sums = kernels_.take_points(sum_scratch, most_tiles * kernels_.panel.width);
+      const Points image = kernels_.take_points(image_scratch, max_tiles * depth_);
+      const Points sums = kernels_.take_points(sum_scratch, max_tiles * kernels_.panel.width);
       for (int64_t task = begin; task < end; ++task) {
         const Part block(tiles_.count(), blocks_, task / panels_);
         const PanelColumns columns(kernels_.panel, op_.channels, task % panels_);
@@ -255,7 +255,7 @@ class Convolution {
     }
   }
 
-  void finish(Arrays inputs, const Array& image, const Array& response, Part block, PanelColumns columns,
+  void finish(Arrays inputs, const Array& image, const Array& output, Part block, PanelColumns columns,
               Points sums) const {
     int64_t tile = block.first;
     // What the plain sums read is found when the first of them needs it.
@@ -272,14 +272,14 @@ class Convolution {
       }
       is_gathered[column] = true;
       if (std::exchange(found_tile, tile) != tile) pixels = tiles_.without_padding(image, tile, 0);
-      return kernels_.transform.plain_response(pixels, filter, depth_);
+      return kernels_.transform.plain_output(pixels, filter, depth_);
     };
     const std::function<TileValues(int64_t)> plain = std::cref(sum_plainly);
     const Epilogue epilogue = epilogue_of(op_, inputs) + columns.first;
     Pixels addend;
     for (int64_t i = 0; i < block.size; ++i, ++tile) {
-      if (op_.has_addend) addend = tiles_.in_response(inputs[inputs.size() - 1], tile, columns.first, tiles_.zeros());
-      kernels_.transform.response(tiles_.in_response(response, tile, columns.first, nullptr), sums + sum_offsets_[i],
+      if (op_.has_addend) addend = tiles_.in_output(inputs[inputs.size() - 1], tile, columns.first, tiles_.zeros());
+      kernels_.transform.output(tiles_.in_output(output, tile, columns.first, nullptr), sums + sum_offsets_[i],
                                   columns.size, epilogue, op_.has_addend ? &addend : nullptr, plain);
     }
   }
@@ -297,10 +297,10 @@ class Convolution {
 /// A task sums, over its tiles, the products of a group of input channels with a panel of output channels.
 class WeightGradient {
  public:
-  WeightGradient(const TiledAxes& axes, const Array& image, const Array& response)
+  WeightGradient(const TiledAxes& axes, const Array& image, const Array& output)
       : axes_(axes),
-        tiles_(axes, kernels_.transform.tile_side, image, response),
-        panels_(divide_up(response.sizes[1], kernels_.panel.width)),
+        tiles_(axes, kernels_.transform.tile_side, image, output),
+        panels_(divide_up(output.sizes[1], kernels_.panel.width)),
         groups_(divide_up(image.sizes[1], group_channels)),
         splits_(count_splits(panels_ * groups_, tiles_.count(), 4 * block_tiles)) {}
 
@@ -309,9 +309,9 @@ class WeightGradient {
       return direct_weight_gradient(axes_, inputs[0], inputs[1])(inputs, outputs);
     }
     const ChannelsLast image(inputs[0]);
-    const ChannelsLast response(inputs[1]);
+    const ChannelsLast output(inputs[1]);
     const auto add_part = [&](int64_t task, int64_t split, float* result) {
-      run_part(*image, *response, task % groups_ * group_channels, {kernels_.panel, inputs[1].sizes[1], task / groups_},
+      run_part(*image, *output, task % groups_ * group_channels, {kernels_.panel, inputs[1].sizes[1], task / groups_},
                {tiles_.count(), splits_, split}, result);
     };
     sum_over_splits(outputs[0], panels_ * groups_, splits_, elements_per_thread, std::cref(add_part));
@@ -321,7 +321,7 @@ class WeightGradient {
   static constexpr int64_t group_channels = 64;
   static constexpr int64_t block_tiles = 32;
 
-  void run_part(const Array& image, const Array& response, int64_t first_channel, PanelColumns columns, Part tiles,
+  void run_part(const Array& image, const Array& output, int64_t first_channel, PanelColumns columns, Part tiles,
                 float* result) const {
     thread_local std::array<Scratch, 4> scratch;
     const int64_t channels = std::min(group_channels, image.sizes[1] - first_channel);
@@ -333,8 +333,8 @@ class WeightGradient {
       const Part block(tiles.size, blocks, index);
       for (int64_t i = 0, tile = tiles.first + block.first; i < block.size; ++i, ++tile) {
         kernels_.transform.image(left + i * channels, tiles_.in_image(image, tile, first_channel), channels);
-        kernels_.transform.response_adjoint(
-            panels + i * columns.size, tiles_.in_response(response, tile, columns.first, tiles_.zeros()), columns.size);
+        kernels_.transform.output_adjoint(
+            panels + i * columns.size, tiles_.in_output(output, tile, columns.first, tiles_.zeros()), columns.size);
       }
       for (int point = 0; point < kernels_.points; ++point) {
         const Rows out{sums[point], sum_offsets_.data()};
@@ -367,7 +367,7 @@ class WeightGradient {
     }
     for (int64_t tile = tiles.first; !doubtful.empty() && tile < tiles.first + tiles.size; ++tile) {
       const Pixels inputs = tiles_.without_padding(image, tile, first_channel);
-      const Pixels outputs = tiles_.in_response(response, tile, columns.first, nullptr);
+      const Pixels outputs = tiles_.in_output(output, tile, columns.first, nullptr);
       for (const auto& [i, column] : doubtful) {
         kernels_.transform.add_plain_weight(taps_of(i, column), inputs, i, outputs, column);
       }
@@ -410,12 +410,12 @@ Kernel winograd_packing(int tile_side) {
   };
 }
 
-Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& response) {
-  return Convolution(op, image, response);
+Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& output) {
+  return Convolution(op, image, output);
 }
 
-Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& response) {
-  return WeightGradient(axes, image, response);
+Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output) {
+  return WeightGradient(axes, image, output);
 }
 
 }  // namespace brim::detail::cpu

@@ -65,7 +65,7 @@ HWY_INLINE Line<3> weight_adjoint_line(const Line<6>& x) {
           times(scale_a * a * a, even_a, times(scale_b * b * b, even_b, x[5]))};
 }
 
-HWY_INLINE Line<4> response_line(const Line<6>& x) {
+HWY_INLINE Line<4> output_line(const Line<6>& x) {
   const Vector even_a = x[1] + x[2];
   const Vector odd_a = x[1] - x[2];
   const Vector even_b = x[3] + x[4];
@@ -74,7 +74,7 @@ HWY_INLINE Line<4> response_line(const Line<6>& x) {
           times(a * a * a, odd_a, times(b * b * b, odd_b, x[5]))};
 }
 
-HWY_INLINE Line<6> response_adjoint_line(const Line<4>& x) {
+HWY_INLINE Line<6> output_adjoint_line(const Line<4>& x) {
   const Vector even_a = times(a * a, x[2], x[0]);
   const Vector odd_a = times(a * a, x[3], x[1]);
   const Vector even_b = times(b * b, x[2], x[0]);
@@ -92,7 +92,7 @@ HWY_INLINE Line<4> small_weight_line(const Line<3>& x) {
   return {x[0], times(0.5F, x[1], even), times(-0.5F, x[1], even), x[2]};
 }
 
-HWY_INLINE Line<2> response_line(const Line<4>& x) { return {x[0] + x[1] + x[2], x[1] - x[2] + x[3]}; }
+HWY_INLINE Line<2> output_line(const Line<4>& x) { return {x[0] + x[1] + x[2], x[1] - x[2] + x[3]}; }
 
 /// Applies a transform down the columns of a square and then along its rows. Elements are numbered row by row.
 template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load, class Store>
@@ -180,7 +180,7 @@ HWY_INLINE Vector transform_back(Vector* results, Points points, int64_t channel
 
 /// AVX-512 has one instruction for the lesser of two magnitudes.
 template <int Count>
-HWY_INLINE Vector least_magnitude(const Vector (&values)[Count]) {
+HWY_INLINE Vector min_magnitude(const Vector (&values)[Count]) {
   Vector least[2] = {hn::Abs(values[0]), hn::Abs(values[Count - 1])};
 #pragma GCC unroll 16
   for (int i = 1; i < Count - 1; ++i) {
@@ -237,18 +237,18 @@ HWY_INLINE void apply_step(Opcode step, Vector (&values)[Count], Vector x) {
 }
 
 template <int Side>
-void response(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
+void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
               const std::function<TileValues(int64_t)>& plain) {
   constexpr int count = Side * Side;
   const bool is_whole = to[count - 1] != nullptr;
   for (int64_t channel = 0; channel < channels; channel += lanes) {
     Vector values[count];
-    const Vector scale = transform_back<Side + 2, Side, response_line>(values, from, channel);
+    const Vector scale = transform_back<Side + 2, Side, output_line>(values, from, channel);
     if (!is_whole) {
 #pragma GCC unroll 16
       for (int i = 1; i < count; ++i) values[i] = to[i] != nullptr ? values[i] : scale;
     }
-    const auto doubtful = find_doubtful(least_magnitude(values), scale, 0x1p-20F);
+    const auto doubtful = find_doubtful(min_magnitude(values), scale, 0x1p-20F);
     if (HWY_UNLIKELY(!hn::AllFalse(d, doubtful))) {
       HWY_ALIGN float copy[(count + 1) * lanes];
 #pragma GCC unroll 16
@@ -268,7 +268,7 @@ void response(const Pixels& to, Points from, int64_t channels, const Epilogue& e
 #pragma GCC unroll 16
       for (int i = 0; i < count; ++i) values[i] += hn::LoadU(d, (*addend)[i] + channel);
     }
-    if (epilogue.rectifies) {
+    if (epilogue.has_relu) {
 #pragma GCC unroll 16
       for (Vector& value : values) value = hn::IfThenZeroElse(hn::Le(value, hn::Zero(d)), value);
     }
@@ -280,7 +280,7 @@ void response(const Pixels& to, Points from, int64_t channels, const Epilogue& e
 }
 
 template <int Side>
-TileValues plain_response(const Pixels& image, const float* filter, int64_t channels) {
+TileValues plain_output(const Pixels& image, const float* filter, int64_t channels) {
   TileValues results;
   for (int row = 0; row < Side; ++row) {
     Line<Side> sums;
@@ -310,9 +310,9 @@ unsigned weight_adjoint(float* to, Points from, int64_t channels) {
     const auto side = [&](int first, int step) {
       return hn::Abs(taps[first]) + hn::Abs(taps[first + step]) + hn::Abs(taps[first + 2 * step]);
     };
-    const Vector least_side = hn::Min(hn::Min(side(0, 1), side(6, 1)), hn::Min(side(0, 3), side(2, 3)));
+    const Vector min_side = hn::Min(hn::Min(side(0, 1), side(6, 1)), hn::Min(side(0, 3), side(2, 3)));
     const auto found =
-        hn::Or(find_doubtful(least_magnitude(taps), scale, 0x1p-22F), hn::Lt(least_side, times(0x1p-10F, scale)));
+        hn::Or(find_doubtful(min_magnitude(taps), scale, 0x1p-22F), hn::Lt(min_side, times(0x1p-10F, scale)));
     if (!hn::AllFalse(d, found)) doubtful |= 1U << (channel / lanes);
 #pragma GCC unroll 9
     for (int i = 0; i < 9; ++i) hn::StoreU(taps[i], d, to + i * channels + channel);
@@ -320,12 +320,12 @@ unsigned weight_adjoint(float* to, Points from, int64_t channels) {
   return doubtful;
 }
 
-void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pixels& response, int64_t output) {
+void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pixels& output, int64_t filter) {
   Line<9> sums;
   sums.fill(hn::Zero(d));
   for (int i = 0; i < 16; ++i) {
-    if (response[i] == nullptr) continue;
-    const Vector factor = hn::LoadU(d, response[i] + output);
+    if (output[i] == nullptr) continue;
+    const Vector factor = hn::LoadU(d, output[i] + filter);
 #pragma GCC unroll 9
     for (int tap = 0; tap < 9; ++tap) {
       const float* pixel = image[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
@@ -336,21 +336,21 @@ void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pix
   for (int tap = 0; tap < 9; ++tap) hn::StoreU(hn::LoadU(d, taps[tap]) + sums[tap], d, taps[tap]);
 }
 
-void response_adjoint(Points to, const Pixels& from, int64_t channels) {
-  on_both_axes<4, 6, response_adjoint_line>(channels, LoadPixels{from}, StoreTo{to});
+void output_adjoint(Points to, const Pixels& from, int64_t channels) {
+  on_both_axes<4, 6, output_adjoint_line>(channels, LoadPixels{from}, StoreTo{to});
 }
 
 }  // namespace
 
 const WinogradTransforms* find_transforms(int tile_side) {
-  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, response<2>, plain_response<2>};
+  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, output<2>, plain_output<2>};
   static constexpr WinogradTransforms large{4,
                                             image<6>,
                                             weight<6, weight_line>,
-                                            response<4>,
-                                            plain_response<4>,
+                                            output<4>,
+                                            plain_output<4>,
                                             weight_adjoint,
-                                            response_adjoint,
+                                            output_adjoint,
                                             add_plain_weight};
   return tile_side == small.tile_side ? &small : &large;
 }

@@ -28,7 +28,7 @@ struct Points {
 /// The first channel of each pixel, row by row.
 using Pixels = std::array<float*, points_for(4)>;
 
-/// One channel of each pixel of a tile of the response.
+/// One channel of each pixel of a tile of the output.
 using TileValues = std::array<float, 16>;
 
 struct WinogradTransforms {
@@ -37,17 +37,17 @@ struct WinogradTransforms {
   /// `from` holds the nine taps, `channels` apart.
   void (*weight)(Points to, const float* from, int64_t channels);
   /// Skips the pixels of `to` that are null, and asks `plain` for a doubtful channel. `addend` may be null.
-  void (*response)(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
+  void (*output)(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
                    const std::function<TileValues(int64_t channel)>& plain);
   /// `filter` holds the nine taps, `channels` apart. Null pixels are in no product.
-  TileValues (*plain_response)(const Pixels& image, const float* filter, int64_t channels);
+  TileValues (*plain_output)(const Pixels& image, const float* filter, int64_t channels);
 
   // For the gradient of the weight. Null for the small tile.
   /// Returns a bit for each vector of channels that has a doubtful one.
   unsigned (*weight_adjoint)(float* to, Points from, int64_t channels);
-  void (*response_adjoint)(Points to, const Pixels& from, int64_t channels);
-  /// Adds the products of channel `input` of the image and the vector at `output` of the response to the nine taps.
-  void (*add_plain_weight)(Points taps, const Pixels& image, int64_t input, const Pixels& response, int64_t output);
+  void (*output_adjoint)(Points to, const Pixels& from, int64_t channels);
+  /// Adds the products of channel `input` of the image and the vector at `filter` of the output to the nine taps.
+  void (*add_plain_weight)(Points taps, const Pixels& image, int64_t input, const Pixels& output, int64_t filter);
 };
 
 const WinogradTransforms& winograd_transforms(int tile_side);

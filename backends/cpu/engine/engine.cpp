@@ -163,7 +163,7 @@ class Loop::Worker {
     find_blocks();
     for (const int i : loop_.varying_steps_) {
       const Step& step = loop_.steps_[i];
-      registers_[i].changed = reshaped || !step.steady;
+      registers_[i].changed = reshaped || !step.invariant;
       step.kernel != nullptr ? apply(step, registers_[i]) : load(step, registers_[i]);
     }
   }
@@ -241,7 +241,7 @@ class Loop::Worker {
     int64_t rows = accumulated_ / columns;
     if (folds_at_once(index)) columns = 1;
     if (output.row_stride == 0) fold(sink.combine, data, std::exchange(rows, 1), columns, item);
-    if (output.column_stride == 0 && columns >= least_folded_columns && sink.fold_rows != nullptr) {
+    if (output.column_stride == 0 && columns >= min_folded_columns && sink.fold_rows != nullptr) {
       sink.fold_rows(reinterpret_cast<float*>(data), reinterpret_cast<float*>(data), rows, std::exchange(columns, 1));
     } else if (output.column_stride == 0 && columns > 1) {
       // Long rows are halved where they lie. Short ones are transposed, so that one call serves all rows.

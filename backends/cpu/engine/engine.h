@@ -28,7 +28,7 @@ class Loop {
     int buffer = 0;
     int stored_to = -1;  // an argument that it may write straight into
     /// It depends on broadcast inputs alone, so it has a buffer of its own and reruns only when they move.
-    bool steady = false;
+    bool invariant = false;
     /// It is the same everywhere, and is computed once, as one element.
     bool uniform = false;
     /// It is uniform, and something reads it as a whole tile.

@@ -27,9 +27,9 @@ class Loop::Joiner {
   const Instruction& at(int i) const { return steps_[i].instruction; }
   bool is_tile(int i) const { return i >= 0 && !steps_[i].uniform; }
   /// A result may be written over an input, so no instruction moves past one.
-  bool can_absorb(int i) const { return i > last_result_ && readers_[i] == 1 && !steps_[i].steady; }
+  bool can_absorb(int i) const { return i > last_result_ && readers_[i] == 1 && !steps_[i].invariant; }
   bool can_absorb(int i, Opcode opcode) const { return can_absorb(i) && at(i).opcode == opcode; }
-  void remove(int i) { steps_[i] = {.instruction = {Opcode::constant, float32}, .steady = true, .uniform = true}; }
+  void remove(int i) { steps_[i] = {.instruction = {Opcode::constant, float32}, .invariant = true, .uniform = true}; }
 
   bool join_pair(Step& step, int position) {
     const int inner = step.instruction.operands[position];

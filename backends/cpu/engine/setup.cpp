@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t tile_elements = 1024;
 constexpr int64_t transposing_tile_side = 32;
-constexpr int64_t least_joined_elements = 64;
+constexpr int64_t min_joined_elements = 64;
 constexpr int64_t cache_line = 64;
 // A task adds its tiles one after another, so these limits bound the rounding error as well as sharing out the work.
 constexpr int64_t short_run = 32;
@@ -105,9 +105,9 @@ void Loop::choose_kernel(Step& step) {
 
 void Loop::compile(const Program& program, Arrays inputs) {
   for (const Instruction& instruction : program.code()) {
-    Step step{.instruction = instruction, .steady = true, .uniform = true};
+    Step step{.instruction = instruction, .invariant = true, .uniform = true};
     for (const int operand : instruction.operands) {
-      step.steady = step.steady && (operand < 0 || steps_[operand].steady);
+      step.invariant = step.invariant && (operand < 0 || steps_[operand].invariant);
       step.uniform = step.uniform && (operand < 0 || steps_[operand].uniform);
     }
     if (instruction.opcode == Opcode::constant) {
@@ -121,13 +121,13 @@ void Loop::compile(const Program& program, Arrays inputs) {
         is_broadcast = is_broadcast || (tile_counts_[axis] > 1 && !moves);
         step.uniform = step.uniform && !moves;
       }
-      step.steady = is_broadcast || step.uniform;
+      step.invariant = is_broadcast || step.uniform;
     } else {
       choose_kernel(step);
     }
     steps_.push_back(step);
   }
-  if (tile_rows_ * tile_columns_ >= least_joined_elements) join_steps(program);
+  if (tile_rows_ * tile_columns_ >= min_joined_elements) join_steps(program);
   for (int i = 0; i < std::ssize(steps_); ++i) {
     if (!steps_[i].uniform) varying_steps_.push_back(i);
   }
@@ -154,14 +154,14 @@ void Loop::assign_buffers(const Program& program) {
     step.spread = step.spread && tile_rows_ * tile_columns_ > 1;
     if (step.uniform && !step.spread) continue;
     widest_item = std::max(widest_item, item_size(step.instruction.dtype));
-    if (step.steady || free_buffers.empty()) {
+    if (step.invariant || free_buffers.empty()) {
       step.buffer = buffer_count_++;
     } else {
       step.buffer = free_buffers.back();
       free_buffers.pop_back();
     }
     for (const int operand : step.instruction.operands) {
-      if (operand < 0 || last_use[operand] != i || steps_[operand].steady) continue;
+      if (operand < 0 || last_use[operand] != i || steps_[operand].invariant) continue;
       free_buffers.push_back(steps_[operand].buffer);
       last_use[operand] = -1;  // it may be named twice
     }
@@ -173,11 +173,11 @@ void Loop::assign_buffers(const Program& program) {
     if (result.reduction) {
       widest_item = std::max(widest_item, item_size(step.instruction.dtype));
       sink.combine = find_kernel(*result.reduction, step.instruction.dtype, step.instruction.dtype);
-      if (step.instruction.dtype == float32 && tile_columns_ >= least_folded_columns) {
+      if (step.instruction.dtype == float32 && tile_columns_ >= min_folded_columns) {
         sink.fold_rows = row_fold_kernel(*result.reduction);
       }
       sink.accumulator = buffer_count_++;
-    } else if (!step.steady) {
+    } else if (!step.invariant) {
       step.stored_to = input_count_ + static_cast<int>(sinks_.size());
     }
     sinks_.push_back(sink);
@@ -188,12 +188,12 @@ void Loop::assign_buffers(const Program& program) {
 }
 
 bool run_if_small(const Program& program, Arrays inputs, Arrays outputs) {
-  constexpr size_t most_steps = 8;
-  constexpr int64_t most_elements = 128;
+  constexpr size_t max_steps = 8;
+  constexpr int64_t max_elements = 128;
   const auto& code = program.code();
   const Array& output = outputs[0];
   const int64_t count = output.count();
-  if (count == 0 || count > most_elements || code.size() > most_steps || outputs.size() > 1) return false;
+  if (count == 0 || count > max_elements || code.size() > max_steps || outputs.size() > 1) return false;
   const auto is_like_output = [&](const Array* x) { return x->sizes == output.sizes && x->strides == output.strides; };
   const Instruction& last = code.back();
   if (program.reduces() || program.results()[0].value + 1 != std::ssize(code) || last.opcode == Opcode::load ||
@@ -201,8 +201,8 @@ bool run_if_small(const Program& program, Arrays inputs, Arrays outputs) {
     return false;
   }
 
-  alignas(cache_line) std::byte buffers[most_steps][most_elements * 16];
-  std::array<std::byte*, most_steps> values;
+  alignas(cache_line) std::byte buffers[max_steps][max_elements * 16];
+  std::array<std::byte*, max_steps> values;
   for (size_t i = 0; i < code.size(); ++i) {
     const auto& [opcode, dtype, input, operands, constant] = code[i];
     values[i] = opcode == Opcode::load ? inputs[input].data : &code[i] == &last ? output.data : buffers[i];

@@ -21,7 +21,7 @@ TileKernel cast_kernel(DType from, DType to);
 
 /// Combines each dense row into one element. `out` may be `rows`.
 using RowFoldKernel = void (*)(float* out, const float* rows, int64_t count, int64_t columns);
-inline constexpr int64_t least_folded_columns = 16;
+inline constexpr int64_t min_folded_columns = 16;
 /// Null unless it is for a sum or a maximum.
 RowFoldKernel row_fold_kernel(Opcode combine);
 

@@ -105,7 +105,7 @@ void logistic(void* result, const void* first, const void* second, const void* /
 
 template <Opcode Code>
 void fold_rows(float* out, const float* rows, int64_t count, int64_t columns) {
-  const hn::CappedTag<float, least_folded_columns> d;
+  const hn::CappedTag<float, min_folded_columns> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const auto neutral = hn::Set(d, Code == Opcode::add ? -0.0F : -infinity);
   const int64_t whole = (columns - 1) / lanes * lanes;

@@ -201,10 +201,10 @@ void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices,
                   .split_axis = choose_split_axis(sizes, order, along.axis)};
 
   // Filling slice by slice keeps the slice in the cache for the additions.
-  constexpr int64_t least_slice = 256;
+  constexpr int64_t min_slice = 256;
   const int64_t slice = scatter.split_axis < 0 ? 0 : sums->strides[scatter.split_axis];
   const bool is_one_value = broadcast_strides(x, x.sizes) == Ints(x.sizes.size(), 0);
-  if (is_one_value && slice >= least_slice && slice * sizes[scatter.split_axis] == output.count()) {
+  if (is_one_value && slice >= min_slice && slice * sizes[scatter.split_axis] == output.count()) {
     scatter.initial = Scalar::load(x.dtype, x.data);
   } else if (output.count() > 0) {
     copy_array(x, *sums);

@@ -11,7 +11,7 @@
 namespace brim::detail::cpu {
 namespace {
 
-constexpr int most_bucket_bits = 11;  // their counts fit in the first-level cache
+constexpr int max_bucket_bits = 11;  // their counts fit in the first-level cache
 constexpr int64_t few_keys = 8;
 
 /// Unsigned integers that order like the numbers they stand for. NaNs lie beyond the infinities.
@@ -41,10 +41,10 @@ std::pair<Key, Key> bounds_of(const Key* keys, int64_t count) {
 /// those that hold the ranks. Unlike quickselect, it never branches on a key.
 template <class Key>
 std::pair<Key, Key> select(Key* keys, int64_t count, int64_t rank, int64_t gap, std::pair<Key, Key> bounds) {
-  std::array<int64_t, size_t{1} << most_bucket_bits> counts;
+  std::array<int64_t, size_t{1} << max_bucket_bits> counts;
   while (count > few_keys && bounds.first != bounds.second) {
     const Key low = bounds.first;
-    const int bits = std::min<int>(most_bucket_bits, std::bit_width(static_cast<uint64_t>(count)) - 2);
+    const int bits = std::min<int>(max_bucket_bits, std::bit_width(static_cast<uint64_t>(count)) - 2);
     const int shift = std::max(0, static_cast<int>(std::bit_width(bounds.second - low)) - bits);
     std::fill_n(counts.begin(), size_t{1} << bits, 0);
     for (int64_t i = 0; i < count; ++i) ++counts[(keys[i] - low) >> shift];

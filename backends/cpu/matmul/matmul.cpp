@@ -9,7 +9,7 @@
 namespace brim::detail::cpu {
 namespace {
 
-static_assert(most_matmul_axes <= DNNL_MAX_NDIMS);
+static_assert(max_matmul_axes <= DNNL_MAX_NDIMS);
 
 /// How oneDNN reads an operand: a transposed view as it lies, and anything else in row-major order.
 struct MatrixLayout {
@@ -50,7 +50,7 @@ class PanelMatmul {
       strides_.push_back(broadcast_strides(*array, sizes));
     }
     matrices_ = product.count() / rows_ / columns_;
-    blocks_ = std::max(divide_up(rows_, most_rows), std::min(rows_ / least_rows, divide_up(8, matrices_ * panels_)));
+    blocks_ = std::max(divide_up(rows_, max_rows), std::min(rows_ / min_rows, divide_up(8, matrices_ * panels_)));
     for (const int array : {0, 2}) {
       for (int64_t i = 0; i < divide_up(rows_, blocks_); ++i) offsets_.push_back(i * row_stride(array));
     }
@@ -69,9 +69,9 @@ class PanelMatmul {
   }
 
  private:
-  static constexpr int64_t most_rows = 384;
-  static constexpr int64_t least_rows = 64;
-  static constexpr int64_t most_depth = 256;
+  static constexpr int64_t max_rows = 384;
+  static constexpr int64_t min_rows = 64;
+  static constexpr int64_t max_depth = 256;
 
   int64_t row_stride(int array) const { return strides_[array][batch_sizes_.size()]; }
 
@@ -85,7 +85,7 @@ class PanelMatmul {
   void multiply(const std::array<float*, 3>& data, Part rows, PanelColumns columns) const {
     thread_local Scratch scratch;
     const Rows out{data[2] + rows.first * row_stride(2) + columns.first, offsets_.data() + offsets_.size() / 2};
-    const int64_t slabs = divide_up(depth_, most_depth);
+    const int64_t slabs = divide_up(depth_, max_depth);
     for (int64_t index = 0; index < slabs; ++index) {
       const Part slab(depth_, slabs, index);
       const Matrix source{data[1] + slab.first * row_stride(1) + columns.first * strides_[1].back(), row_stride(1),

@@ -23,8 +23,8 @@ using Vector = hn::Vec<hn::ScalableTag<float>>;
 constexpr hn::ScalableTag<float> d;
 constexpr int64_t lanes = hn::MaxLanes(d);
 // The sums of a block, a row of the panel and one factor fill the registers: 16 of them with AVX2, and else 32.
-constexpr int most_rows = 6;
-constexpr int most_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr int max_rows = 6;
+constexpr int max_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr bool has_safe_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_MEM_OPS_MIGHT_FAULT;
 
 struct Lookahead {
@@ -47,7 +47,7 @@ HWY_INLINE void store_first(Vector value, float* to, int64_t count) {
 }
 
 /// Keeps a NaN, and turns -0.0 into 0.0. The processor's maximum does only one of the two.
-HWY_INLINE Vector rectified(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
+HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
 
 /// Adds, multiplies or divides each sum by the element of `rows(row)` in its column.
 template <Opcode Code, bool IsWhole, int Count, int Vectors, class RowAt>
@@ -85,10 +85,10 @@ HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Coun
   if (const Rows addend = p.epilogue.addend; addend.data != nullptr) {
     combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return addend[first + row]; });
   }
-  if (p.epilogue.rectifies) {
+  if (p.epilogue.has_relu) {
 #pragma GCC unroll 32
     for (int i = 0; i < Count * Vectors; ++i)
-      sums[i / Vectors][i % Vectors] = rectified(sums[i / Vectors][i % Vectors]);
+      sums[i / Vectors][i % Vectors] = relu(sums[i / Vectors][i % Vectors]);
   }
   const Rows out = p.out;
 #pragma GCC unroll 8
@@ -147,7 +147,7 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
   const PanelProduct p = product;  // which no store can change
   auto [next, next_step] = lookahead;
   const int64_t paired =
-      HWY_NATIVE_FMA && !IsDepthwise && Count > most_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+      HWY_NATIVE_FMA && !IsDepthwise && Count > max_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
   HWY_ALIGN float bias[pitch];
   for (int i = 0; i < pitch; i += lanes) {
     const float* given = p.epilogue.bias;
@@ -187,15 +187,15 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
 
 template <bool IsDepthwise, size_t... Index>
 constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_blocks<IsDepthwise, Index % most_rows + 1, Index / most_rows + 1>...};
+  return std::array{multiply_blocks<IsDepthwise, Index % max_rows + 1, Index / max_rows + 1>...};
 }
 
 template <bool IsDepthwise>
 void multiply(const PanelProduct& p) {
-  static constexpr auto kernels = block_kernels<IsDepthwise>(std::make_index_sequence<most_rows * most_vectors>());
-  const auto* by_rows = &kernels[(p.columns - 1) / lanes * most_rows];
+  static constexpr auto kernels = block_kernels<IsDepthwise>(std::make_index_sequence<max_rows * max_vectors>());
+  const auto* by_rows = &kernels[(p.columns - 1) / lanes * max_rows];
   if (p.rows == 0) return;
-  const int64_t blocks = divide_up(p.rows, most_rows);
+  const int64_t blocks = divide_up(p.rows, max_rows);
   const int64_t depth = p.depth * std::ssize(p.segments);
   const int64_t next_step = p.next == nullptr ? 0 : std::min(64L, divide_up(p.next_size * 4, blocks * depth));
   Lookahead lookahead{reinterpret_cast<const char*>(p.next == nullptr ? p.panel : p.next), next_step};
@@ -295,7 +295,7 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 }  // namespace
 
 const PanelKernels* find_kernels() {
-  static constexpr PanelKernels kernels{lanes,           most_vectors * lanes, HWY_NATIVE_FMA != 0,
+  static constexpr PanelKernels kernels{lanes,           max_vectors * lanes, HWY_NATIVE_FMA != 0,
                                         multiply<false>, multiply<true>,       copy};
   return &kernels;
 }

@@ -28,7 +28,7 @@ struct Epilogue {
   const float* operands = nullptr;
   int64_t operand_pitch = 0;
   Rows addend;
-  bool rectifies = false;
+  bool has_relu = false;
 
   /// For the columns from `first` on.
   Epilogue operator+(int64_t first) const {

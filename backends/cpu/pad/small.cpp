@@ -8,10 +8,10 @@
 namespace brim::detail::cpu {
 namespace {
 
-constexpr int64_t most_rows = 512;
-constexpr int64_t most_bytes = 32768;
+constexpr int64_t max_rows = 512;
+constexpr int64_t max_bytes = 32768;
 
-using RowOffsets = std::array<int64_t, most_rows>;
+using RowOffsets = std::array<int64_t, max_rows>;
 
 /// Lists the source's offset for each position of the loops [first, last).
 std::span<const int64_t> list_rows(const PadNest& nest, int first, int last, RowOffsets& offsets) {
@@ -43,7 +43,7 @@ bool write_by_shuffles(const PadNest& nest, std::byte* to, const std::byte* from
   WordRows rows{loop.source.first + loop.source.size, loop.size};
   const RowShuffler shuffler = row_shuffler();
   if (nest.block_bytes != 4 || loop.from_stride != 4 ||
-      std::max(rows.source_words, rows.result_words) > shuffler.most_words)
+      std::max(rows.source_words, rows.result_words) > shuffler.max_words)
     return false;
   loop.for_each_stretch(0, loop.size, [&](int64_t position, int64_t count, Stretch stretch) {
     for (; count > 0; --count, stretch.from += stretch.step)
@@ -60,8 +60,8 @@ bool write_by_shuffles(const PadNest& nest, std::byte* to, const std::byte* from
 
 bool is_small(const PadNest& nest) {
   const PadLoop& last = nest.loops.back();
-  return last.source.mode != PadMode::constant && nest.block_count * nest.block_bytes <= most_bytes &&
-         nest.block_count <= most_rows * last.size;
+  return last.source.mode != PadMode::constant && nest.block_count * nest.block_bytes <= max_bytes &&
+         nest.block_count <= max_rows * last.size;
 }
 
 void write_small(const PadNest& nest, std::byte* to, const std::byte* from) {

@@ -10,7 +10,7 @@ constexpr int64_t largest_tile_bytes = 4096;  // so that its table stays in the 
 constexpr int64_t short_row_bytes = 128;      // such rows go into a tile with the loop around them
 constexpr int64_t group_bytes = 256;
 /// A row that is steered costs about as much as a lane that is compiled, and compiling starts at this many.
-constexpr int64_t least_rows = 128;
+constexpr int64_t min_rows = 128;
 
 /// The offsets in the source that go to each lane of a tile, in the order in which they add up.
 class LaneSources {
@@ -106,7 +106,7 @@ bool choose_extent(PadTile& tile, const PadNest& nest) {
   tile.bytes = tile.group * nest.bytes_at(level);
   const int64_t rows = nest.block_count / nest.loops.back().size;
   return tile.bytes >= tile.kernel.lanes * tile.kernel.lane_bytes &&
-         rows >= least_rows + tile.group * padded_bytes / tile.kernel.lane_bytes;
+         rows >= min_rows + tile.group * padded_bytes / tile.kernel.lane_bytes;
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ struct WordRows {
 };
 
 struct RowShuffler {
-  int64_t most_words = 0;
+  int64_t max_words = 0;
   /// Writes a row for each sum of an outer and an inner offset.
   void (*run)(const WordRows& rows, std::byte* to, const std::byte* from, std::span<const int64_t> outer,
               std::span<const int64_t> inner) = nullptr;

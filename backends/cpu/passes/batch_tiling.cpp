@@ -1,4 +1,4 @@
-// Where a value is too large for the cache and has one reader, runs its maker and that reader as a chain: a few samples
+// Where a value is too large for the cache and has one reader, runs its maker and that reader as a tiled batch: a few samples
 // at a time, so that the value never reaches memory.
 
 #include "brim/framework/util/check.h"
@@ -11,11 +11,11 @@
 namespace brim::detail {
 namespace {
 
-using Part = Chain::Argument::Part;
+using Part = TiledBatch::Argument::Part;
 using Parts = std::vector<Part>;  // of a node's inputs, then of its outputs
 
 /// What each chunk reads or writes again, such as a weight.
-constexpr int64_t most_repeated_bytes = 64 << 10;
+constexpr int64_t max_repeated_bytes = 64 << 10;
 
 int64_t cache_bytes() { return cpu::cache_elements() * int64_t{sizeof(float)}; }
 
@@ -33,7 +33,7 @@ int64_t chunk_samples(const Array& value) {
 
 Parts parts_of_program(const Dataflow& flow, const Node& node, const Program& program) {
   Ints space = flow.values[node.outputs[0]].sizes;
-  for (const ValueId id : node.inputs) space = broadcast_sizes("chain", space, flow.values[id].sizes);
+  for (const ValueId id : node.inputs) space = broadcast_sizes("tiled_batch", space, flow.values[id].sizes);
   const auto has_batch = [&](ValueId id) {
     return !space.empty() && flow.values[id].sizes.size() == space.size() && flow.values[id].sizes[0] == space[0];
   };
@@ -67,7 +67,7 @@ Parts parts_of(const Dataflow& flow, const Node& node) {
     const ValueId id = i < inputs.size() ? node.inputs[i] : node.outputs[i - inputs.size()];
     if (parts[i] != Part::samples) repeated_bytes += flow.values[id].bytes();
   }
-  return repeated_bytes <= most_repeated_bytes ? parts : Parts();
+  return repeated_bytes <= max_repeated_bytes ? parts : Parts();
 }
 
 /// Gives each program that reads a max pool's gradient its own, which costs less to make again than to store.
@@ -89,9 +89,9 @@ void repeat_expansions(Draft& draft) {
   });
 }
 
-class Chains {
+class Tiling {
  public:
-  explicit Chains(Dataflow& flow) : flow_(flow), readers_(flow.values.size()), origins_(flow.values.size()) {
+  explicit Tiling(Dataflow& flow) : flow_(flow), readers_(flow.values.size()), origins_(flow.values.size()) {
     for (const NamedValue& output : flow.outputs) readers_[output.value] += 2;
     for (const Node& node : flow.nodes) {
       for (const ValueId id : node.inputs) ++readers_[id];
@@ -163,7 +163,7 @@ class Chains {
     return found != node.inputs.end() ? *found : no_value;
   }
 
-  /// If so, the chain has just brought that input into the cache.
+  /// If so, the tiled batch has just brought that input into the cache.
   bool shares_large_input(const Member& member, const Group& group) const {
     return !group.locals.empty() && std::ranges::any_of(member.node->inputs, [&](ValueId id) {
       return chunk_samples(flow_.values[id]) > 0 && std::ranges::count(group.members[0].node->inputs, id) > 0;
@@ -171,7 +171,7 @@ class Chains {
   }
 
   void emit(const Group& group, std::vector<Node>& nodes) {
-    Chain chain{.chunks = flow_.values[group.locals[0]].sizes[0] / group.samples, .chunk_samples = group.samples};
+    TiledBatch tiled{.chunks = flow_.values[group.locals[0]].sizes[0] / group.samples, .chunk_samples = group.samples};
     Node node;
     std::vector<Node> sums;
     std::vector<ValueId> made;
@@ -185,18 +185,18 @@ class Chains {
       for (const ValueId id : member->outputs) {
         if (holds(group.locals, id)) continue;
         made.push_back(id);
-        if (origins_[id].part == Part::partial_sum) sums.push_back(sum_over_chunks(id, chain.chunks));
+        if (origins_[id].part == Part::partial_sum) sums.push_back(sum_over_chunks(id, tiled.chunks));
         node.outputs.push_back(origins_[id].part == Part::partial_sum ? sums.back().inputs[0] : id);
-        chain.layouts.push_back(flow_.values[node.outputs.back()]);
+        tiled.layouts.push_back(flow_.values[node.outputs.back()]);
       }
     }
 
     std::vector<ValueId> order = node.inputs;
     order.insert(order.end(), made.begin(), made.end());
     order.insert(order.end(), group.locals.begin(), group.locals.end());
-    for (const ValueId id : group.locals) chain.locals.push_back(flow_.values[id]);
+    for (const ValueId id : group.locals) tiled.locals.push_back(flow_.values[id]);
     for (const auto& [member, parts] : group.members) {
-      auto& arguments = chain.links.emplace_back(Chain::Link{member->op, {}, member->inputs.size()}).arguments;
+      auto& arguments = tiled.calls.emplace_back(TiledBatch::Call{member->op, {}, member->inputs.size()}).arguments;
       for (const auto* ids : {&member->inputs, &member->outputs}) {
         for (const ValueId id : *ids) {
           arguments.push_back(
@@ -204,8 +204,8 @@ class Chains {
         }
       }
     }
-    chain.of = comma_separated(names);
-    node.op = std::make_shared<DefinedOp<Chain>>(std::move(chain));
+    tiled.of = comma_separated(names);
+    node.op = std::make_shared<DefinedOp<TiledBatch>>(std::move(tiled));
     nodes.push_back(std::move(node));
     nodes.insert(nodes.end(), sums.begin(), sums.end());
   }
@@ -231,11 +231,11 @@ class Chains {
 
 }  // namespace
 
-void chain_samples(Draft& draft) {
+void tile_batches(Draft& draft) {
   const auto is_large = [](const Array& value) { return chunk_samples(value) > 0; };
   if (std::ranges::none_of(draft.flow.values, is_large)) return;
   repeat_expansions(draft);
-  Chains(draft.flow).run();
+  Tiling(draft.flow).run();
 }
 
 }  // namespace brim::detail

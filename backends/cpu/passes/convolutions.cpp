@@ -19,7 +19,7 @@ namespace {
 using Problem = cpu::ConvolutionProblem;
 
 /// With more tiles than this, transforming a weight once beats transforming it for each block of tiles.
-constexpr int64_t most_tiles_for_plain_weights = 128;
+constexpr int64_t max_tiles_for_plain_weights = 128;
 
 /// Negative padding crops.
 TiledAxes tiled_axes(const Window& window, const Ints& image) {
@@ -34,7 +34,7 @@ TiledAxes tiled_axes(const Window& window, const Ints& image) {
   return axes;
 }
 
-/// The window that takes a response of stride 1 back to an image, with the kernel flipped.
+/// The window that takes an output of stride 1 back to an image, with the kernel flipped.
 Window reversed(Window window) {
   for (WindowAxis& axis : window) {
     axis.before = (axis.kernel - 1) * axis.dilation - axis.before;
@@ -76,7 +76,7 @@ int tile_side_for_packed(const TiledAxes& axes, int64_t batch, int64_t weights) 
   return weights > cpu::cache_elements() / 4 && cost(2) < cost(4) ? 2 : 4;
 }
 
-Tensor response_of(const Window& window, const Tensor& image, Tensor weight, const Tensor& bias, bool is_steady) {
+Tensor output_of(const Window& window, const Tensor& image, Tensor weight, const Tensor& bias, bool is_invariant) {
   const Ints sizes = weight.sizes();
   const int64_t batch = image.size(0);
   TiledConvolution op{Algorithm::direct, tiled_axes(window, image.sizes()), sizes[0]};
@@ -84,8 +84,8 @@ Tensor response_of(const Window& window, const Tensor& image, Tensor weight, con
     op.algorithm = Algorithm::depthwise;
   } else if (suits_winograd(op.axes, batch, sizes[1], sizes[0])) {
     op.algorithm = Algorithm::winograd;
-    op.tile_side = is_steady ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;
-    op.is_packed = is_steady || count_tiles(op.axes, batch) > most_tiles_for_plain_weights;
+    op.tile_side = is_invariant ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;
+    op.is_packed = is_invariant || count_tiles(op.axes, batch) > max_tiles_for_plain_weights;
   } else if (is_narrow(sizes[0]) && sizes[3] > 1 && window[1].stride == 1) {
     op.algorithm = Algorithm::narrow;
     weight = reshape(transpose(weight, {3, 0, 1, 2}), {sizes[3] * sizes[0], sizes[1], sizes[2], 1});
@@ -98,16 +98,16 @@ Tensor response_of(const Window& window, const Tensor& image, Tensor weight, con
   return call_all(std::move(op), inputs)[0];
 }
 
-Tensor weight_of(const Window& window, const Tensor& image, const Tensor& response) {
+Tensor weight_of(const Window& window, const Tensor& image, const Tensor& output) {
   const int64_t inputs = image.size(1);
-  const int64_t outputs = response.size(1);
-  // The vectors run along the response's channels, so if those are few the two change places.
+  const int64_t outputs = output.size(1);
+  // The vectors run along the output's channels, so if those are few the two change places.
   if (is_narrow(outputs) && !is_narrow(inputs) && has_unit_strides(window)) {
-    return laid_out(reversed(weight_of(reversed(window), response, image)), {0, 1, 2, 3});
+    return laid_out(reversed(weight_of(reversed(window), output, image)), {0, 1, 2, 3});
   }
   TiledWeightGradient op{Algorithm::direct, tiled_axes(window, image.sizes())};
   if (suits_winograd(op.axes, image.size(0), inputs, outputs)) op.algorithm = Algorithm::winograd;
-  return call(std::move(op), {image, response});
+  return call(std::move(op), {image, output});
 }
 
 /// A patch holds every position between a window's taps, and the axes list every position.
@@ -115,36 +115,36 @@ bool is_moderate(const WindowAxis& axis) {
   return std::max(axis.stride, axis.dilation) <= 32 && std::max(axis.before, axis.after) <= 1024;
 }
 
-Tensor convolve(const Problem& problem, const Tensors& x, bool is_steady) {
+Tensor convolve(const Problem& problem, const Tensors& x, bool is_invariant) {
   const Window& window = problem.window;
   const bool is_grouped = problem.groups > 1;
   if (problem.unknown == Problem::weight) return is_grouped ? Tensor() : weight_of(window, x[0], x[1]);
   if (is_grouped && (x[1].size(0) != problem.groups || x[1].size(1) != 1)) return {};
-  if (problem.unknown == Problem::response)
-    return response_of(window, x[0], x[1], x.size() > 2 ? x[2] : Tensor(), is_steady);
+  if (problem.unknown == Problem::output)
+    return output_of(window, x[0], x[1], x.size() > 2 ? x[2] : Tensor(), is_invariant);
   if (!has_unit_strides(window)) return {};
-  return response_of(reversed(window), x[0], is_grouped ? flip(x[1], {2, 3}) : reversed(x[1]), {}, is_steady);
+  return output_of(reversed(window), x[0], is_grouped ? flip(x[1], {2, 3}) : reversed(x[1]), {}, is_invariant);
 }
 
-/// A product with a steady matrix is a 1x1 convolution of one line of pixels.
+/// A product with an invariant matrix is a 1x1 convolution of one line of pixels.
 Tensor multiply_by_packed(const Tensor& a, const Tensor& b) {
   const Tensor image = expand_dims(transpose(a), {0, 2});
   const Tensor weight = expand_dims(transpose(b), {2, 3});
-  return transpose(squeeze(response_of(Window(2), image, weight, {}, true), Axes{0, 2}));
+  return transpose(squeeze(output_of(Window(2), image, weight, {}, true), Axes{0, 2}));
 }
 
 /// Undefined if it stays with oneDNN. The inputs are float32.
 Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
   const int rank = graph.layout(node.outputs[0]).rank();
-  const bool is_steady = graph.is_steady(node.inputs[1]);
+  const bool is_invariant = graph.is_invariant(node.inputs[1]);
   std::optional<Problem> problem = graph.role<Problem>(&node);
-  if (!problem) return rank == 2 && is_steady ? multiply_by_packed(inputs[0], inputs[1]) : Tensor();
+  if (!problem) return rank == 2 && is_invariant ? multiply_by_packed(inputs[0], inputs[1]) : Tensor();
   if (rank > 4 || !std::ranges::all_of(problem->window, is_moderate)) return {};
-  if (rank == 4) return convolve(*problem, inputs, is_steady);
+  if (rank == 4) return convolve(*problem, inputs, is_invariant);
   // A line is an image of one row.
   problem->window.insert_at(0, {});
   for (const int i : {0, 1}) inputs[i] = expand_dims(inputs[i], 2);
-  const Tensor result = convolve(*problem, inputs, is_steady);
+  const Tensor result = convolve(*problem, inputs, is_invariant);
   return result.defined() ? squeeze(result, 2) : result;
 }
 
@@ -163,7 +163,7 @@ void choose_convolutions(Draft& draft) {
         std::ranges::any_of(node.inputs, is_empty)) {
       return Tensor();
     }
-    if (graph.is_steady(node.outputs[0])) return Tensor();  // it will hardly ever run
+    if (graph.is_invariant(node.outputs[0])) return Tensor();  // it will hardly ever run
     Tensors inputs = graph.tensors(node.inputs);
     for (Tensor& input : inputs) input = input.astype(float32);
     const Tensor result = replacement(graph, node, inputs);

@@ -12,7 +12,7 @@ namespace brim::detail {
 namespace {
 
 /// A value that is all of a convolution's result, perhaps seen through views that only rearrange it.
-struct Response {
+struct Convolved {
   TiledConvolution op;
   const Node* node;
   std::vector<const Node*> views;  // the last first
@@ -24,45 +24,45 @@ struct Response {
   }
 };
 
-std::optional<Response> response_behind(const Rewriter& graph, ValueId id) {
+std::optional<Convolved> convolution_behind(const Rewriter& graph, ValueId id) {
   const int64_t count = graph.layout(id).count();
   std::vector<const Node*> views;
   for (const Node* node = graph.sole_producer(id); node != nullptr && !node->inputs.empty();) {
-    Array output = graph.layout(node->outputs[0]);
-    if (output.count() != count || is_broadcast(output)) break;
-    if (auto op = graph.role<TiledConvolution>(node)) return Response{std::move(*op), node, std::move(views)};
-    if (node->op->view(graph.layout(node->inputs[0]), output) != 0) break;
+    Array layout = graph.layout(node->outputs[0]);
+    if (layout.count() != count || is_broadcast(layout)) break;
+    if (auto op = graph.role<TiledConvolution>(node)) return Convolved{std::move(*op), node, std::move(views)};
+    if (node->op->view(graph.layout(node->inputs[0]), layout) != 0) break;
     views.push_back(node);
     node = graph.sole_producer(node->inputs[0]);
   }
   return {};
 }
 
-/// `addend`, which lies as `seen` does or runs along its channels alone, in the shape of the response. Else undefined.
-Tensor as_response(const Tensor& addend, const Array& seen, const Array& response) {
+/// `addend`, which lies as `seen` does or runs along its channels alone, in the shape of the output. Else undefined.
+Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& output) {
   const Ints strides = broadcast_strides(array_of(addend), seen.sizes);
-  const int64_t channels = response.sizes[1];
-  if (seen.sizes == response.sizes && seen.strides == response.strides) {
+  const int64_t channels = output.sizes[1];
+  if (seen.sizes == output.sizes && seen.strides == output.strides) {
     return strides[1] == 1 || channels == 1 ? broadcast_to(addend, seen.sizes) : Tensor();
   }
   // What is left is a matrix product, whose rows may have been reshaped.
   const Ints row_major = axis_range(0, seen.rank());
   if (seen.rank() == 0 || !is_dense(seen, row_major) || seen.sizes.back() != channels || strides.back() != 1) return {};
-  if (array_of(addend).count() == channels) return broadcast_to(reshape(addend, {channels, 1, 1}), response.sizes);
+  if (array_of(addend).count() == channels) return broadcast_to(reshape(addend, {channels, 1, 1}), output.sizes);
   if (addend.sizes() != seen.sizes || !is_dense(array_of(addend), row_major)) return {};
-  return transpose(reshape(addend, {response.sizes[0], response.sizes[2], response.sizes[3], channels}), {0, 3, 1, 2});
+  return transpose(reshape(addend, {output.sizes[0], output.sizes[2], output.sizes[3], channels}), {0, 3, 1, 2});
 }
 
 /// `addend` is no value for a ReLU.
 Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
-  std::optional<Response> found = response_behind(graph, id);
-  if (!found || found->op.rectifies) return {};
+  std::optional<Convolved> found = convolution_behind(graph, id);
+  if (!found || found->op.has_relu) return {};
   auto& [op, node, views] = *found;
   Tensors inputs = graph.tensors(node->inputs);
   if (addend == no_value) {
-    op.rectifies = true;
+    op.has_relu = true;
   } else {
-    const Tensor shaped = as_response(graph.tensor(addend), graph.layout(id), graph.layout(node->outputs[0]));
+    const Tensor shaped = shaped_as_output(graph.tensor(addend), graph.layout(id), graph.layout(node->outputs[0]));
     if (op.has_addend || !shaped.defined()) return {};
     const Ints& strides = array_of(shaped).strides;
     const bool is_bias =
@@ -73,7 +73,7 @@ Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
   return found->computed_from(inputs);
 }
 
-/// True if `operand` varies only along the axis of `seen` that holds the response's channels.
+/// True if `operand` varies only along the axis of `seen` that holds the output's channels.
 bool is_per_channel(const Array& operand, const Array& seen, int64_t channels) {
   if (operand.count() == 1) return true;
   const auto axis = std::ranges::find(operand.sizes, channels) - operand.sizes.end() + seen.rank();
@@ -121,13 +121,13 @@ std::vector<Step> steps_of(const Program& program, const Tensors& inputs, int x)
 }
 
 Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int x) {
-  std::optional<Response> found = response_behind(graph, node.inputs[x]);
+  std::optional<Convolved> found = convolution_behind(graph, node.inputs[x]);
   const Array& seen = graph.layout(node.inputs[x]);
-  if (!found || found->op.has_addend || found->op.rectifies || graph.layout(node.outputs[0]).sizes != seen.sizes)
+  if (!found || found->op.has_addend || found->op.has_relu || graph.layout(node.outputs[0]).sizes != seen.sizes)
     return {};
   TiledConvolution& op = found->op;
   for (const ValueId id : node.inputs) {
-    if (id != node.inputs[x] && !(graph.is_steady(id) && is_per_channel(graph.layout(id), seen, op.channels)))
+    if (id != node.inputs[x] && !(graph.is_invariant(id) && is_per_channel(graph.layout(id), seen, op.channels)))
       return {};
   }
   const std::vector<Step> steps = steps_of(program, graph.tensors(node.inputs), x);

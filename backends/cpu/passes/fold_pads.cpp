@@ -11,14 +11,14 @@ namespace brim::detail {
 namespace {
 
 /// The role of the node that makes `image`, if it adds nothing but zeros, and leaves the batch and the channels alone.
-std::optional<Picking> spatial_picking(const Rewriter& graph, ValueId image) {
-  std::optional<Picking> picking = graph.role<Picking>(graph.producer(image));
-  if (!picking || picking->is_adjoint || picking->fill.to<double>() != 0) return {};
+std::optional<Gather> spatial_gather(const Rewriter& graph, ValueId image) {
+  std::optional<Gather> gather = graph.role<Gather>(graph.producer(image));
+  if (!gather || gather->is_adjoint || gather->fill.to<double>() != 0) return {};
   for (const int axis : {0, 1}) {
     const Run whole{.length = graph.layout(graph.producer(image)->inputs[0]).sizes[axis]};
-    if (picking->maps[axis] != AxisMap{whole} || graph.layout(image).sizes[axis] != whole.length) return {};
+    if (gather->maps[axis] != AxisMap{whole} || graph.layout(image).sizes[axis] != whole.length) return {};
   }
-  return picking;
+  return gather;
 }
 
 void read_through(TiledAxis& axis, const AxisMap& map, int64_t size) {
@@ -32,22 +32,22 @@ void read_through(TiledAxis& axis, const AxisMap& map, int64_t size) {
 template <class Tiled>
 Tensor fold_into_tiled(Rewriter& graph, Tiled op, std::vector<ValueId> inputs) {
   const ValueId padded = inputs[0];
-  while (const std::optional<Picking> picking = spatial_picking(graph, inputs[0])) {
-    for (const int i : {0, 1}) read_through(op.axes[i], picking->maps[2 + i], graph.layout(inputs[0]).sizes[2 + i]);
+  while (const std::optional<Gather> gather = spatial_gather(graph, inputs[0])) {
+    for (const int i : {0, 1}) read_through(op.axes[i], gather->maps[2 + i], graph.layout(inputs[0]).sizes[2 + i]);
     inputs[0] = graph.producer(inputs[0])->inputs[0];
   }
   return inputs[0] == padded ? Tensor() : call_all(std::move(op), graph.tensors(inputs))[0];
 }
 
 Tensor fold_into_padding(Rewriter& graph, const Node& node, const Window& window) {
-  const std::optional<Picking> picking = spatial_picking(graph, node.inputs[0]);
-  if (!picking) return {};
+  const std::optional<Gather> gather = spatial_gather(graph, node.inputs[0]);
+  if (!gather) return {};
   Tensors inputs = graph.tensors(node.inputs);
   const Ints padded = inputs[0].sizes();
   inputs[0] = graph.tensor(graph.producer(node.inputs[0])->inputs[0]);
   Ints padding;
   for (int i = 0; i < std::ssize(window); ++i) {
-    const AxisMap& map = picking->maps[2 + i];
+    const AxisMap& map = gather->maps[2 + i];
     const int64_t size = inputs[0].size(2 + i);
     if (map.empty() || map != AxisMap{{.to = map[0].to, .length = size}}) return {};
     padding.push_back(window[i].before + map[0].to);

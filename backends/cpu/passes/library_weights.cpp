@@ -30,7 +30,7 @@ void pack_library_weights(Draft& draft) {
     const Array& output = graph.layout(node.outputs[0]);
     const auto problem = graph.role<cpu::ConvolutionProblem>(&node);
     if (!problem || problem->unknown == cpu::ConvolutionProblem::weight || !output.device.is_cpu() ||
-        !graph.is_steady(node.inputs[1]) || graph.is_steady(node.outputs[0])) {
+        !graph.is_invariant(node.inputs[1]) || graph.is_invariant(node.outputs[0])) {
       return Tensor();
     }
     const auto packed = cpu::prepare_packed_convolution(node.op->name(), *problem, graph.layouts(node.inputs), output);

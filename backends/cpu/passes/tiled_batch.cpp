@@ -38,7 +38,7 @@ struct Stage {
 
 }  // namespace
 
-Kernel Chain::prepare(Arrays inputs, Arrays outputs) const {
+Kernel TiledBatch::prepare(Arrays inputs, Arrays outputs) const {
   Arrays::List values(inputs.begin(), inputs.end());
   values.append(outputs.begin(), outputs.end());
   const size_t first_local = values.size();
@@ -49,9 +49,9 @@ Kernel Chain::prepare(Arrays inputs, Arrays outputs) const {
   }
 
   std::vector<Stage> stages;
-  for (const Link& link : links) {
-    Stage& stage = stages.emplace_back(Stage{.input_count = link.input_count});
-    for (const auto& [value, part] : link.arguments) {
+  for (const Call& call : calls) {
+    Stage& stage = stages.emplace_back(Stage{.input_count = call.input_count});
+    for (const auto& [value, part] : call.arguments) {
       Piece& piece = stage.pieces.emplace_back(Piece{value, *values[value]});
       Array& layout = piece.layout;
       if (part == Argument::whole) continue;
@@ -62,7 +62,7 @@ Kernel Chain::prepare(Arrays inputs, Arrays outputs) const {
       layout.strides.erase_at(0);
     }
     stage.with_arguments([&](size_t i) -> const Array& { return stage.pieces[i].layout; },
-                         [&](Arrays in, Arrays out) { stage.kernel = link.op->prepare(in, out); });
+                         [&](Arrays in, Arrays out) { stage.kernel = call.op->prepare(in, out); });
   }
 
   return [stages = std::move(stages), local_offsets, count = chunks](Arrays in, Arrays out) {

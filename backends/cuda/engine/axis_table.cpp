@@ -9,7 +9,7 @@
 namespace brim::detail::cuda {
 namespace {
 
-constexpr size_t most_tables = 256;
+constexpr size_t max_tables = 256;
 
 /// The longest plain copy, less whatever another run adds to.
 AxisTable::Plain plain_part(const AxisMap& map) {
@@ -80,7 +80,7 @@ std::shared_ptr<const AxisTable> make_table(AxisMap map, int64_t size) {
 }  // namespace
 
 std::shared_ptr<const AxisTable> table_of(const AxisMap& map, int64_t size) {
-  static auto* cache = new LruCache<AxisTable>(most_tables);  // never destroyed: the driver may be gone by then
+  static auto* cache = new LruCache<AxisTable>(max_tables);  // never destroyed: the driver may be gone by then
   std::string key = std::to_string(size) + ":";
   key.append(reinterpret_cast<const char*>(map.data()), map.size() * sizeof(Run));
   std::shared_ptr<const AxisTable> table = cache->get(key, [&] { return make_table(map, size); });

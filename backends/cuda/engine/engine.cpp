@@ -19,8 +19,8 @@ constexpr int64_t shortest_run = 8;
 // Splitting a reduction takes a second launch, which lasts about as long as a run of this length.
 constexpr int64_t longest_whole_run = 32;
 // Below these, the launch takes longer than the kernel, and a kernel of its own would not repay its compilation.
-constexpr int64_t least_count_for_vectors = int64_t{1} << 12U;
-constexpr int64_t least_count_to_build_in = int64_t{1} << 20U;
+constexpr int64_t min_count_for_vectors = int64_t{1} << 12U;
+constexpr int64_t min_count_to_build_in = int64_t{1} << 20U;
 
 /// A reduction walks the memory of its largest input, and anything else that of its output.
 Ints visiting_order(bool reduces, Arrays inputs, const Array& output, const Ints& sizes) {
@@ -38,8 +38,8 @@ int64_t threads_for(int64_t count, int64_t most) {
 /// Neighbouring threads take neighbouring elements of the innermost axis, be it reduced or kept.
 Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
   // A small reduction waits on latency and not on bandwidth, so it gains more by lanes than by whole cache lines.
-  const int64_t least_columns = threads_for(kept, kept * reduced <= plenty_of_threads ? 4 : warp_threads);
-  const int64_t lanes = threads_for(divide_up(reduced, 4), block_threads / (reduces_innermost ? 1 : least_columns));
+  const int64_t min_columns = threads_for(kept, kept * reduced <= plenty_of_threads ? 4 : warp_threads);
+  const int64_t lanes = threads_for(divide_up(reduced, 4), block_threads / (reduces_innermost ? 1 : min_columns));
   const int64_t columns = block_threads / lanes;
   const int64_t run = std::clamp(divide_up(kept * reduced, plenty_of_threads), shortest_run, longest_run);
   const int64_t chunk = lanes * (reduced <= lanes * longest_whole_run ? longest_whole_run : run);
@@ -54,7 +54,7 @@ Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
 
 /// It depends on no address, or the order of a sum would too.
 int64_t width_for(const Arrays::List& arrays, int64_t count, int64_t innermost_size) {
-  if (count < least_count_for_vectors) return 1;
+  if (count < min_count_for_vectors) return 1;
   int64_t widest = 2;
   for (const Array* array : arrays) {
     if (array->count() == count) widest = std::max(widest, item_size(array->dtype));
@@ -140,7 +140,7 @@ class Loop {
     layout_.add(schedule, nest, steps);
     signature_.reach = reach_of(full);
     Signature printed = signature_;
-    if (builds_in && count >= least_count_to_build_in) printed.built_in_layout = layout_.list();
+    if (builds_in && count >= min_count_to_build_in) printed.built_in_layout = layout_.list();
     source_ = print_kernel(program, printed);
   }
 

@@ -10,7 +10,7 @@ namespace brim::detail::cuda {
 namespace {
 
 // A position may pass the end by one stride of the whole grid, and must still fit.
-constexpr int64_t most_blocks = int64_t{1} << 20U;
+constexpr int64_t max_blocks = int64_t{1} << 20U;
 constexpr int64_t reach_of_32_bits = int64_t{1} << 30U;
 
 int64_t reach_of(const Ints& sizes, const Ints& strides) {
@@ -52,7 +52,7 @@ void Words::add_one(const LoopNest& nest) {
 void launch(const std::string& source, int64_t threads, const Words& argument) {
   if (threads == 0) return;
   const auto& words = argument.list();
-  gpu().launch(prelude(), source, std::min(divide_up(threads, block_threads), most_blocks), block_threads,
+  gpu().launch(prelude(), source, std::min(divide_up(threads, block_threads), max_blocks), block_threads,
                {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
 }
 

@@ -21,13 +21,13 @@ struct Sweep {
 )";
 
 /// Repeats save arithmetic, but must leave enough threads to fill the GPU.
-constexpr int64_t fewest_threads = int64_t{1} << 15U;
+constexpr int64_t min_threads = int64_t{1} << 15U;
 
 /// The parts have one length, so the last may overlap the one before, and write the same values again.
 int64_t repeats_for(int64_t units, int64_t vectors, int64_t most) {
   int64_t repeats = most;
   const auto is_wasteful = [&] { return divide_up(units, repeats) * repeats > units + units / 16; };
-  while (repeats > 1 && (vectors < repeats * fewest_threads || is_wasteful())) repeats /= 2;
+  while (repeats > 1 && (vectors < repeats * min_threads || is_wasteful())) repeats /= 2;
   return repeats;
 }
 
@@ -47,9 +47,9 @@ Sweep::Sweep(const Array& input, const Array& output, const Ints& order, const s
   if (axes.empty()) axes.push_back({1, 1, -1});
 }
 
-int64_t Sweep::widen(int64_t most_bytes, int64_t common) {
+int64_t Sweep::widen(int64_t max_bytes, int64_t common) {
   if (axes.back().stride != 1) return 1;
-  const int64_t room = std::max(item_bytes, std::min({most_bytes, alignment_of(from), alignment_of(to)}));
+  const int64_t room = std::max(item_bytes, std::min({max_bytes, alignment_of(from), alignment_of(to)}));
   int64_t factor = std::gcd(std::gcd(room / item_bytes, common), axes.back().size);
   const std::span outer(axes.data(), axes.size() - 1);
   for (const Axis& axis : outer) factor = std::gcd(factor, axis.stride);
@@ -59,7 +59,7 @@ int64_t Sweep::widen(int64_t most_bytes, int64_t common) {
   return factor;
 }
 
-void Sweep::launch(const std::string& definitions, std::string_view kernel, int64_t most_items, int64_t most_repeats,
+void Sweep::launch(const std::string& definitions, std::string_view kernel, int64_t max_items, int64_t max_repeats,
                    const Words& rest) const {
   LoopNest nest{.strides = {Ints()}};
   uint64_t changed_axes = 0;
@@ -69,12 +69,12 @@ void Sweep::launch(const std::string& definitions, std::string_view kernel, int6
     nest.strides[0].push_back(axis.stride);
   }
   const int64_t count = element_count("pad", nest.sizes);
-  const int64_t items = std::gcd(std::gcd(most_items, count), std::max<int64_t>(1, alignment_of(to) / item_bytes));
+  const int64_t items = std::gcd(std::gcd(max_items, count), std::max<int64_t>(1, alignment_of(to) / item_bytes));
   const int64_t batch = axes[0].changed < 0 ? axes[0].size : 1;
   const int64_t plane = count / batch;
   // The fewest planes that make whole vectors.
   const int64_t unit = items / std::gcd(items, plane);
-  const int64_t repeats = repeats_for(batch / unit, count / items, most_repeats);
+  const int64_t repeats = repeats_for(batch / unit, count / items, max_repeats);
   const int64_t planes = divide_up(batch / unit, repeats) * unit;
 
   Words argument;

@@ -18,13 +18,13 @@ struct Sweep {
   /// `output` is dense in `order`, and not empty.
   Sweep(const Array& input, const Array& output, const Ints& order, const std::function<bool(int)>& is_changed);
 
-  /// Makes items of up to `most_bytes` from neighbours on the innermost axis, by a factor that divides `common` as
+  /// Makes items of up to `max_bytes` from neighbours on the innermost axis, by a factor that divides `common` as
   /// well as every size, stride and address. Returns that factor.
-  int64_t widen(int64_t most_bytes, int64_t common = 0);
+  int64_t widen(int64_t max_bytes, int64_t common = 0);
 
   /// Launches `kernel` after `definitions`. Its parameter is a `Sweep` of the device, followed by `rest`.
   /// The limits, on the items of a thread's vector and on the planes that it serves, are powers of two.
-  void launch(const std::string& definitions, std::string_view kernel, int64_t most_items, int64_t most_repeats,
+  void launch(const std::string& definitions, std::string_view kernel, int64_t max_items, int64_t max_repeats,
               const Words& rest) const;
 
   SmallVector<Axis, 6> axes;  // outermost first

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t alignment = 256;
 /// A plan that runs only once or twice would not repay the recording.
 constexpr int64_t runs_before_recording = 2;
-constexpr int64_t fewest_kernels = 4;
+constexpr int64_t min_kernels = 4;
 // A launch takes a few microseconds, in which a GPU moves a few megabytes.
 constexpr int64_t copied_bytes_per_kernel = int64_t{1} << 19U;
 constexpr int64_t held_bytes_per_kernel = int64_t{1} << 21U;
@@ -39,9 +39,9 @@ std::shared_ptr<const Plan::CudaReplay> Plan::warm_replay(const Frame& frame) co
   bool has_moved = false;
   // The first blocks are the inputs.
   for (size_t i = 0; i < flow_.inputs.size(); ++i) {
-    if (i == steady_inputs_.size()) steady_inputs_.push_back(blocks_[i].device.is_cpu() ? nullptr : frame.starts[i]);
-    if (steady_inputs_[i] == nullptr || steady_inputs_[i] == frame.starts[i]) continue;
-    steady_inputs_[i] = nullptr;
+    if (i == fixed_addresses_.size()) fixed_addresses_.push_back(blocks_[i].device.is_cpu() ? nullptr : frame.starts[i]);
+    if (fixed_addresses_[i] == nullptr || fixed_addresses_[i] == frame.starts[i]) continue;
+    fixed_addresses_[i] = nullptr;
     has_moved = true;
   }
   if (replay_ && (has_moved || !replay_->is_current())) {
@@ -71,7 +71,7 @@ Plan::CudaReplay::CudaReplay(const Plan& plan) : plan_(plan), allows_tf32_(brim:
     }
     const Block::Kind kind = plan.blocks_[block].kind;
     if (kind != Block::Kind::input && kind != Block::Kind::result) continue;
-    if (kind == Block::Kind::input && plan.steady_inputs_[plan.blocks_[block].position] != nullptr) continue;
+    if (kind == Block::Kind::input && plan.fixed_addresses_[plan.blocks_[block].position] != nullptr) continue;
     add_crossing(kind == Block::Kind::input ? inputs_ : results_, block, first, last - first + item_size(layout.dtype));
   }
 
@@ -109,7 +109,7 @@ bool Plan::CudaReplay::repays() const {
     if (!step.is_on_gpu && std::ranges::any_of(step.slots, is_on_gpu)) return false;
     kernels += step.is_on_gpu ? 1 : 0;
   }
-  return kernels >= fewest_kernels && inputs_.bytes + results_.bytes <= kernels * copied_bytes_per_kernel &&
+  return kernels >= min_kernels && inputs_.bytes + results_.bytes <= kernels * copied_bytes_per_kernel &&
          memory_bytes_ <= kernels * held_bytes_per_kernel;
 }
 
@@ -131,7 +131,7 @@ void Plan::CudaReplay::launch_steps() const {
   for (size_t i = 0; i < starts.size(); ++i) {
     const Block& block = plan_.blocks_[i];
     if (block.kind == Block::Kind::constant) starts[i] = array_of(plan_.constants_[block.position]).data;
-    if (block.kind == Block::Kind::input) starts[i] = plan_.steady_inputs_[block.position];
+    if (block.kind == Block::Kind::input) starts[i] = plan_.fixed_addresses_[block.position];
     if (block.kind == Block::Kind::arena && !block.device.is_cpu()) starts[i] = memory + block.position;
   }
   for (const Crossings* crossings : {&inputs_, &results_}) {

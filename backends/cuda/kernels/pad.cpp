@@ -11,7 +11,7 @@ namespace {
 
 /// Each item of a vector takes a load and an address of its own, so longer vectors of narrow items run out of
 /// registers.
-constexpr int64_t most_items = 4;
+constexpr int64_t max_items = 4;
 
 /// `source_of` follows `PaddedAxis::at`.
 constexpr std::string_view pad_source = R"(
@@ -152,9 +152,9 @@ void pad(const Array& input, const Array& output, std::span<const PaddedAxis> ax
           input.dtype);
     }
   }
-  const int64_t most_repeats = std::clamp<int64_t>(32 / sweep.item_bytes, 4, 16);
+  const int64_t max_repeats = std::clamp<int64_t>(32 / sweep.item_bytes, 4, 16);
   sweep.launch(text("using Item = {};\n{}", item_type(sweep.item_bytes), mode_source(mode, is_wide)), pad_source,
-               most_items, most_repeats, rest);
+               max_items, max_repeats, rest);
   dense.commit();
 }
 

@@ -8,9 +8,9 @@
 namespace brim::detail::cuda {
 namespace {
 
-constexpr int64_t most_repeats = 16;
+constexpr int64_t max_repeats = 16;
 /// What a thread's sums may take up in registers.
-constexpr int64_t most_sum_bytes = 128;
+constexpr int64_t max_sum_bytes = 128;
 
 /// A thread sums one item in several planes. Its neighbours take the next items, so the loads of a warp stay together.
 constexpr std::string_view resample_source = R"(
@@ -94,7 +94,7 @@ void resample(const AxisMaps& maps, double zero, const Array& input, const Array
   sweep.launch(text("using T = {};\nusing Sum = {};\nusing Weight = {};\nconstexpr int width = {};\n"
                     "using Item = Pack<T, width>;\n",
                     input.dtype, sum, real_dtype(sum), width),
-               resample_source, 1, std::clamp<int64_t>(most_sum_bytes / (width * item_size(sum)), 1, most_repeats),
+               resample_source, 1, std::clamp<int64_t>(max_sum_bytes / (width * item_size(sum)), 1, max_repeats),
                rest);
   dense.commit();
 }

@@ -115,7 +115,7 @@ KERNEL(Arguments a) {
 /// or for the weight the windows.
 constexpr std::string_view convolution_source = R"(
 struct Volume { T* data; int64 sizes[5], strides[5]; };
-enum Part { image, weight, response };
+enum Part { image, weight, output };
 constexpr Part unknown = Part(unknown_part);
 struct Arguments { int64 count; Divisor sizes[5]; Slide slides[3]; Volume parts[3]; T* out; const T* bias; int64 groups; };
 struct Meeting { Index pixel, tap, window; };
@@ -130,16 +130,16 @@ inline Meeting meet(const Arguments& a, int axis, const Place& p, Index term) {
   const Slide& slide = a.slides[axis - 2];
   const Index own = p.at[axis], size = a.parts[image].sizes[axis];
   if (unknown == weight) return {tap_of(slide, term, own, size), own, term};
-  if (unknown == response) return {tap_of(slide, own, term, size), term, own};
+  if (unknown == output) return {tap_of(slide, own, term, size), term, own};
   const Index start = own + Index(slide.before) - term * Index(slide.dilation), window = start / Index(slide.stride);
-  const bool exists = start >= 0 && start % Index(slide.stride) == 0 && window < a.parts[response].sizes[axis];
+  const bool exists = start >= 0 && start % Index(slide.stride) == 0 && window < a.parts[output].sizes[axis];
   return {exists ? own : -1, term, window};
 }
 
 KERNEL(Arguments a) {
   const Index inputs = a.parts[weight].sizes[1], outputs = a.parts[weight].sizes[0] / a.groups;  // of one group
   const Index planes = unknown == image ? outputs : unknown == weight ? a.parts[image].sizes[0] : inputs;
-  const Volume& spanned = a.parts[unknown == weight ? response : weight];
+  const Volume& spanned = a.parts[unknown == weight ? output : weight];
   for (Index i = first_thread(); i < Index(a.count); i += thread_count()) {
     const Place p = place_of(i, a.sizes);
     double sum = a.bias != nullptr ? convert<double>(a.bias[p.at[1]]) : 0;
@@ -159,7 +159,7 @@ KERNEL(Arguments a) {
               product *= convert<double>(read(a.parts[image], n, k / outputs * inputs + c, z.pixel, y.pixel, x.pixel));
             }
             if (unknown != weight) product *= convert<double>(read(a.parts[weight], k, c, z.tap, y.tap, x.tap));
-            if (unknown != response) product *= convert<double>(read(a.parts[response], n, k, z.window, y.window, x.window));
+            if (unknown != output) product *= convert<double>(read(a.parts[output], n, k, z.window, y.window, x.window));
             sum += product;
           }
         }

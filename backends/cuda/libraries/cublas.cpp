@@ -11,8 +11,8 @@
 namespace brim::detail::cuda {
 namespace {
 
-constexpr size_t most_calls = 1024;
-constexpr uint64_t most_workspace = uint64_t{32} << 20U;
+constexpr size_t max_calls = 1024;
+constexpr uint64_t max_workspace = uint64_t{32} << 20U;
 
 struct Cublas {
   Library library{text("libcublasLt.so.{}", CUBLAS_VER_MAJOR)};
@@ -68,7 +68,7 @@ struct Call {
       api.require(setter(object, attribute, &value, sizeof(value)));
     };
     const auto prefer = std::bind_front(set, api.cublasLtMatmulPreferenceSetAttribute, preference);
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, max_workspace);
     // The other schemes round partial sums to the output's dtype.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands[0], dtype));
@@ -106,7 +106,7 @@ struct Call {
 
 bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matrices& a, const Matrices& b,
                           const Matrices& product) {
-  static auto* calls = new LruCache<Call>(most_calls);  // never destroyed: the library may be gone by then
+  static auto* calls = new LruCache<Call>(max_calls);  // never destroyed: the library may be gone by then
   const bool allows_tf32 = dtype == float32 && brim::cuda::allows_tf32();
   const std::array operands{b, a, product};
   CacheKey key;

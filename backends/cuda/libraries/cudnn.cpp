@@ -16,9 +16,9 @@ namespace {
 
 using Problem = ConvolutionProblem;
 
-constexpr size_t most_plans = 1024;
-constexpr int64_t most_candidates = 64;
-constexpr int64_t least_workspace_limit = int64_t{256} << 20U;
+constexpr size_t max_plans = 1024;
+constexpr int64_t max_candidates = 64;
+constexpr int64_t min_workspace_limit = int64_t{256} << 20U;
 
 struct Cudnn {
   Library library{text("libcudnn.so.{}", CUDNN_MAJOR)};
@@ -197,17 +197,17 @@ struct Choice {
 Choice choose(const Problem& problem, const std::array<Array, 3>& parts, bool allows_tensor_cores) {
   const std::optional<Descriptor> graph = graph_of(problem, parts);
   if (!graph) return {};
-  const int64_t workspace_limit = std::max(least_workspace_limit, 8 * (parts[0].bytes() + parts[2].bytes()));
+  const int64_t workspace_limit = std::max(min_workspace_limit, 8 * (parts[0].bytes() + parts[2].bytes()));
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, *graph)
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (!heuristics.is_supported()) continue;
     std::vector<Descriptor> candidates;
-    std::array<cudnnBackendDescriptor_t, most_candidates> destinations{};
+    std::array<cudnnBackendDescriptor_t, max_candidates> destinations{};
     for (auto& destination : destinations)
       destination = candidates.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
-    const int64_t count = heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, most_candidates,
+    const int64_t count = heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, max_candidates,
                                           static_cast<void*>(destinations.data()));
     for (const Descriptor& candidate : std::span(candidates).first(count)) {
       if (!is_accurate(candidate, allows_tensor_cores)) continue;
@@ -225,7 +225,7 @@ Choice choose(const Problem& problem, const std::array<Array, 3>& parts, bool al
 }  // namespace
 
 bool convolve_with_cudnn(void* stream, const Problem& problem, const std::array<Array, 3>& parts) {
-  static auto* choices = new LruCache<Choice>(most_plans);  // never destroyed: the library may be gone by then
+  static auto* choices = new LruCache<Choice>(max_plans);  // never destroyed: the library may be gone by then
   const bool allows_tensor_cores = parts[0].dtype != float32 || brim::cuda::allows_tf32();
   CacheKey key;
   key.add({problem.unknown, static_cast<int64_t>(parts[0].dtype), allows_tensor_cores});

@@ -20,7 +20,7 @@ struct Matrices {
 bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matrices& a, const Matrices& b,
                           const Matrices& product);
 
-/// The image, the weight and the response are dense and channels-last, with 2 or 3 spatial axes. False if the library
+/// The image, the weight and the output are dense and channels-last, with 2 or 3 spatial axes. False if the library
 /// has no kernel that takes them and gives the same bits on every run.
 bool convolve_with_cudnn(void* stream, const ConvolutionProblem& problem, const std::array<Array, 3>& parts);
 

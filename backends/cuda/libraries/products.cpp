@@ -61,29 +61,29 @@ void multiply_with_engine(const Array& a, const Array& b, const Array& product) 
   run_program(program, Arrays::List{&rows, &columns}, Arrays::List{&sums});
 }
 
-void add_bias(Array bias, const Array& response) {
-  while (bias.rank() < response.rank() - 1) bias = with_axis(bias, 1);
+void add_bias(Array bias, const Array& output) {
+  while (bias.rank() < output.rank() - 1) bias = with_axis(bias, 1);
   Program program;
   const Term sum = program.load(0, bias.dtype).cast(float32);
   program.store((sum + program.load(1, bias.dtype).cast(float32)).cast(bias.dtype));
-  run_program(program, Arrays::List{&response, &bias}, Arrays::List{&response});
+  run_program(program, Arrays::List{&output, &bias}, Arrays::List{&output});
 }
 
-bool convolve_with_library(ConvolutionProblem problem, Arrays inputs, const Array& output) {
+bool convolve_with_library(ConvolutionProblem problem, Arrays inputs, const Array& result) {
   void* stream = gpu().library_stream();
-  const Ints order = channels_last_order(output.rank());
-  const StagedInput first(inputs[0], output.dtype, order);
-  const StagedInput second(inputs[1], output.dtype, order);
-  const StagedOutput result(output, output.dtype, order);
-  const auto [image, weight, response] = problem.parts(Arrays::List{&*first, &*second}, *result);
-  std::array parts{*image, *weight, *response};
+  const Ints order = channels_last_order(result.rank());
+  const StagedInput first(inputs[0], result.dtype, order);
+  const StagedInput second(inputs[1], result.dtype, order);
+  const StagedOutput staged(result, result.dtype, order);
+  const auto [image, weight, output] = problem.parts(Arrays::List{&*first, &*second}, *staged);
+  std::array parts{*image, *weight, *output};
   if (problem.window.size() == 1) {
     problem.window.insert_at(0, {});
     for (Array& part : parts) part = with_axis(part, 2);
   }
   if (!convolve_with_cudnn(stream, problem, parts)) return false;
-  if (inputs.size() == 3) add_bias(inputs[2], *result);
-  result.commit();
+  if (inputs.size() == 3) add_bias(inputs[2], *staged);
+  staged.commit();
   return true;
 }
 
@@ -93,19 +93,19 @@ void matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return fill_array(product, 0);
   void* stream = gpu().library_stream();
   const Ints batch_sizes(product.sizes.begin(), product.sizes.end() - 2);
-  const StagedOutput result(product, product.dtype, axis_range(0, product.rank()));
+  const StagedOutput staged(product, product.dtype, axis_range(0, product.rank()));
   if (!multiply_with_cublas(stream, product.dtype, element_count("matmul", batch_sizes), *Operand(a, batch_sizes),
                             *Operand(b, batch_sizes), *Operand(*result, batch_sizes))) {
-    multiply_with_engine(a, b, *result);
+    multiply_with_engine(a, b, *staged);
   }
-  result.commit();
+  staged.commit();
 }
 
-void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& output) {
+void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& result) {
   const bool suits_library =
-      output.dtype != float64 && output.count() > 0 && inputs[0].count() > 0 && inputs[1].count() > 0;
-  if (suits_library && convolve_with_library(problem, inputs, output)) return;
-  cuda::convolve_directly(problem, inputs, output);
+      result.dtype != float64 && result.count() > 0 && inputs[0].count() > 0 && inputs[1].count() > 0;
+  if (suits_library && convolve_with_library(problem, inputs, result)) return;
+  cuda::convolve_directly(problem, inputs, result);
 }
 
 }  // namespace brim::detail::cuda

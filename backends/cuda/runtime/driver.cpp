@@ -21,11 +21,11 @@ constexpr std::nullptr_t shared_stream = nullptr;
 /// Where this thread's kernels go: the shared stream, except during a capture.
 thread_local CUstream kernel_stream = shared_stream;
 
-constexpr size_t most_kernels = 4096;
+constexpr size_t max_kernels = 4096;
 constexpr size_t largest_staged_copy = size_t{16} << 10U;
 constexpr size_t stage_bytes = size_t{512} << 10U;
 // No call reports this. CUDA 12.1 raised it for Volta and later, which is all that CUDA 13 supports.
-constexpr int64_t most_parameter_bytes = CUDA_VERSION >= 13000 ? 32764 : 4096;
+constexpr int64_t max_parameter_bytes = CUDA_VERSION >= 13000 ? 32764 : 4096;
 
 /// Pinned memory for small copies to the GPU. A copy from any other memory may wait for the stream.
 struct Stage {
@@ -55,7 +55,7 @@ class Driver final : public Gpu {
     };
     architecture_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    limits_ = {attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK), most_parameter_bytes};
+    limits_ = {attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK), max_parameter_bytes};
     std::array<char, 256> name{};
     require(cuDeviceGetName(name.data(), name.size(), device), "reading the GPU's name");
     name_ = name.data();
@@ -270,7 +270,7 @@ class Driver final : public Gpu {
   // Spare capacity and reuse would hide faults from compute-sanitizer.
   bool keeps_spares_ = std::getenv("BRIM_CUDA_EXACT_BUFFERS") == nullptr;
   mutable SpareBuffers spares_;
-  mutable LruCache<LoadedKernel> kernels_{most_kernels};
+  mutable LruCache<LoadedKernel> kernels_{max_kernels};
 };
 
 }  // namespace

@@ -40,7 +40,7 @@ class SpareBuffers {
     const std::lock_guard lock(mutex_);
     const auto found = capacities_.find(data);
     if (found == capacities_.end()) return false;
-    if (spare_bytes_ + found->second > most_spare_bytes) {
+    if (spare_bytes_ + found->second > max_spare_bytes) {
       capacities_.erase(found);
       return false;
     }
@@ -63,7 +63,7 @@ class SpareBuffers {
  private:
   static constexpr size_t least = 256;
   static constexpr size_t largest = size_t{2} << 20U;
-  static constexpr size_t most_spare_bytes = size_t{256} << 20U;
+  static constexpr size_t max_spare_bytes = size_t{256} << 20U;
 
   std::mutex mutex_;
   std::array<std::vector<std::byte*>, std::bit_width(largest) + 1> spares_;
