@@ -24,7 +24,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # Sources say `brim/ops/pad.h`, as users do, so the build tree links each folder under that prefix.
 set(layers framework ops autograd graph backends nn optim data checkpoint distributed)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/brim)
-foreach(entry IN LISTS layers ITEMS brim.h)
+foreach(entry IN LISTS layers ITEMS brim.h extend.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/brim/${entry} SYMBOLIC)
 endforeach()
 

@@ -2,8 +2,8 @@
 
 #include "brim/autograd/autograd.h"
 #include "brim/autograd/tape.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 

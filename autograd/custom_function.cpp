@@ -1,8 +1,8 @@
 #include "brim/autograd/autograd.h"
 #include "brim/autograd/tape.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 
@@ -18,7 +18,7 @@ constexpr const char* assignment = "brim.assign";
 /// itself is ordinary nodes before this one, so a file runs without it; only the rule cannot be saved.
 struct CustomGradient {
   static constexpr std::string_view name = "custom_gradient";
-  static constexpr Traits traits{.max_inputs = Traits::unlimited, .keeps = Keeps::everything};
+  static constexpr Traits traits{.max_inputs = Traits::unlimited, .keeps = Keeps::everything, .unsaved_members = 1};
   std::string function;
   int64_t results = 1;
   std::shared_ptr<const GradientFunction> rule;

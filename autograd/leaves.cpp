@@ -1,8 +1,8 @@
 // The cells at which gradients collect.
 
 #include "brim/autograd/tape.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 

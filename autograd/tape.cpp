@@ -2,11 +2,11 @@
 
 #include <atomic>
 
-#include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/runtime/shared_memory.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/program.h"
 #include "brim/ops/reduce.h"

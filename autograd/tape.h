@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "brim/framework/state/cell.h"
 #include "brim/framework/op.h"
+#include "brim/framework/state/cell.h"
 
 namespace brim::detail {
 

@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include "brim/framework/runtime/long_work.h"
+#include "brim/checkpoint/objects.h"
 #include "brim/framework/io/output_file.h"
 #include "brim/framework/io/tensor_files.h"
+#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
-#include "brim/checkpoint/objects.h"
 #include "brim/ops/program.h"
 #include "brim/ops/random.h"
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "brim/data/data_loader.h"
-#include "brim/optim/lr_scheduler.h"
 #include "brim/nn/module.h"
+#include "brim/optim/lr_scheduler.h"
 
 namespace brim::detail {
 using Stateful =

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "brim/framework/io/json.h"
 #include "brim/checkpoint/checkpoint.h"
+#include "brim/framework/io/json.h"
 
 // What a checkpoint holds of each kind of object.
 namespace brim::detail {

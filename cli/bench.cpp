@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/api.h"
 #include "brim/framework/runtime/threads.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/io/describe.h"
 #include "brim/graph/profile.h"
 #include "brim/graph/runtime/runner.h"
@@ -31,7 +30,7 @@ Tensor example_input(const detail::Array& example) {
 double time_call(const detail::Runner& runner, const Tensors& inputs) {
   const Clock::time_point start = Clock::now();
   runner.call(inputs);
-  cuda::synchronize();
+  detail::synchronize(runner.flow().device);
   return microseconds(Clock::now() - start);
 }
 

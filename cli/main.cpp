@@ -4,8 +4,9 @@
 #include <optional>
 
 #include "brim/framework/error.h"
-#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/plugin.h"
 #include "brim/framework/runtime/threads.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/graph/io/describe.h"
 #include "commands.h"
 
@@ -32,6 +33,9 @@ int parse_and_run(int argc, char** argv) {
     return command;
   };
   app.add_option("--threads", threads, "The number of threads; by default one per processor");
+  std::vector<std::string> plugins;
+  app.add_option("--plugin", plugins, "A shared library of operators that the model needs; once for each")
+      ->allow_extra_args(false);
 
   RunOptions run_options;
   CLI::App* run_command = add_command("run", "Run a model on .npy files", run_options.model);
@@ -62,6 +66,7 @@ int parse_and_run(int argc, char** argv) {
   }
 
   if (threads) set_num_threads(*threads);
+  for (const std::string& path : plugins) load_plugin(path);
   const auto untaped = no_grad();
   if (*run_command) std::cout << run(run_options);
   if (*inspect_command) std::cout << inspect(inspect_options);

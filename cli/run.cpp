@@ -1,8 +1,7 @@
 #include <list>
 
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/api.h"
 #include "brim/framework/io/output_file.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/graph/runtime/runner.h"
 #include "commands.h"
@@ -51,7 +50,7 @@ std::string run(const RunOptions& options) {
   Tensors outputs;
   try {
     outputs = runner.call(inputs);
-    cuda::synchronize();
+    detail::synchronize(device);
   } catch (const Error& error) {
     fail<Error>("{} on {}: {}", options.model, comma_separated(options.inputs), error.what());
   }

@@ -3,9 +3,8 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/brim)
 install(TARGETS brim brim_headers brim_archive EXPORT brimTargets)
 install(TARGETS brim_cli)
-install(FILES brim.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim)
-install(DIRECTORY ${layers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brim
-  FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE PATTERN cuda EXCLUDE)
+install(CODE "set(source [[${PROJECT_SOURCE_DIR}]])\nset(destination [[${CMAKE_INSTALL_INCLUDEDIR}]])")
+install(SCRIPT cmake/InstallHeaders.cmake)
 install(EXPORT brimTargets NAMESPACE brim:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/brimConfig.cmake.in brimConfig.cmake INSTALL_DESTINATION ${package_dir})

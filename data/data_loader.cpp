@@ -1,7 +1,7 @@
 #include "brim/data/data_loader.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/runtime/fork.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "brim/data/image_codec.h"
 #include "brim/framework/io/file.h"
 #include "brim/framework/io/output_file.h"
-#include "brim/data/image_codec.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/reduce.h"

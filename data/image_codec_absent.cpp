@@ -1,5 +1,5 @@
-#include "brim/framework/util/check.h"
 #include "brim/data/image_codec.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {

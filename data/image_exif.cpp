@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "brim/framework/util/check.h"
 #include "brim/data/image_codec.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 

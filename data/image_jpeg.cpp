@@ -7,9 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/tensor_impl.h"
 #include "brim/data/image_codec.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 
 // This needs <cstdio> before it.
 #include <jpeglib.h>
@@ -42,8 +42,8 @@ void refuse_if_pixels_are_lost(j_common_ptr state, int level) {
 }
 
 void limit_scans(j_common_ptr state) {
-  check(reinterpret_cast<j_decompress_ptr>(state)->input_scan_number <= max_scans,
-        "its scans are past the limit of {}", max_scans);
+  check(reinterpret_cast<j_decompress_ptr>(state)->input_scan_number <= max_scans, "its scans are past the limit of {}",
+        max_scans);
 }
 
 /// Stray bytes get a warning and are harmless, unless they were a scan whose marker is damaged.

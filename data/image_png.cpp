@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/tensor_impl.h"
 #include "brim/data/image_codec.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "brim/distributed/exchange.h"
 #include "brim/distributed/job.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 

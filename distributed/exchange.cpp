@@ -4,11 +4,11 @@
 #include <numeric>
 
 #include "brim/distributed/job.h"
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/backend.h"
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
 
 namespace brim::detail {
@@ -21,11 +21,11 @@ constexpr int64_t bucket_bytes = int64_t{16} << 20U;
 std::mutex exchange_mutex;
 
 /// Pinning is slow, so the memory is kept.
-std::byte* pinned_memory(int64_t bytes) {
+std::byte* pinned_memory(Device device, int64_t bytes) {
   static auto* memory = new std::shared_ptr<std::byte>;  // never destroyed: the driver may have gone by then
   static int64_t capacity = 0;
   if (bytes > capacity) {
-    *memory = cuda::gpu().allocate_pinned(bytes);
+    *memory = backend_of(device).allocate_pinned(bytes);
     capacity = bytes;
   }
   return memory->get();
@@ -38,7 +38,6 @@ std::byte* pinned_memory(int64_t bytes) {
 struct Exchange {
   static constexpr std::string_view name = "exchange";
   static constexpr Traits traits{.max_inputs = Traits::unlimited};
-  static constexpr bool runs_on_any_device = true;
   std::string call;
   Outcome outcome = Outcome::first;
   std::vector<std::string> names;
@@ -77,11 +76,12 @@ struct Exchange {
   void send(const std::string& description, const Array& bucket) const {
     const std::lock_guard lock(exchange_mutex);
     const bool is_staged = !bucket.device.is_cpu() && bucket.count() > 0;
-    const std::span<std::byte> host(is_staged ? pinned_memory(bucket.bytes()) : bucket.data, bucket.bytes());
-    if (is_staged) cuda::copy_to_host(host.data(), bucket.data, host.size());
+    const std::span<std::byte> host(is_staged ? pinned_memory(bucket.device, bucket.bytes()) : bucket.data,
+                                    bucket.bytes());
+    if (is_staged) backend_of(bucket.device).copy_to_host(host.data(), bucket.data, host.size());
     job().meet(description);
     outcome == Outcome::mean ? average(host, real_dtype(bucket.dtype)) : job().broadcast(host);
-    if (is_staged) cuda::gpu().copy_to_device(bucket.data, host.data(), host.size());
+    if (is_staged) backend_of(bucket.device).copy_to_device(bucket.data, host.data(), host.size());
   }
 
   /// Divides first, so that the sum cannot overflow.
@@ -107,7 +107,7 @@ const Tensor& exchange_count() {
 
 /// The positions of each bucket's values. There is always one bucket, so that a rank with no values meets the others.
 std::vector<std::vector<size_t>> buckets_of(const nn::Named<Tensor>& values) {
-  const auto kind = [&](size_t i) { return std::pair(values[i].second.dtype(), values[i].second.device().kind()); };
+  const auto kind = [&](size_t i) { return std::pair(values[i].second.dtype(), values[i].second.device().index()); };
   std::vector<size_t> positions(values.size());
   std::iota(positions.begin(), positions.end(), 0);
   std::ranges::stable_sort(positions, {}, kind);

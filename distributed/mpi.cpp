@@ -1,6 +1,7 @@
 // Open MPI, opened at first use, so that Brim itself runs without it.
 
 #define OMPI_SKIP_MPICXX
+#include <dlfcn.h>
 #include <mpi.h>
 #include <unistd.h>
 
@@ -11,7 +12,8 @@
 #include <vector>
 
 #include "brim/distributed/job.h"
-#include "brim/backends/cuda/runtime/library.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/imports.h"
 
 // MPI_COMM_WORLD and its like are the addresses of the library's variables.
 #undef OMPI_PREDEFINED_GLOBAL
@@ -187,11 +189,11 @@ class MpiJob final : public Job, Api {
 
 }  // namespace
 
-const std::string& why_no_mpi() { return cuda::load_once<Api>().failure; }
+const std::string& why_no_mpi() { return load_once<Api>().failure; }
 
 Job& job() {
   check<Error>(why_no_mpi().empty(), "distributed: {}", why_no_mpi());
-  static auto* instance = new MpiJob(*cuda::load_once<Api>().api);  // never destroyed: it is needed at exit
+  static auto* instance = new MpiJob(*load_once<Api>().api);  // never destroyed: it is needed at exit
   return *instance;
 }
 

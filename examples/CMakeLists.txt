@@ -10,3 +10,11 @@ foreach(example IN LISTS examples)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE brim::brim)
 endforeach()
+
+# custom_operator/ is a project of its own. The tests load its plug-in, and clang-tidy needs its commands.
+if(BRIM_BUILD_TESTS)
+  add_library(recurrence MODULE custom_operator/plugin.cpp)
+  add_library(smooth OBJECT EXCLUDE_FROM_ALL custom_operator/smooth.cpp)
+  target_link_libraries(recurrence PRIVATE brim::brim)
+  target_link_libraries(smooth PRIVATE brim::brim)
+endif()

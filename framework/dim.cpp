@@ -1,8 +1,8 @@
 #include "brim/framework/dim.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 

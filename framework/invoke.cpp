@@ -1,11 +1,11 @@
 #include "brim/framework/invoke.h"
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
-#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/op.h"
+#include "brim/framework/runtime/long_work.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {

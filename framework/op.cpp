@@ -4,9 +4,11 @@
 
 namespace brim::detail {
 
-void Op::run(Arrays /*inputs*/, Arrays outputs) const {
-  fail<Error>("{}: there is no kernel for device {}", name(), outputs[0].device);
+void fail_for_kernel(std::string_view name, Device device) {
+  fail<Error>("{}: there is no kernel for device {}", name, device);
 }
+
+void Op::run(Arrays /*inputs*/, Arrays outputs) const { fail_for_kernel(name(), outputs[0].device); }
 
 Kernel Op::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
   return [this](Arrays inputs, Arrays outputs) { run(inputs, outputs); };

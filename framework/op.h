@@ -1,6 +1,5 @@
 #pragma once
 
-#include <any>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -14,6 +13,7 @@
 namespace brim::detail {
 
 class Program;
+struct Capabilities;
 
 /// What a gradient rule reads. The tape keeps nothing else.
 struct Keeps {
@@ -48,12 +48,15 @@ struct Traits {
   int min_inputs = 1;
   int max_inputs = min_inputs;
   Keeps keeps = Keeps::nothing;
+  bool has_gradient = true;
   /// The tape sums each gradient back to the shape of its input.
   bool broadcasts = false;
   /// Its result depends on its input's shape and not on its data.
   bool reads_only_sizes = false;
   /// A Shape attribute that `invoke` by name also takes as one more input, an integer tensor.
   std::string_view attribute_input = {};
+  /// How many members are not attributes. A file loses those, and passes take calls that differ in them for equal.
+  size_t unsaved_members = 0;
 };
 
 /// What a gradient rule is given.
@@ -113,8 +116,8 @@ class Op {
   /// Does once what `run` would repeat. The arrays have no data yet, and this operator outlives the kernel.
   virtual Kernel prepare(Arrays inputs, Arrays outputs) const;
 
-  /// What else a pass may rely on: a `ConvolutionProblem`, say, or a `Gather`. Empty for most operators.
-  virtual std::any role(Arrays /*inputs*/) const { return {}; }
+  /// Sets what else a pass may rely on. Most operators leave it empty.
+  virtual void describe(Arrays /*inputs*/, Capabilities& /*capabilities*/) const {}
 
   virtual bool is_differentiable() const { return false; }
   /// The gradient of each input that needs one, written in operators. Undefined stands for zero.
@@ -129,6 +132,8 @@ SmallVector<Dim*, 16> dims_of(const Attributes& attributes);
 
 /// `op.infer`, after checking the number of inputs and their devices.
 Outputs infer_checked(const Op& op, Arrays inputs);
+
+[[noreturn]] void fail_for_kernel(std::string_view name, Device device);
 
 /// The device of a call. A 0-d CPU tensor goes along with any.
 Device common_device(std::string_view op, Arrays inputs);

@@ -1,9 +1,9 @@
 #include <map>
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/runtime/fork.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/op.h"
+#include "brim/framework/runtime/fork.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 namespace detail {

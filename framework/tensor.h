@@ -11,8 +11,8 @@
 #include "brim/framework/device.h"
 #include "brim/framework/dim.h"
 #include "brim/framework/dtype.h"
-#include "brim/framework/state/member_link.h"
 #include "brim/framework/scalar.h"
+#include "brim/framework/state/member_link.h"
 
 namespace brim {
 

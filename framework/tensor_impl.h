@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/array.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/tensor.h"
 
 namespace brim::detail {

@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/trace/guard_message.h"
 
 namespace brim::detail {

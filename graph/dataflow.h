@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "brim/framework/state/cell.h"
 #include "brim/framework/op.h"
+#include "brim/framework/state/cell.h"
 
 namespace brim::detail {
 

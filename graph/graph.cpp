@@ -5,8 +5,8 @@
 #include "brim/framework/util/check.h"
 #include "brim/framework/util/lru_cache.h"
 #include "brim/graph/passes/passes.h"
-#include "brim/graph/trace/recorder.h"
 #include "brim/graph/runtime/runner.h"
+#include "brim/graph/trace/recorder.h"
 #include "brim/ops/creation.h"
 
 namespace brim {

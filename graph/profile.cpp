@@ -3,9 +3,9 @@
 #include <atomic>
 #include <map>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/io/json.h"
 #include "brim/framework/io/output_file.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/io/describe.h"
 #include "brim/graph/runtime/plan.h"
 

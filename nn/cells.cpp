@@ -3,8 +3,8 @@
 #include <set>
 
 #include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 
 namespace brim::detail {

@@ -1,10 +1,10 @@
 #include <set>
 
-#include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/runtime/long_work.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/consistency.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/graph/runtime/runner.h"

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/random.h"
 

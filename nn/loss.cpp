@@ -3,8 +3,8 @@
 #include "brim/nn/layers/layer_support.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
-#include "brim/ops/indexing.h"
 #include "brim/ops/elementwise/masked_multiply.h"
+#include "brim/ops/indexing.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/softmax.h"
 

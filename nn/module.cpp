@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "brim/framework/state/cell.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/nn/cells.h"
 #include "brim/nn/class_name.h"
 #include "brim/nn/module_state.h"

@@ -10,22 +10,20 @@
 
 namespace brim::detail {
 
-inline bool all_on_cpu(Arrays arrays) {
-  return std::all_of(arrays.begin(), arrays.end(), [](const Array* array) { return array->device.is_cpu(); });
-}
-
 /// Makes an Op of a plain struct whose members are the attributes. The struct has `name`, `traits` and `infer`, and
-/// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare`, `role` and `gradient`.
+/// whichever it needs of `attributes`, `expand`, `view`, `program`, `run`, `prepare`, `capabilities` and `gradient`.
 ///
-/// A `run` or `prepare` is given CPU arrays only, unless the struct sets `runs_on_any_device`. It may do that if it
-/// picks a kernel by device, or leaves all memory to `copy_array`, `fill_array` and `run_program`.
+/// `run` and `prepare` leave memory to `copy_array`, `fill_array`, `run_program` and the tables of ops/kernels.h, and
+/// so serve every device.
 template <class Definition>
-class DefinedOp final : public Op {
+class DefinedOp : public Op {
  public:
   explicit DefinedOp(Definition definition = {}) : definition_(std::move(definition)) {}
   /// With what `make` returns, which is never moved.
   template <class Make>
   DefinedOp(std::in_place_t /*tag*/, const Make& make) : definition_(make()) {}
+
+  const Definition& definition() const { return definition_; }
 
   std::string_view name() const override { return definition_.name; }
   Traits traits() const override { return definition_.traits; }
@@ -51,7 +49,6 @@ class DefinedOp final : public Op {
   }
   void run(Arrays inputs, Arrays outputs) const override {
     if constexpr (requires { &Definition::run; }) {
-      require_kernel(inputs, outputs);
       definition_.run(inputs, outputs);
     } else if constexpr (has_program) {
       run_program(program_of(*this, inputs), inputs, outputs);
@@ -63,7 +60,6 @@ class DefinedOp final : public Op {
   }
   Kernel prepare(Arrays inputs, Arrays outputs) const override {
     if constexpr (has_prepare) {
-      require_kernel(inputs, outputs);
       return definition_.prepare(inputs, outputs);
     } else if constexpr (has_program) {
       return prepare_program(program_of(*this, inputs), inputs, outputs);
@@ -71,9 +67,8 @@ class DefinedOp final : public Op {
       return Op::prepare(inputs, outputs);
     }
   }
-  std::any role(Arrays inputs) const override {
-    if constexpr (requires { &Definition::role; }) return definition_.role(inputs);
-    return {};
+  void describe(Arrays inputs, Capabilities& capabilities) const override {
+    if constexpr (requires { &Definition::capabilities; }) assign(capabilities, definition_.capabilities(inputs));
   }
   Tensors gradient(const Backward& backward) const override {
     if constexpr (has_gradient) return definition_.gradient(backward);
@@ -84,10 +79,11 @@ class DefinedOp final : public Op {
   static constexpr bool has_program = requires { &Definition::program; };
   static constexpr bool has_prepare = requires { &Definition::prepare; };
   static constexpr bool has_gradient = requires { &Definition::gradient; };
-  static constexpr bool runs_on_any_device = requires { requires Definition::runs_on_any_device; };
 
-  void require_kernel(Arrays inputs, Arrays outputs) const {
-    if (!runs_on_any_device && !(all_on_cpu(inputs) && all_on_cpu(outputs))) Op::run(inputs, outputs);
+  /// A template, so that only operators that have capabilities need their header.
+  template <class T>
+  static void assign(T& target, T value) {
+    target = std::move(value);
   }
 
   Definition definition_;
@@ -105,10 +101,57 @@ Tensor call(Definition definition, std::initializer_list<Tensor> inputs) {
   return std::move(call_all(std::move(definition), {inputs.begin(), inputs.size()})[0]);
 }
 
+/// Converts to each member of an aggregate in turn, through its bases and nested structs, and counts them.
+struct MemberCounter {
+  size_t* count;
+
+  template <class T>
+    requires(!std::is_aggregate_v<T> || std::is_empty_v<T>)
+  operator T() const {
+    *count += std::is_empty_v<T> ? 0 : 1;
+    return T{};
+  }
+};
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-braces"
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+template <class Definition, class... Counters>
+void count_members(MemberCounter next, Counters... counters) {
+  if constexpr (requires { Definition{counters..., next}; }) {
+    count_members<Definition>(next, counters..., next);
+  } else {
+    static_cast<void>(Definition{counters...});
+  }
+}
+#pragma GCC diagnostic pop
+
+/// Throws unless the attributes name each of so many members once.
+void check_attributes_cover(const Op& op, size_t members);
+
+/// The operator with its default attributes. A mistake in its definition does not compile, or throws.
+template <class Definition, class Wrapper = DefinedOp<Definition>>
+std::shared_ptr<const Op> checked_prototype() {
+  static_assert(std::is_aggregate_v<Definition>,
+                "an operator is a plain struct, with no constructor or private member");
+  static_assert(
+      requires { &Definition::gradient; } == Definition::traits.has_gradient,
+      "an operator has one function named `gradient`, or else `.has_gradient = false` in its traits");
+  static_assert(
+      requires { &Definition::expand; } || requires { &Definition::view; } || requires { &Definition::program; } ||
+          requires { &Definition::run; } || requires { &Definition::prepare; },
+      "an operator computes with `run`, `prepare`, `program`, `view` or `expand`");
+  const auto prototype = std::make_shared<Wrapper>();
+  size_t members = 0;
+  count_members<Definition>(MemberCounter{&members});
+  check_attributes_cover(*prototype, members);
+  return prototype;
+}
+
 /// `const bool registered = register_ops<Reshape, Transpose>();`
 template <class... Definitions>
 bool register_ops() {
-  (register_op(std::make_shared<DefinedOp<Definitions>>()), ...);
+  (register_op(checked_prototype<Definitions>()), ...);
   return true;
 }
 

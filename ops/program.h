@@ -62,6 +62,17 @@ struct Term {
   Term select(Term if_true, Term if_false) const;
 };
 
+/// Upper bounds on what a program is made of.
+struct ProgramSize {
+  int64_t arrays = 0;
+  int64_t instructions = 0;
+  int64_t reduced_bytes = 0;  // of one running total for each reduction
+
+  friend ProgramSize operator+(const ProgramSize& a, const ProgramSize& b) {
+    return {a.arrays + b.arrays, a.instructions + b.instructions, a.reduced_bytes + b.reduced_bytes};
+  }
+};
+
 /// Loads, arithmetic, and stores or reductions, applied at every position of the arguments' broadcast shape.
 class Program {
  public:
@@ -82,6 +93,7 @@ class Program {
   const SmallVector<Instruction, 12>& code() const { return code_; }
   const SmallVector<Result, 2>& results() const { return results_; }
   bool reduces() const;
+  ProgramSize size() const;
   /// Equal for equal programs.
   std::string fingerprint() const;
   bool operator==(const Program&) const = default;

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/array.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/ops/program.h"
 
 namespace brim::detail {

@@ -4,8 +4,8 @@
 #include <numbers>
 
 #include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/nn/cells.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"

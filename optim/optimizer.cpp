@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/nn/cells.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"

@@ -56,7 +56,7 @@ Tensor share_memory(nb::handle object, bool is_writable = false) {
   check(on_gpu || given.device_type() == nb::device::cpu::value || given.device_type() == nb::device::cuda_host::value,
         "from_dlpack: the memory is on DLPack device ({}, {}), and Brim uses the CPU and the first GPU",
         given.device_type(), given.device_id());
-  const Device device = on_gpu ? Device::Kind::cuda : Device::Kind::cpu;
+  const Device device = on_gpu ? Device("cuda") : Device();
   require_available(device);
 
   Array array = dense_array("from_dlpack", *dtype, device, {given.shape_ptr(), given.shape_ptr() + given.ndim()});

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor.h"
+#include "brim/framework/util/check.h"
 
 // How Python's values become Brim's and back. Do not include nanobind's casters for optional, vector or map: they
 // cannot pass on an exception, and a conversion here may throw one that says what is wrong with the value.

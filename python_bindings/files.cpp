@@ -3,11 +3,12 @@
 #include <list>
 
 #include "bindings.h"
-#include "brim/framework/runtime/long_work.h"
-#include "brim/framework/io/output_file.h"
-#include "brim/framework/io/tensor_files.h"
 #include "brim/data/idx.h"
 #include "brim/data/image.h"
+#include "brim/framework/io/output_file.h"
+#include "brim/framework/io/tensor_files.h"
+#include "brim/framework/plugin.h"
+#include "brim/framework/runtime/long_work.h"
 
 namespace brim::python {
 
@@ -81,6 +82,9 @@ void bind_files(Scopes& scopes) {
       "path"_a, nb::kw_only(), "mmap"_a = false,
       "Reads a safetensors file, the weights of a .brim file, the shards of a *.index.json, or a model's folder.\n\n"
       "With `mmap`, large tensors stay in the file, which no other program may then rewrite in place.");
+  root.def(
+      "load_plugin", [](const Path& path) { load_plugin(path); }, "path"_a,
+      "Adds the operators of a shared library, for `invoke` and for model files. Its code runs in this process.");
   root.def("load_metadata", read_file<load_metadata>, "path"_a,
            "The text that a safetensors file holds beside its tensors.");
   root.def(

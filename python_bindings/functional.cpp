@@ -8,8 +8,8 @@
 #include "brim/nn/layers/embedding.h"
 #include "brim/nn/layers/layer_norm.h"
 #include "brim/nn/layers/linear.h"
-#include "brim/nn/loss.h"
 #include "brim/nn/layers/pooling.h"
+#include "brim/nn/loss.h"
 #include "options.h"
 
 namespace brim::python {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "bindings.h"
-#include "brim/framework/runtime/allocator.h"
 #include "brim/backends/cuda/api.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/runtime/thread_limit.h"
 #include "brim/framework/runtime/threads.h"

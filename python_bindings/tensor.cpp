@@ -2,8 +2,8 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "brim/framework/state/cell.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/state/cell.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/reduce.h"

@@ -1,10 +1,10 @@
 // Optimizers, schedules, initialisation, clipping, batches, checkpoints, and training on several processes.
 
 #include "bindings.h"
-#include "brim/distributed/distributed.h"
 #include "brim/checkpoint/objects.h"
-#include "brim/nn/clip_grad.h"
 #include "brim/data/data_loader.h"
+#include "brim/distributed/distributed.h"
+#include "brim/nn/clip_grad.h"
 #include "brim/nn/init.h"
 #include "brim/optim/lr_scheduler.h"
 #include "module.h"

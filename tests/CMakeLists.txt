@@ -10,7 +10,7 @@ target_compile_definitions(brim_testing PUBLIC
   BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="$<TARGET_FILE:brim_cli>")
 
 # One program per folder.
-foreach(suite framework ops autograd graph nn pad cli cuda)
+foreach(suite framework ops autograd graph nn pad cli cuda toy_backend)
   file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   if(suite_sources)
     add_executable(${suite}_test ${suite_sources})
@@ -47,6 +47,23 @@ add_test(NAME generic_lambda
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_BINARY_DIR}/include generic_lambda.cpp)
 set_tests_properties(generic_lambda PROPERTIES
   PASS_REGULAR_EXPRESSION "name the types" FAIL_REGULAR_EXPRESSION "error: .*error: ")
+
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/misspelt_gradient.cpp [[
+#include <brim/extend.h>
+using namespace brim::extend;
+struct Same {
+  static constexpr std::string_view name = "same";
+  static constexpr Traits traits{};
+  static Outputs infer(Arrays inputs) { return {inputs[0]}; }
+  static void program(Arrays inputs, Program& program) { program.store(program.load(0, inputs[0].dtype)); }
+  static brim::Tensors gradiant(const Backward& backward) { return {backward.grad()}; }
+};
+auto y = call(Same{}, {brim::ones({1})});
+]])
+add_test(NAME misspelt_gradient
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -I${PROJECT_BINARY_DIR}/include misspelt_gradient.cpp)
+set_tests_properties(misspelt_gradient PROPERTIES
+  PASS_REGULAR_EXPRESSION "one function named `gradient`" FAIL_REGULAR_EXPRESSION "error: .*error: ")
 
 add_test(NAME install COMMAND ${CMAKE_COMMAND} -DBUILD_DIR=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)

@@ -1,8 +1,8 @@
 // Prints docs/operators.md from the registry.
 
-#include <brim/framework/util/check.h>
 #include <brim/framework/invoke.h>
 #include <brim/framework/op.h>
+#include <brim/framework/util/check.h>
 
 #include <iostream>
 

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "brim/framework/array.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 

@@ -19,8 +19,8 @@
 #include <map>
 #include <random>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {

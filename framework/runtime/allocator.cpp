@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/backend.h"
 #include "brim/framework/runtime/fork.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 namespace {
@@ -20,7 +20,6 @@ namespace {
 constexpr size_t smallest_cached = 4096;  // below this, a lock costs too much
 constexpr size_t huge_page = size_t{2} << 20U;
 constexpr size_t largest_request = size_t{1} << 40U;
-constexpr size_t on_gpu = SIZE_MAX;  // in place of a capacity, which the driver keeps itself
 constexpr int64_t min_cache_limit = int64_t{64} << 20U;
 
 #ifdef __SANITIZE_ADDRESS__
@@ -150,7 +149,7 @@ MemoryStats memory_stats() { return cache().stats(); }
 
 void empty_cache() {
   cache().clear();
-  detail::cuda::trim_pool();
+  detail::empty_device_caches();
 }
 
 namespace detail {
@@ -161,8 +160,8 @@ Storage::Storage(int64_t bytes, Device device) : data_(inline_) {
   if (size <= (device.is_cpu() ? inline_bytes : 0)) return;
   check<MemoryError>(size <= largest_request, "cannot allocate {} bytes: the limit for one tensor is 1 TiB", bytes);
   if (!device.is_cpu()) {
-    capacity_ = on_gpu;
-    data_ = cuda::allocate(size);
+    device_ = device;
+    data_ = backend_of(device).allocate(size);
   } else if (size < smallest_cached) {
     capacity_ = ThreadSpares::covers(size) ? ThreadSpares::capacity_for(size) : size;
     data_ = ThreadSpares::covers(size) ? ThreadSpares::exchange(capacity_, nullptr) : nullptr;
@@ -175,8 +174,8 @@ Storage::Storage(int64_t bytes, Device device) : data_(inline_) {
 }
 
 Storage::~Storage() {
-  if (capacity_ == on_gpu) {
-    cuda::release(data_);
+  if (!device_.is_cpu()) {
+    backend_of(device_).release(data_);
   } else if (capacity_ >= smallest_cached) {
     cache().give(data_, capacity_);
   } else if (capacity_ > 0) {

@@ -39,6 +39,7 @@ class Storage {
  private:
   static constexpr size_t inline_bytes = 32;
 
+  Device device_;  // whose memory `data_` is
   size_t capacity_ = 0;
   std::byte* data_;
   alignas(16) std::byte inline_[inline_bytes];  // scalars are too common to pay for a second allocation

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/runtime/cpu_quota.h"
 #include "brim/framework/runtime/thread_limit.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 namespace {

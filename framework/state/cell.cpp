@@ -1,9 +1,9 @@
 #include "brim/framework/state/cell.h"
 
-#include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/state/cell_lock.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 namespace detail {

@@ -44,7 +44,10 @@ void check_operators(const Json& graph) {
     const std::string& name = string_field(node, "op");
     if (!is_registered(name) && unknown.size() < max_listed) unknown.insert(text("'{:.80}'", name));
   });
-  check(unknown.empty(), "uses operators that this program does not have: {}", comma_separated(unknown));
+  check(unknown.empty(),
+        "uses operators that this program does not have: {}; if a plug-in has them, give it to load_plugin or --plugin "
+        "first",
+        comma_separated(unknown));
 }
 
 class ModelReader {

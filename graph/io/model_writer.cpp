@@ -1,8 +1,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/graph/io/attribute_json.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/ops/random.h"

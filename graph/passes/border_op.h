@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/ops/engine/axis_map.h"
+#include "brim/ops/capabilities.h"
 #include "brim/ops/define.h"
 
 namespace brim::detail {
@@ -9,7 +9,6 @@ namespace brim::detail {
 struct Border {
   static constexpr std::string_view name = "border";
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
 
   Gather gather;
   /// For each axis, the run that holds the whole of the unpadded side.

@@ -1,17 +1,21 @@
-// Makes a pad cost only its border. The kernel before it writes into the interior of the padded buffer, and a pad's
-// gradient adds the border into the interior of its input, where the result then stays.
+// Makes a pad cost only its border. The kernel before it writes straight into the padded buffer, and the pad then fills
+// the strips around that, one kernel each:
+//
+//   t t t t t      i: written by the kernel before, through strides with gaps
+//   l i i i r      t, b, l, r: copied from the interior by `Border`
+//   b b b b b
+//
+// A pad's gradient goes the other way: it adds each strip into the interior, where the result then stays.
 
-#include "brim/graph/passes/rewriter.h"
 #include "brim/graph/passes/border_op.h"
-#include "brim/backends/cpu/convolution/operators.h"
+#include "brim/graph/passes/rewriter.h"
+#include "brim/graph/plan_hooks.h"
 
 namespace brim::detail {
 namespace {
 
-/// Each strip is a kernel call, which must save more than it costs.
-int64_t elements_per_launch(Device device) { return device.is_cpu() ? 256 : 1 << 20; }
-
-/// Empty if the operator crops, or if its border takes too many strips.
+/// For each axis, the run that copies the whole input. Empty if the operator crops, or if the border has so many
+/// strips, each a call of a kernel, that one copy of everything would be faster.
 std::vector<Run> find_interior(const Gather& gather, const Array& inner) {
   std::vector<Run> interior;
   int64_t strips = 0;
@@ -26,8 +30,8 @@ std::vector<Run> find_interior(const Gather& gather, const Array& inner) {
     }
     interior.push_back(*whole);
   }
-  return std::max<int64_t>(strips, 2) * elements_per_launch(inner.device) <= inner.count() ? interior
-                                                                                            : std::vector<Run>();
+  const int64_t cost = std::max<int64_t>(strips, 2) * plan_hooks(inner.device).elements_per_launch;
+  return cost <= inner.count() ? interior : std::vector<Run>();
 }
 
 struct Uses {
@@ -52,7 +56,7 @@ struct Uses {
 bool takes_any_strides(const Dataflow& flow, const Node& node, ValueId output) {
   const Arrays::List inputs = layouts_of(flow, node.inputs);
   const Program program = program_of(*node.op, inputs);
-  if (program.results().empty()) return node.op->role(inputs).type() == typeid(TiledConvolution);
+  if (program.results().empty()) return capabilities_of(*node.op, inputs).writes_any_strides;
   return !program.results()[std::ranges::find(node.outputs, output) - node.outputs.begin()].reduction;
 }
 
@@ -73,9 +77,8 @@ void write_into_pads(Draft& draft) {
     if (node.inputs.size() != 1) continue;
     const ValueId input = node.inputs[0];
     if (uses.producers[input] == nullptr || draft.aliases.contains(input)) continue;
-    std::any role = node.op->role(layouts_of(flow, node.inputs));
-    Gather* gather = std::any_cast<Gather>(&role);
-    if (gather == nullptr) continue;
+    std::optional<Gather> gather = capabilities_of(*node.op, layouts_of(flow, node.inputs)).gather;
+    if (!gather) continue;
 
     const auto [inner, padded] =
         gather->is_adjoint ? std::pair(node.outputs[0], input) : std::pair(input, node.outputs[0]);

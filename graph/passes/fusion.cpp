@@ -6,9 +6,7 @@
 #include "brim/framework/util/check.h"
 
 #include "brim/graph/passes/rewriter.h"
-#include "brim/backends/cpu/convolution/convolution.h"
-#include "brim/backends/cuda/engine/engine.h"
-#include "brim/backends/cpu/convolution/operators.h"
+#include "brim/graph/plan_hooks.h"
 
 namespace brim::detail {
 namespace {
@@ -28,7 +26,7 @@ struct Space {
 struct Group {
   Space space;
   std::vector<int> nodes;
-  cuda::ProgramSize size;
+  ProgramSize size;
 };
 
 class Fusion {
@@ -77,16 +75,17 @@ class Fusion {
     return element_count("fusion", space.sizes) > 0 ? std::optional(space) : std::nullopt;
   }
 
-  Group group_for(int node) const { return {*spaces_[node], {node}, cuda::size_of(programs_[node])}; }
+  Group group_for(int node) const { return {*spaces_[node], {node}, programs_[node].size()}; }
 
   static bool can_merge(const Group& a, const Group& b) {
     const Space& x = a.space;
     const Space& y = b.space;
-    const cuda::ProgramSize size = a.size + b.size;
+    const ProgramSize size = a.size + b.size;
+    const auto can_fuse = plan_hooks(x.device).can_fuse;
     return x.sizes == y.sizes && x.device == y.device &&
            (!x.reduced_sizes || !y.reduced_sizes || x.reduced_sizes == y.reduced_sizes) &&
            size.instructions <= max_instructions && a.nodes.size() + b.nodes.size() <= max_nodes &&
-           (x.device.is_cpu() || cuda::fits(size, x.sizes));
+           (can_fuse == nullptr || can_fuse(size, x.sizes));
   }
 
   static void merge(Group& into, Group other) {
@@ -219,9 +218,7 @@ class Fusion {
     const auto convolves_it = [&](int reader) {
       const Node& node = flow_.nodes[reader];
       if (node.inputs.size() < 2 || node.inputs[0] != id) return false;
-      const std::any role = node.op->role(layouts_of(flow_, node.inputs));
-      return role.type() == typeid(TiledConvolution) || role.type() == typeid(TiledWeightGradient) ||
-             role.type() == typeid(cpu::ConvolutionProblem);
+      return capabilities_of(*node.op, layouts_of(flow_, node.inputs)).prefers_channels_last;
     };
     if (is_output_[id] || is_reduced_[id] || !std::ranges::all_of(readers_[id], convolves_it)) return layout;
     return dense_array("fusion", layout.dtype, layout.device, layout.sizes, channels_last_order(layout.rank()));

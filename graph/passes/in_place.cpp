@@ -1,9 +1,10 @@
-// Lets a kernel on the CPU write over an input that nothing reads afterwards, which is then in the cache already.
+// Lets a kernel write over an input that nothing reads afterwards, which is then in the cache already.
 
 #include <numeric>
 
 #include "brim/graph/passes/passes.h"
-#include "brim/backends/cpu/convolution/operators.h"
+#include "brim/graph/plan_hooks.h"
+#include "brim/ops/capabilities.h"
 
 namespace brim::detail {
 namespace {
@@ -33,14 +34,14 @@ class Reuse {
       for (const ValueId id : node.inputs) last_reader_[owners_[id]] = i;
       programs_.push_back(program_of(*node.op, layouts_of(flow_, node.inputs)));
       if (!is_view && programs_.back().results().empty()) last_fallible_ = i;
-      // A plan that uses the GPU may run as one recorded graph.
-      if (!flow_.values[node.outputs[0]].device.is_cpu()) uses_gpu_ = true;
+      // A replay has memory of its own, and copies its inputs in and its results out.
+      if (plan_hooks(flow_.values[node.outputs[0]].device).make_replayer != nullptr) may_be_replayed_ = true;
     }
     for (const NamedValue& output : flow_.outputs) last_reader_[owners_[output.value]] = forever;
   }
 
   void run() {
-    if (uses_gpu_) return;
+    if (may_be_replayed_) return;
     std::vector<bool> is_intermediate(flow_.values.size());
     std::unordered_map<ValueId, Update> updates;
     for (const Update& update : draft_.updates) updates.emplace(flow_.outputs[update.output].value, update);
@@ -77,7 +78,8 @@ class Reuse {
       return false;
     }
     const auto input = static_cast<int>(std::ranges::find(node.inputs, base) - node.inputs.begin());
-    if (input == std::ssize(node.inputs) || !(is_addend(node, input) || is_loaded_first(index, input, k))) return false;
+    if (input == std::ssize(node.inputs) || !(is_overwritable(node, input) || is_loaded_first(index, input, k)))
+      return false;
     last_reader_[base] = -1;
     return true;
   }
@@ -86,11 +88,8 @@ class Reuse {
     return !programs_[index].results().empty() && reads_before_it_writes(programs_[index], input, k);
   }
 
-  bool is_addend(const Node& node, int input) const {
-    if (input < 2 || input + 1 != std::ssize(node.inputs)) return false;
-    const std::any role = node.op->role(layouts_of(flow_, node.inputs));
-    const auto* convolution = std::any_cast<TiledConvolution>(&role);
-    return convolution != nullptr && convolution->has_addend;
+  bool is_overwritable(const Node& node, int input) const {
+    return capabilities_of(*node.op, layouts_of(flow_, node.inputs)).overwritable_input == input;
   }
 
   Draft& draft_;
@@ -99,7 +98,7 @@ class Reuse {
   std::vector<int> last_reader_;  // of each owner's memory
   std::vector<Program> programs_;
   int last_fallible_ = -1;
-  bool uses_gpu_ = false;
+  bool may_be_replayed_ = false;
 };
 
 }  // namespace

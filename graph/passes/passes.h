@@ -36,14 +36,23 @@ struct Draft {
   std::vector<Update> overwrites;
 };
 
-/// A pass knows operators only through `Op`: their views, programs and roles.
+/// A pass knows operators through their views, programs and capabilities. One of a back end also knows that one's own.
 struct Pass {
+  /// A back end's passes belong to `kernels` or `fused`.
+  enum Stage : uint8_t { cleanup, kernels, fusion, fused, memory };
+
   std::string_view name;
   void (*run)(Draft& draft);
   /// False for a pass that may change the rounding.
   bool is_exact;
+  Stage stage = cleanup;
+  /// It runs only on graphs that have a value there.
+  std::optional<Device> device;
+  uint64_t switch_bit = 0;
 };
 
+/// At startup. It goes after the others of its stage.
+void register_pass(Pass pass);
 /// The passes in their order. A test may add one.
 std::vector<Pass>& pipeline();
 /// One bit for each pass of the pipeline that is switched off.
@@ -54,15 +63,8 @@ void optimize(Draft& draft);
 void simplify(Draft& draft);
 void merge_common_subexpressions(Draft& draft);
 void gate_before_pools(Draft& draft);
-void sum_before_pools(Draft& draft);
-void choose_convolutions(Draft& draft);
-void fold_pads(Draft& draft);
-void fuse_epilogues(Draft& draft);
-void pack_library_weights(Draft& draft);
-void split_cuda_convolutions(Draft& draft);
 void hoist_invariants(Draft& draft);
 void fuse_programs(Draft& draft);
-void tile_batches(Draft& draft);
 void write_into_pads(Draft& draft);
 void reuse_memory(Draft& draft);
 

@@ -10,37 +10,39 @@ namespace {
 
 std::atomic<uint64_t> disabled_bits = 0;
 
+void insert(std::vector<Pass>& passes, Pass pass) {
+  pass.switch_bit = uint64_t{1} << passes.size();
+  passes.insert(std::ranges::upper_bound(passes, pass.stage, {}, &Pass::stage), pass);
+}
+
 }  // namespace
 
 std::vector<Pass>& pipeline() {
-  static std::vector<Pass> passes{
-      {"simplify", simplify, true},
-      {"common_subexpressions", merge_common_subexpressions, true},
-      {"pool_gates", gate_before_pools, false},
-      {"pooled_sums", sum_before_pools, false},
-      {"convolutions", choose_convolutions, false},
-      {"fold_pads", fold_pads, false},
-      {"epilogues", fuse_epilogues, false},
-      {"library_weights", pack_library_weights, true},
-      {"cuda_convolutions", split_cuda_convolutions, false},
-      {"invariants", hoist_invariants, true},
-      {"fusion", fuse_programs, true},
-      {"batch_tiling", tile_batches, false},
-      {"borders", write_into_pads, false},
-      {"in_place", reuse_memory, true},
-  };
+  static std::vector<Pass> passes = [] {
+    std::vector<Pass> common;
+    insert(common, {"simplify", simplify, true});
+    insert(common, {"common_subexpressions", merge_common_subexpressions, true});
+    insert(common, {"pool_gates", gate_before_pools, false});
+    insert(common, {"invariants", hoist_invariants, true, Pass::fusion});
+    insert(common, {"fusion", fuse_programs, true, Pass::fusion});
+    insert(common, {"borders", write_into_pads, false, Pass::memory});
+    insert(common, {"in_place", reuse_memory, true, Pass::memory});
+    return common;
+  }();
   return passes;
 }
+
+void register_pass(Pass pass) { insert(pipeline(), pass); }
 
 uint64_t disabled_passes() { return disabled_bits.load(std::memory_order_relaxed); }
 
 void optimize(Draft& draft) {
   remove_dead_code(draft.flow);
   Rewriter::lay_out(draft);
-  uint64_t disabled = disabled_passes();
+  const uint64_t disabled = disabled_passes();
   for (const Pass& pass : pipeline()) {
-    if (disabled % 2 == 0 && (pass.is_exact || !draft.exact)) pass.run(draft);
-    disabled /= 2;
+    const bool applies = !pass.device || std::ranges::count(draft.flow.values, *pass.device, &Array::device) > 0;
+    if (applies && (disabled & pass.switch_bit) == 0 && (pass.is_exact || !draft.exact)) pass.run(draft);
   }
 }
 
@@ -68,7 +70,7 @@ void experimental::set_pass_enabled(std::string_view name, bool enabled) {
   const std::vector<std::string> names = list_passes();
   const auto found = std::ranges::find(names, name);
   if (found == names.end()) fail("set_pass_enabled: '{}' is not one of {}", name, comma_separated(names));
-  const uint64_t bit = uint64_t{1} << (found - names.begin());
+  const uint64_t bit = detail::pipeline()[found - names.begin()].switch_bit;
   enabled ? detail::disabled_bits &= ~bit : detail::disabled_bits |= bit;
 }
 

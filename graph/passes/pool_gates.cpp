@@ -2,7 +2,6 @@
 // so the gate can be applied to them, before it is spread out: on less data, and without keeping the pool's input.
 
 #include "brim/graph/passes/rewriter.h"
-#include "brim/backends/cpu/kernels/max_pool.h"
 
 namespace brim::detail {
 namespace {
@@ -33,12 +32,11 @@ void gate_before_pools(Draft& draft) {
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
     if (node.inputs.size() != 2) return Tensors();
     const Node* spread = graph.sole_producer(node.inputs[1]);
-    const auto gradient = graph.role<cpu::MaxPooling>(spread);
-    if (!gradient || gradient->action != cpu::MaxPooling::spreads ||
-        !is_gate(program_of(*node.op, graph.layouts(node.inputs))))
+    if (!graph.capabilities(spread).max_pool_gradient || !is_gate(program_of(*node.op, graph.layouts(node.inputs)))) {
       return Tensors();
+    }
     const Node* pool = graph.producer(spread->inputs[1]);
-    if (!graph.role<cpu::MaxPooling>(pool) || pool->inputs[0] != node.inputs[0]) return Tensors();
+    if (!graph.capabilities(pool).max_pool || pool->inputs[0] != node.inputs[0]) return Tensors();
     const Tensor gated = invoke(*node.op, graph.tensors({pool->outputs[0], spread->inputs[0]}))[0];
     return invoke(*spread->op, Tensors{gated, graph.tensor(spread->inputs[1])});
   });

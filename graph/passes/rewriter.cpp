@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {
@@ -116,6 +116,20 @@ Arrays::List Rewriter::layouts(const std::vector<ValueId>& ids) const {
   Arrays::List result;
   for (const ValueId id : ids) result.push_back(&layout(id));
   return result;
+}
+
+Capabilities Rewriter::capabilities(const Node* node) const {
+  return node != nullptr ? capabilities_of(*node->op, layouts(node->inputs)) : Capabilities();
+}
+
+std::optional<Gather> Rewriter::spatial_gather(ValueId image) const {
+  std::optional<Gather> gather = capabilities(producer(image)).gather;
+  if (!gather || gather->is_adjoint || gather->fill.to<double>() != 0) return {};
+  for (const int axis : {0, 1}) {
+    const Run whole{.length = layout(producer(image)->inputs[0]).sizes[axis]};
+    if (gather->maps[axis] != AxisMap{whole} || layout(image).sizes[axis] != whole.length) return {};
+  }
+  return gather;
 }
 
 Tensor laid_out(const Tensor& x, const Ints& order) {

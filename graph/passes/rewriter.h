@@ -4,6 +4,7 @@
 
 #include "brim/framework/tracing.h"
 #include "brim/graph/passes/passes.h"
+#include "brim/ops/capabilities.h"
 #include "brim/ops/define.h"
 
 namespace brim::detail {
@@ -39,12 +40,10 @@ class Rewriter final : public Tracer {
   /// Undefined unless the value is a constant.
   const Tensor& constant(ValueId id) const { return values_[id].constant; }
 
-  template <class Role>
-  std::optional<Role> role(const Node* node) const {
-    std::any found = node != nullptr ? node->op->role(layouts(node->inputs)) : std::any();
-    Role* role = std::any_cast<Role>(&found);
-    return role != nullptr ? std::optional(std::move(*role)) : std::nullopt;
-  }
+  /// Empty for null.
+  Capabilities capabilities(const Node* node) const;
+  /// What makes `image` from another, if that adds nothing but zeros, and leaves the batch and the channels alone.
+  std::optional<Gather> spatial_gather(ValueId image) const;
 
   Tensors apply(const Op& op, std::span<const Tensor> inputs) override;
   Dim size(const Tensor& tensor, int axis) override;
@@ -73,6 +72,13 @@ class Rewriter final : public Tracer {
   std::deque<Value> values_;
   std::deque<Node> nodes_;
 };
+
+/// Null unless the node's operator is that one. For a back end's passes, which know its own operators.
+template <class Definition>
+const Definition* definition_if(const Node& node) {
+  const auto* op = dynamic_cast<const DefinedOp<Definition>*>(node.op.get());
+  return op != nullptr ? &op->definition() : nullptr;
+}
 
 /// A program whose outputs have the layouts given.
 struct LaidOutProgram {

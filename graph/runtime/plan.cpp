@@ -2,11 +2,10 @@
 
 #include <atomic>
 
-#include "brim/backends/cuda/api.h"
-#include "brim/backends/cuda/graph/replay.h"
+#include "brim/graph/plan_hooks.h"
+#include "brim/graph/profile.h"
 #include "brim/graph/runtime/memory_planner.h"
 #include "brim/graph/runtime/prologue.h"
-#include "brim/graph/profile.h"
 
 namespace brim::detail {
 namespace {
@@ -41,6 +40,11 @@ Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++) {
     first_update_ = std::min<size_t>(first_update_, blocks_[block].first_step);
   }
   place_blocks();
+
+  const auto is_elsewhere = [](const Arena& arena) { return !arena.device.is_cpu(); };
+  if (std::ranges::count_if(arenas_, is_elsewhere) != 1) return;
+  const PlanHooks& hooks = plan_hooks(std::ranges::find_if(arenas_, is_elsewhere)->device);
+  if (hooks.make_replayer != nullptr) replayer_ = hooks.make_replayer(*this);
 }
 
 Plan::~Plan() = default;
@@ -56,6 +60,7 @@ int Plan::add_slot(Array layout, Block block) {
 void Plan::add_output(ValueId id, const Draft& draft, std::vector<int>& slot_of) {
   if (slot_of[id] != no_slot) return;
   const Array& layout = flow_.values[id];
+  if (std::ranges::count(arenas_, layout.device, &Arena::device) == 0) arenas_.push_back({layout.device, 0});
   const auto alias = draft.aliases.find(id);
   if (alias == draft.aliases.end()) {
     slot_of[id] = add_slot(layout, {Block::Kind::arena, 0, layout.bytes(), static_cast<int>(steps_.size())});
@@ -79,8 +84,7 @@ void Plan::add_node(const Node& node, const Draft& draft, std::vector<int>& slot
   Step step{.node = &node,
             .input_count = node.inputs.size(),
             .kernel = node.op->prepare(layouts_of(flow_, node.inputs), layouts_of(flow_, node.outputs)),
-            .is_on_gpu = !first.device.is_cpu()};
-  uses_gpu_ = uses_gpu_ || step.is_on_gpu;
+            .device = first.device};
   for (const ValueId id : node.outputs) add_output(id, draft, slot_of);
   for (const auto* ids : {&node.inputs, &node.outputs}) {
     for (const ValueId id : *ids) step.slots.push_back(slot_of[id]);
@@ -94,9 +98,16 @@ void Plan::place_blocks() {
     Block& block = blocks_[slots_[slot].block];
     if (block.kind == Block::Kind::arena) block.kind = Block::Kind::result;
   }
-  cpu_arena_bytes_ = place_arena(Device::Kind::cpu);
-  cuda_arena_bytes_ = place_arena(Device::Kind::cuda);
+  for (Arena& arena : arenas_) arena.bytes = place_arena(arena.device);
 }
+
+int64_t Plan::arena_bytes() const {
+  int64_t total = 0;
+  for (const Arena& arena : arenas_) total += arena.bytes;
+  return total;
+}
+
+int64_t Plan::arena_bytes(Device device) const { return std::ranges::find(arenas_, device, &Arena::device)->bytes; }
 
 int64_t Plan::place_arena(Device device) {
   const auto belongs = [&](const Block& block) { return block.kind == Block::Kind::arena && block.device == device; };
@@ -140,7 +151,7 @@ void Plan::run_steps(const Frame& frame, size_t first, size_t end) const {
     const auto start = profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
     steps_[i].call(arguments);
     if (profile == nullptr) continue;
-    if (steps_[i].is_on_gpu) brim::cuda::synchronize();
+    synchronize(steps_[i].device);
     profile->add(*this, i, start, Profile::Clock::now());
   }
 }
@@ -173,15 +184,15 @@ Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::spa
   std::unique_ptr<Frame> frame = lease_frame();
   for (size_t i = 0; i < blocks_.size() && is_given(blocks_[i]); ++i) frame->starts[i] = given(blocks_[i]).array.data;
 
-  const std::shared_ptr<const CudaReplay> replay = warm_replay(*frame);
-  const Storage cpu_arena(cpu_arena_bytes_, Device());
-  // An empty arena must not ask for a GPU.
-  const int64_t cuda_bytes = replay ? 0 : cuda_arena_bytes_;
-  const Storage cuda_arena(cuda_bytes, cuda_bytes > 0 ? Device::Kind::cuda : Device::Kind::cpu);
+  // A profile times each step.
+  const auto replay = replayer_ && Profile::current() == nullptr ? replayer_->replay_for(*frame) : nullptr;
+  std::array<std::optional<Storage>, Device::max_count> arenas;
+  for (const auto& [device, bytes] : arenas_)
+    arenas[device.index()].emplace(replay && !device.is_cpu() ? 0 : bytes, device);
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
     if (block.kind == Block::Kind::arena) {
-      frame->starts[i] = (block.device.is_cpu() ? cpu_arena : cuda_arena).data() + block.position;
+      frame->starts[i] = arenas[block.device.index()]->data() + block.position;
     } else if (block.kind == Block::Kind::result && block.overwrites < 0) {
       frame->storages[i] = std::make_shared<Storage>(block.bytes, block.device);
       frame->starts[i] = frame->storages[i]->data();

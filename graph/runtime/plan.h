@@ -27,11 +27,10 @@ class Plan {
   const Node& node_of(size_t kernel) const { return *steps_[kernel].node; }
   /// How many kernels a run calls. Views cost none.
   size_t kernel_count() const { return steps_.size(); }
-  int64_t arena_bytes() const { return cpu_arena_bytes_ + cuda_arena_bytes_; }
-  /// True once a run is the launch of one CUDA graph.
-  bool is_replayed() const;
+  /// On all devices.
+  int64_t arena_bytes() const;
+  bool is_replayed() const { return replayer_ && replayer_->is_recorded(); }
 
- private:
   /// A piece of memory, of which one or more values are views.
   struct Block {
     enum class Kind : uint8_t { input, constant, result, arena };
@@ -55,7 +54,7 @@ class Plan {
     std::vector<int> slots;  // the inputs, then the outputs
     size_t input_count;
     Kernel kernel;
-    bool is_on_gpu = false;
+    Device device;
 
     /// `arguments` starts with this step's.
     void call(std::span<const Array* const> arguments) const {
@@ -71,7 +70,34 @@ class Plan {
     std::vector<std::shared_ptr<Storage>> storages;  // by block, of the results
   };
 
-  class CudaReplay;
+  /// Runs all the steps at once, in an arena of its own on its device, as a CUDA graph does.
+  class Replay {
+   public:
+    virtual ~Replay() = default;
+    virtual void run(const Frame& frame) const = 0;
+  };
+
+  /// Decides, for a back end that has them, when a plan gets a replay. Thread-safe.
+  class Replayer {
+   public:
+    virtual ~Replayer() = default;
+    /// At the start of each run, when the frame has its inputs. Null to run step by step.
+    virtual std::shared_ptr<const Replay> replay_for(const Frame& frame) = 0;
+    virtual bool is_recorded() const = 0;
+  };
+
+  // What a replay is made from. The first blocks are the inputs.
+  const std::vector<Block>& blocks() const { return blocks_; }
+  const std::vector<Slot>& slots() const { return slots_; }
+  const std::vector<Step>& steps() const { return steps_; }
+  const Tensors& constants() const { return constants_; }
+  int64_t arena_bytes(Device device) const;
+
+ private:
+  struct Arena {
+    Device device;
+    int64_t bytes;
+  };
 
   int add_slot(Array layout, Block block);
   /// Gives a value that a kernel writes its slot, unless it has one.
@@ -81,8 +107,6 @@ class Plan {
   /// Returns the size of that device's arena.
   int64_t place_arena(Device device);
   std::unique_ptr<Frame> lease_frame() const;
-  /// Null unless the plan is warm and gains by it.
-  std::shared_ptr<const CudaReplay> warm_replay(const Frame& frame) const;
   void point_arrays(Frame& frame) const;
   void run_steps(const Frame& frame, size_t first, size_t end) const;
   /// Runs the steps that may overwrite cells, with those cells locked.
@@ -98,16 +122,12 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<int> outputs_;
   std::vector<int> overwriting_blocks_;
-  size_t first_update_ = 0;  // the step
-  int64_t cpu_arena_bytes_ = 0;
-  int64_t cuda_arena_bytes_ = 0;
-  bool uses_gpu_ = false;
+  size_t first_update_ = 0;    // the step
+  std::vector<Arena> arenas_;  // one for each device that has a step
+  std::unique_ptr<Replayer> replayer_;
 
   mutable Mutex mutex_;
   mutable std::vector<std::unique_ptr<Frame>> idle_frames_;
-  mutable int64_t runs_on_gpu_ = 0;
-  mutable std::vector<std::byte*> fixed_addresses_;  // the address that each has had in every run, or null
-  mutable std::shared_ptr<const CudaReplay> replay_;
 };
 
 }  // namespace brim::detail

@@ -1,7 +1,7 @@
 #include "brim/graph/runtime/prologue.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/runtime/shared_memory.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail {
 namespace {

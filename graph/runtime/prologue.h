@@ -6,7 +6,8 @@
 
 namespace brim::detail {
 
-/// Computes a plan's invariant values, and keeps them until one of the weights that they come from changes. Thread-safe.
+/// Computes a plan's invariant values, and keeps them until one of the weights that they come from changes.
+/// Thread-safe.
 class Prologue {
  public:
   /// `flow` reads the inputs at `positions`.

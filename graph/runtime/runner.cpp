@@ -1,14 +1,14 @@
 #include "brim/graph/runtime/runner.h"
 
-#include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/runtime/long_work.h"
-#include "brim/framework/util/lru_cache.h"
 #include "brim/framework/runtime/threads.h"
+#include "brim/framework/state/cell_lock.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/lru_cache.h"
 #include "brim/graph/runtime/call_node.h"
-#include "brim/graph/trace/draws.h"
 #include "brim/graph/runtime/prologue.h"
+#include "brim/graph/trace/draws.h"
 #include "brim/graph/trace/recorder.h"
 #include "brim/ops/random.h"
 
@@ -42,7 +42,7 @@ struct Runner::State {
   std::vector<const Cell*> stand_ins;
   std::vector<bool> decides_sizes = sources_that_decide_sizes(flow);
   LruCache<Compiled> cache{max_plans};
-  LruCache<Runner> on_gpu{1};
+  LruCache<Runner> moved{Device::max_count};
   mutable ProloguePool prologues;
   std::optional<Draws> draws = draws_of(flow);
   /// Part of the signature, so that plans whose assumptions have failed are not found again.
@@ -62,17 +62,18 @@ struct Runner::State {
 
   /// The runner to use instead, if the graph was recorded on the CPU and its weights or inputs have moved since.
   std::shared_ptr<const Runner> moved_runner(const Tensors& sources) {
-    const auto is_on_gpu = [](const Tensor& source) { return !source.device().is_cpu(); };
-    if (!flow.device.is_cpu() || std::ranges::none_of(sources, is_on_gpu)) return nullptr;
+    const auto has_moved = [](const Tensor& source) { return !source.device().is_cpu(); };
+    if (!flow.device.is_cpu() || std::ranges::none_of(sources, has_moved)) return nullptr;
+    const Device device = std::ranges::find_if(sources, has_moved)->device();
     if (std::ranges::any_of(flow.sources(), [&](ValueId id) { return !flow.values[id].device.is_cpu(); }))
       return nullptr;
     // Sizes and the generator's state belong on the CPU. Anything else would cross unseen in every call.
     for (size_t i = 0; i < sources.size(); ++i) {
-      if (is_on_gpu(sources[i]) || sources[i].ndim() == 0 || !is_inexact(sources[i].dtype())) continue;
-      fail("{} is on cpu, while others of the model's weights or inputs are on cuda; move it with `to`",
-           i < flow.inputs.size() ? text("input '{}'", flow.inputs[i].name) : "a weight");
+      if (has_moved(sources[i]) || sources[i].ndim() == 0 || !is_inexact(sources[i].dtype())) continue;
+      fail("{} is on cpu, while others of the model's weights or inputs are on {}; move it with `to`",
+           i < flow.inputs.size() ? text("input '{}'", flow.inputs[i].name) : "a weight", device);
     }
-    return on_gpu.get("", [&] { return std::make_shared<Runner>(placed_on(flow, Device::Kind::cuda), exact); });
+    return moved.get(to_string(device), [&] { return std::make_shared<Runner>(placed_on(flow, device), exact); });
   }
 
   Tensors gather_sources(const Tensors& inputs, const CellMap& cells) const {
@@ -110,7 +111,7 @@ struct Runner::State {
     key.add(static_cast<int64_t>(disabled_passes()));
     for (size_t i = 0; i < sources.size(); ++i) {
       const Array& array = array_of(sources[i]);
-      key.add(static_cast<int>(array.dtype) + 32 * static_cast<int>(array.device.kind()) +
+      key.add(static_cast<int>(array.dtype) + 32 * static_cast<int>(array.device.index()) +
               (needs_grad(sources[i]) ? 256 : 0));
       key.add(array.sizes);
       key.add(array.strides);
@@ -147,7 +148,7 @@ struct Runner::State {
       const bool is_trained = needs_grad[source] && (is_on_tape || written.contains(read.cell->gradient().get()));
       // A lone number, such as a learning rate, may well change at every call.
       draft.invariant_inputs.push_back(write == written.end() && !is_trained && flow.values[read.value].rank() > 0 &&
-                                    std::ranges::count(stand_ins, read.cell.get()) == 0);
+                                       std::ranges::count(stand_ins, read.cell.get()) == 0);
     }
     return draft;
   }

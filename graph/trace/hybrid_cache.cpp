@@ -1,8 +1,8 @@
 #include "brim/graph/trace/hybrid_cache.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/runtime/fork.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/trace/stand_ins.h"
 #include "brim/graph/trace/trace.h"
 #include "brim/ops/autocast.h"
@@ -28,7 +28,7 @@ std::string trace_key(const Tensors& arguments, std::string key) {
   const std::vector<size_t> first = first_positions(arguments);
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Tensor& argument = arguments[i];
-    key += {static_cast<char>(argument.dtype()), static_cast<char>(argument.device().kind()),
+    key += {static_cast<char>(argument.dtype()), static_cast<char>(argument.device().index()),
             static_cast<char>(argument.ndim()), argument.requires_grad() ? 'r' : '-'};
     if (argument.is_cell()) key += to_string(argument.sizes()) + (argument.grad().defined() ? 'd' : '-');
     if (first[i] != i) key += text("={};", first[i]);

@@ -1,9 +1,9 @@
 #include "brim/graph/trace/recorder.h"
 
 #include "brim/autograd/tape.h"
-#include "brim/framework/util/check.h"
-#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/invoke.h"
+#include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/shape/sizes.h"
 
 namespace brim::detail {

@@ -1,14 +1,14 @@
 #include "brim/nn/layers/attention.h"
 
-#include "brim/nn/layers/dropout.h"
 #include "brim/nn/init.h"
+#include "brim/nn/layers/dropout.h"
 #include "brim/nn/layers/layer_support.h"
 #include "brim/nn/layers/linear.h"
 #include "brim/ops/arrange.h"
-#include "brim/ops/neural/attention.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/neural/attention.h"
 
 namespace brim::nn {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/nn/module.h"
 #include "brim/ops/shape.h"
 

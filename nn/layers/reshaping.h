@@ -1,7 +1,7 @@
 #pragma once
 
-#include "brim/nn/module.h"
 #include "brim/nn/layers/per_axis.h"
+#include "brim/nn/module.h"
 #include "brim/ops/resize.h"
 #include "brim/ops/shape.h"
 

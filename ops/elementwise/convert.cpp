@@ -1,9 +1,9 @@
 // Changes of dtype, device and layout.
 
 #include "brim/framework/state/cell.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
 #include "brim/ops/shape.h"
 
@@ -27,7 +27,6 @@ struct Cast {
 struct ToDevice {
   static constexpr std::string_view name = "to_device";
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
   Device device;
 
   Attributes attributes() { return {{"device", &device}}; }
@@ -47,7 +46,7 @@ struct ToDevice {
 
 struct Detach {
   static constexpr std::string_view name = "detach";
-  static constexpr Traits traits{};
+  static constexpr Traits traits{.has_gradient = false};
 
   static Outputs infer(Arrays inputs) { return {broadcast_layout(name, inputs, inputs[0].dtype)}; }
   static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{inputs[0]}; }

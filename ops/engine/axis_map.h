@@ -3,8 +3,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "brim/framework/scalar.h"
-
 namespace brim::detail {
 
 /// output[to + i * to_step] += weight * input[from + i * from_step], for each i below `length`.
@@ -27,15 +25,6 @@ struct Run {
 using AxisMap = std::vector<Run>;
 /// One for each axis.
 using AxisMaps = std::vector<AxisMap>;
-
-/// The role of an operator that copies elements: no two runs reach one position, and each has weight 1.
-struct Gather {
-  AxisMaps maps;
-  /// For the positions that no run reaches.
-  Scalar fill = 0;
-  /// The operator is the gradient of that: it goes from the maps' output to their input, and adds.
-  bool is_adjoint = false;
-};
 
 inline AxisMap identity_map(int64_t size) { return {{.length = size}}; }
 

@@ -2,7 +2,7 @@
 
 #include "brim/framework/util/ints.h"
 
-namespace brim::detail::cpu {
+namespace brim::detail {
 
 /// A loop nest over several arrays, outermost axis first.
 struct LoopNest {
@@ -34,4 +34,4 @@ inline LoopNest coalesce(const LoopNest& nest, const Ints& order, size_t min_ran
   return result;
 }
 
-}  // namespace brim::detail::cpu
+}  // namespace brim::detail

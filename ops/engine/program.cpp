@@ -1,11 +1,9 @@
 #include "brim/ops/program.h"
 
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/framework/tensor_impl.h"
-#include "brim/backends/cpu/engine/engine.h"
-#include "brim/backends/cuda/engine/engine.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail {
@@ -48,8 +46,9 @@ void transfer(Array source, const Array& destination) {
   source.sizes = destination.sizes;
   for (int axis = 0; axis < source.rank(); ++axis)
     source.sizes[axis] = source.strides[axis] == 0 ? 1 : source.sizes[axis];
-  if (source.sizes != destination.sizes) {
-    Array moved = dense_array("copy", destination.dtype, destination.device, source.sizes);
+  const bool needs_host = !source.device.is_cpu() && !destination.device.is_cpu();
+  if (needs_host || source.sizes != destination.sizes) {
+    Array moved = dense_array("copy", destination.dtype, needs_host ? Device() : destination.device, source.sizes);
     const Storage storage(moved.bytes(), moved.device);
     moved.data = storage.data();
     transfer(source, moved);
@@ -59,16 +58,11 @@ void transfer(Array source, const Array& destination) {
   const StagedInput from(source, destination.dtype, order);
   const StagedOutput to(destination, destination.dtype, order);
   if (destination.device.is_cpu()) {
-    cuda::copy_to_host(to->data, from->data, to->bytes());
+    backend_of(source.device).copy_to_host(to->data, from->data, to->bytes());
   } else {
-    cuda::gpu().copy_to_device(to->data, from->data, to->bytes());
+    backend_of(destination.device).copy_to_device(to->data, from->data, to->bytes());
   }
   to.commit();
-}
-
-cpu::Loop cpu_loop(const Program& program, Arrays inputs, Arrays outputs) {
-  check<Error>(all_on_cpu(inputs), "a program on the cpu reads an input on cuda");
-  return {program, inputs, outputs};
 }
 
 }  // namespace
@@ -121,6 +115,15 @@ bool Program::reduces() const {
   return std::any_of(results_.begin(), results_.end(), [](const Result& result) { return result.reduction; });
 }
 
+ProgramSize Program::size() const {
+  ProgramSize size{std::ranges::count(code_, Opcode::load, &Instruction::opcode) + std::ssize(results_),
+                   std::ssize(code_)};
+  for (const Result& result : results_) {
+    if (result.reduction) size.reduced_bytes += item_size(code_[result.value].dtype);
+  }
+  return size;
+}
+
 std::string Program::fingerprint() const {
   std::string result;
   for (const Instruction& step : code_) {
@@ -140,16 +143,13 @@ Program program_of(const Op& op, Arrays inputs) {
 }
 
 void run_program(const Program& program, Arrays inputs, Arrays outputs) {
-  if (!outputs[0].device.is_cpu()) return cuda::run_program(program, inputs, outputs);
-  if (all_on_cpu(inputs) && cpu::run_if_small(program, inputs, outputs)) return;
-  cpu_loop(program, inputs, outputs).run(inputs, outputs);
+  kernels::run_program[outputs[0].device](program, inputs, outputs);
 }
 
 Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
-  if (outputs[0].device.is_cpu()) {
-    return [loop = cpu_loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
-  }
-  return cuda::prepare_program(program, inputs, outputs);
+  const Device device = outputs[0].device;
+  if (kernels::prepare_program.has(device)) return kernels::prepare_program[device](program, inputs, outputs);
+  return std::bind_front(kernels::run_program[device], program);
 }
 
 void copy_array(const Array& source, const Array& destination) {

@@ -1,9 +1,8 @@
 #pragma once
 
 #include "brim/framework/util/check.h"
-#include "brim/backends/cpu/kernels/resample.h"
-#include "brim/backends/cuda/kernels/resample.h"
 #include "brim/ops/define.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/neural/window.h"
 
 // A separable operator is linear and treats each axis on its own. Beside the usual members, its definition has
@@ -20,16 +19,11 @@ AxisMaps maps_of(const Definition& definition, const Array& input, const Array& 
   return maps;
 }
 
-inline Kernel resample_kernel(Device device, AxisMaps maps, double zero = 0) {
-  return (device.is_cpu() ? cpu::resample_kernel : cuda::resample_kernel)(std::move(maps), zero);
-}
-
 /// The gradient of a separable operator, whose own gradient is that operator.
 template <class Forward>
 struct Adjoint {
   static constexpr std::string_view name = Forward::gradient_name;
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
 
   Forward forward;
   Shape input_shape;
@@ -60,15 +54,15 @@ struct Adjoint {
         std::swap(run.to_step, run.from_step);
       }
     }
-    return resample_kernel(outputs[0].device, std::move(maps));
+    return kernels::resample[outputs[0].device](std::move(maps), 0);
   }
 
-  std::any role(Arrays inputs) const {
-    if constexpr (requires { &Forward::role; }) {
+  Capabilities capabilities(Arrays inputs) const {
+    if constexpr (requires { &Forward::capabilities; }) {
       const Array input = infer(inputs)[0];
-      std::any found = forward.role(Arrays::List{&input});
-      if (auto* gather = std::any_cast<Gather>(&found)) gather->is_adjoint = true;
-      return found;
+      std::optional<Gather> gather = forward.capabilities(Arrays::List{&input}).gather;
+      if (gather) gather->is_adjoint = true;
+      return {.gather = std::move(gather)};
     }
     return {};
   }

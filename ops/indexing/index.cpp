@@ -3,18 +3,17 @@
 #include "brim/ops/index.h"
 
 #include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
-#include "brim/backends/cpu/kernels/last_writers.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
-#include "brim/backends/cuda/kernels/indexing.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/indexing/selection.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
 
@@ -27,8 +26,7 @@ using namespace detail;
 /// elements followed by the new ones makes an assignment, with its gradient, for every dtype.
 struct LastWriters {
   static constexpr std::string_view name = "last_writers";
-  static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.has_gradient = false};
   Dim size = 0;
 
   Attributes attributes() { return {{"size", &size}}; }
@@ -37,9 +35,7 @@ struct LastWriters {
                      "last_writers: the positions must be int64 with one axis, not {}", inputs[0]);
     return {dense_array(name, int64, inputs[0].device, {size.hint()})};
   }
-  static void run(Arrays inputs, Arrays outputs) {
-    (outputs[0].device.is_cpu() ? cpu::last_writers : detail::cuda::last_writers)(inputs[0], outputs[0]);
-  }
+  static void run(Arrays inputs, Arrays outputs) { kernels::last_writers[outputs[0].device](inputs[0], outputs[0]); }
 };
 
 const bool registered = register_ops<LastWriters>();

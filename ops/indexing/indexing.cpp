@@ -1,11 +1,10 @@
 #include "brim/ops/indexing.h"
 
 #include "brim/framework/util/check.h"
-#include "brim/backends/cpu/kernels/indexing.h"
 #include "brim/ops/creation.h"
-#include "brim/backends/cuda/kernels/indexing.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -44,7 +43,7 @@ struct Lookup {
   std::string_view shown_name(std::string_view own) const {
     return caller == CalledFrom::itself ? own : caller_names[static_cast<size_t>(caller)];
   }
-  cpu::IndexedAxis indexed_axis(std::string_view op, const Array& x) const {
+  IndexedAxis indexed_axis(std::string_view op, const Array& x) const {
     const bool has_labels = !allow_negative && caller != CalledFrom::embedding;
     return {shown_name(op), normalize_axis(op, axis, x.rank()), allow_negative, has_labels ? "label" : "index"};
   }
@@ -56,7 +55,6 @@ Tensor lookup_gradient(const Lookup& lookup, const Shape& shape, const Tensor& i
 struct TakeAlongAxis : Lookup {
   static constexpr std::string_view name = "take_along_axis";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1), .broadcasts = true};
-  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
@@ -66,8 +64,7 @@ struct TakeAlongAxis : Lookup {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis;
-    kernel(indexed_axis(name, inputs[0]), inputs[0], inputs[1], outputs[0]);
+    kernels::take_along_axis[outputs[0].device](indexed_axis(name, inputs[0]), inputs[0], inputs[1], outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {
@@ -82,7 +79,6 @@ struct TakeAlongAxis : Lookup {
 struct ScatterAdd : Lookup {
   static constexpr std::string_view name = "scatter_add";
   static constexpr Traits traits{.min_inputs = 3, .keeps = Keeps::input(1), .broadcasts = true};
-  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
@@ -101,8 +97,7 @@ struct ScatterAdd : Lookup {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::scatter_add : cuda::scatter_add;
-    kernel(indexed_axis(name, inputs[0]), inputs[0], inputs[1], inputs[2], outputs[0]);
+    kernels::scatter_add[outputs[0].device](indexed_axis(name, inputs[0]), inputs[0], inputs[1], inputs[2], outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {
@@ -119,7 +114,6 @@ Tensor lookup_gradient(const Lookup& lookup, const Shape& shape, const Tensor& i
 struct Embedding {
   static constexpr std::string_view name = "embedding";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1)};
-  static constexpr bool runs_on_any_device = true;
 
   int64_t frozen_row = -1;
 
@@ -138,8 +132,8 @@ struct Embedding {
     Array column = inputs[1];
     column.sizes.push_back(1);
     column.strides.push_back(1);
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::take_along_axis : cuda::take_along_axis;
-    kernel({.op = name, .axis = 0, .allows_negative = false}, inputs[0], column, outputs[0]);
+    kernels::take_along_axis[outputs[0].device]({.op = name, .axis = 0, .allows_negative = false}, inputs[0], column,
+                                                outputs[0]);
   }
 
   Tensors gradient(const Backward& backward) const {

@@ -1,8 +1,8 @@
 #include "brim/ops/indexing/selection.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"

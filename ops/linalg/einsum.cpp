@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/linalg.h"
 #include "brim/ops/matmul.h"

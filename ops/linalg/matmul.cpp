@@ -1,13 +1,12 @@
 #include "brim/ops/matmul.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/autocast.h"
-#include "brim/backends/cpu/matmul/matmul.h"
-#include "brim/backends/cuda/libraries/products.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 
 namespace brim {
@@ -27,7 +26,6 @@ Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 struct Matmul {
   static constexpr std::string_view name = "matmul";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::other_factor, .broadcasts = true};
-  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& a = inputs[0];
@@ -42,11 +40,12 @@ struct Matmul {
     return {dense_array(name, a.dtype, a.device, std::move(sizes))};
   }
 
-  /// The engine takes what the libraries do not.
+  /// The engine takes what the kernels do not.
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const DType dtype = inputs[0].dtype();
     const int rank = std::max(inputs[0].ndim(), inputs[1].ndim());
-    if (compute_dtype(dtype) == float32 && rank <= cpu::max_matmul_axes) return {};
+    if (compute_dtype(dtype) == float32 && rank <= max_matmul_axes && kernels::matmul.has(inputs[0].device()))
+      return {};
     Program program;
     const Term a = program.load(0, dtype).cast(compute_dtype(dtype));
     const Term b = program.load(1, dtype).cast(compute_dtype(dtype));
@@ -55,12 +54,11 @@ struct Matmul {
     return Tensors{squeeze(sums, -2).astype(dtype)};
   }
 
-  Kernel prepare(Arrays inputs, Arrays outputs) const {
-    if (outputs[0].device.is_cpu()) return cpu::prepare_matmul(inputs[0], inputs[1], outputs[0]);
-    return [](Arrays in, Arrays out) { cuda::matmul(in[0], in[1], out[0]); };
+  static Kernel prepare(Arrays inputs, Arrays outputs) {
+    return kernels::matmul[outputs[0].device](inputs[0], inputs[1], outputs[0]);
   }
 
-  static std::any role(Arrays /*inputs*/) { return cpu::MatrixProduct(); }
+  static Capabilities capabilities(Arrays /*inputs*/) { return {.is_matmul = true}; }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();

@@ -3,16 +3,16 @@
 #include <cmath>
 #include <limits>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/arrange.h"
 #include "brim/ops/autocast.h"
-#include "brim/backends/cpu/attention/attention.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/masked_multiply.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/matmul.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
@@ -96,7 +96,6 @@ Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor
 struct Attention {
   static constexpr std::string_view name = "attention";
   static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4, .keeps = Keeps::inputs, .broadcasts = true};
-  static constexpr bool runs_on_any_device = true;
 
   AttentionForm form;
 
@@ -165,7 +164,7 @@ struct Attention {
     const Array result = infer(arrays_of(inputs))[0];
     const Tensor mask = inputs.size() == 4 ? inputs[3] : Tensor();
     if (result.count() == 0 || inputs[1].size(-2) == 0) return {};
-    if (!result.device.is_cpu() || result.dtype == float64 || inputs[0].size(-1) == 0) {
+    if (!kernels::attention.has(result.device) || result.dtype == float64 || inputs[0].size(-1) == 0) {
       return Tensors{in_blocks(inputs[0], inputs[1], inputs[2], mask, result)};
     }
     if (result.dtype == float32) return {};
@@ -195,7 +194,7 @@ struct Attention {
     if (inputs[1].count() == 0) return fill_array(outputs[0], 0);
     const auto size = static_cast<double>(inputs[0].sizes.back());
     const double scale = form.over_root_size ? form.scale / std::sqrt(size) : form.scale;
-    cpu::attention(inputs, outputs[0], static_cast<float>(scale), form.causal);
+    kernels::attention[outputs[0].device](inputs, outputs[0], static_cast<float>(scale), form.causal);
   }
 
   Tensors gradient(const Backward& b) const {

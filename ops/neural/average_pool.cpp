@@ -1,8 +1,8 @@
 #include "brim/ops/average_pool.h"
 
-#include "brim/ops/reduce.h"
 #include "brim/ops/engine/separable.h"
 #include "brim/ops/neural/window.h"
+#include "brim/ops/reduce.h"
 
 namespace brim {
 namespace detail {
@@ -45,7 +45,6 @@ struct AveragePool {
   static constexpr std::string_view name = "avg_pool";
   static constexpr std::string_view gradient_name = "avg_pool_gradient";
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
 
   AveragePoolOptions options;
 
@@ -87,7 +86,7 @@ struct AveragePool {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
+    return kernels::resample[outputs[0].device](maps_of(*this, inputs[0], outputs[0]), 0);
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };
@@ -96,7 +95,6 @@ struct AdaptiveAveragePool {
   static constexpr std::string_view name = "adaptive_avg_pool";
   static constexpr std::string_view gradient_name = "adaptive_avg_pool_gradient";
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
 
   Shape output_sizes;
 
@@ -131,7 +129,7 @@ struct AdaptiveAveragePool {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]));
+    return kernels::resample[outputs[0].device](maps_of(*this, inputs[0], outputs[0]), 0);
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };

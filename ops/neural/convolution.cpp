@@ -1,14 +1,13 @@
 #include "brim/ops/convolution.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/autocast.h"
-#include "brim/backends/cpu/convolution/convolution.h"
 #include "brim/ops/creation.h"
-#include "brim/backends/cuda/libraries/products.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 
@@ -16,7 +15,7 @@ namespace brim {
 namespace detail {
 namespace {
 
-using Problem = cpu::ConvolutionProblem;
+using Problem = ConvolutionProblem;
 
 template <class Sizes>
 Sizes spatial_part(const Sizes& sizes) {
@@ -31,8 +30,6 @@ void check_bias(std::string_view op, const Array& bias, DType dtype, int64_t cha
 
 /// What the three operators share. The gradients of each are the other two.
 struct Geometry {
-  static constexpr bool runs_on_any_device = true;
-
   Ints stride{1};
   Ints padding{0};
   Ints dilation{1};
@@ -66,8 +63,10 @@ struct Geometry {
   }
   Kernel kernel_for(std::string_view op, Problem::Part unknown, Arrays inputs, const Array& result) const {
     const Problem problem = problem_of(op, unknown, unknown == Problem::weight ? result : inputs[1]);
-    if (output.device.is_cpu()) return cpu::prepare_convolution(op, problem, inputs, output);
-    return [problem](Arrays in, Arrays out) { cuda::convolve(problem, in, out[0]); };
+    return kernels::convolution[result.device](op, problem, inputs, result);
+  }
+  Capabilities capabilities_for(std::string_view op, Problem::Part unknown, const Array& weight) const {
+    return {.convolution = problem_of(op, unknown, weight), .prefers_channels_last = true};
   }
 
   Tensor output_of(const Tensor& image, const Tensor& weight) const;
@@ -93,10 +92,8 @@ struct Convolution : Geometry {
     return {dense_array(name, x.dtype, x.device, std::move(sizes), channels_last_order(x.rank()))};
   }
 
-  Kernel prepare(Arrays inputs, Arrays outputs) const {
-    return kernel_for(name, Problem::output, inputs, outputs[0]);
-  }
-  std::any role(Arrays inputs) const { return problem_of(name, Problem::output, inputs[1]); }
+  Kernel prepare(Arrays inputs, Arrays outputs) const { return kernel_for(name, Problem::output, inputs, outputs[0]); }
+  Capabilities capabilities(Arrays inputs) const { return capabilities_for(name, Problem::output, inputs[1]); }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
@@ -149,7 +146,7 @@ struct ConvTranspose : Geometry {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const { return kernel_for(name, Problem::image, inputs, outputs[0]); }
-  std::any role(Arrays inputs) const { return problem_of(name, Problem::image, inputs[1]); }
+  Capabilities capabilities(Arrays inputs) const { return capabilities_for(name, Problem::image, inputs[1]); }
 
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);
@@ -188,7 +185,7 @@ struct ConvWeightGradient : Geometry {
   }
 
   Kernel prepare(Arrays inputs, Arrays outputs) const { return kernel_for(name, Problem::weight, inputs, outputs[0]); }
-  std::any role(Arrays inputs) const { return problem_of(name, Problem::weight, infer(inputs)[0]); }
+  Capabilities capabilities(Arrays inputs) const { return capabilities_for(name, Problem::weight, infer(inputs)[0]); }
 
   Tensors gradient(const Backward& backward) const {
     Tensors grads(2);

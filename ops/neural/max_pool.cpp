@@ -1,10 +1,9 @@
 #include "brim/ops/max_pool.h"
 
 #include "brim/framework/util/check.h"
-#include "brim/backends/cpu/kernels/max_pool.h"
-#include "brim/backends/cuda/kernels/windows.h"
 #include "brim/ops/define.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 
@@ -21,7 +20,6 @@ Tensor at_positions(const Tensor& x, const Tensor& positions) {
 struct MaxPool : PoolOptions {
   static constexpr std::string_view name = "max_pool";
   static constexpr Traits traits{.keeps = Keeps::output(1)};
-  static constexpr bool runs_on_any_device = true;
 
   Attributes attributes() {
     return {{"kernel_size", &kernel_size},
@@ -59,11 +57,10 @@ struct MaxPool : PoolOptions {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::max_pool : cuda::max_pool;
-    kernel(inputs[0], window(inputs[0]), outputs[0], outputs[1]);
+    kernels::max_pool[outputs[0].device](inputs[0], window(inputs[0]), outputs[0], outputs[1]);
   }
 
-  std::any role(Arrays inputs) const { return cpu::MaxPooling{cpu::MaxPooling::finds, window(inputs[0])}; }
+  Capabilities capabilities(Arrays inputs) const { return {.max_pool = window(inputs[0]), .is_per_sample = true}; }
 
   Tensors gradient(const Backward& backward) const;
 };
@@ -72,7 +69,6 @@ struct MaxPool : PoolOptions {
 struct MaxPoolGradient {
   static constexpr std::string_view name = "max_pool_gradient";
   static constexpr Traits traits{.min_inputs = 2, .keeps = Keeps::input(1)};
-  static constexpr bool runs_on_any_device = true;
 
   MaxPool pool;
   Shape input_shape;
@@ -97,11 +93,12 @@ struct MaxPoolGradient {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::max_pool_gradient : cuda::max_pool_gradient;
-    kernel(inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
+    kernels::max_pool_gradient[outputs[0].device](inputs[0], inputs[1], pool.window(outputs[0]), outputs[0]);
   }
 
-  std::any role(Arrays inputs) const { return cpu::MaxPooling{cpu::MaxPooling::spreads, pool.window(inputs[0])}; }
+  Capabilities capabilities(Arrays inputs) const {
+    return {.max_pool_gradient = pool.window(inputs[0]), .is_per_sample = true};
+  }
 
   static Tensors gradient(const Backward& backward) { return {at_positions(backward.grad(), backward.input(1)), {}}; }
 };

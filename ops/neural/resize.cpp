@@ -102,7 +102,6 @@ struct Resize {
   static constexpr std::string_view name = "resize";
   static constexpr std::string_view gradient_name = "resize_gradient";
   static constexpr Traits traits{.attribute_input = "sizes"};
-  static constexpr bool runs_on_any_device = true;
 
   Shape sizes;
   std::vector<Scalar> scale_factors;
@@ -209,11 +208,11 @@ struct Resize {
 
   Kernel prepare(Arrays inputs, Arrays outputs) const {
     // A sum that starts from -0.0 keeps the sign of a zero.
-    return resample_kernel(outputs[0].device, maps_of(*this, inputs[0], outputs[0]), -0.0);
+    return kernels::resample[outputs[0].device](maps_of(*this, inputs[0], outputs[0]), -0.0);
   }
-  std::any role(Arrays inputs) const {
+  Capabilities capabilities(Arrays inputs) const {
     if (options.mode != ResizeMode::nearest || inputs[0].count() == 0) return {};
-    return Gather{maps_of(*this, inputs[0], infer(inputs)[0])};
+    return {.gather = Gather{maps_of(*this, inputs[0], infer(inputs)[0])}};
   }
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };

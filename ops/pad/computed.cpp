@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
-#include "brim/ops/reduce/middle.h"
 #include "brim/ops/pad/reduced.h"
 #include "brim/ops/reduce.h"
+#include "brim/ops/reduce/middle.h"
 #include "brim/ops/shape.h"
 
 // A "side" is an index into the widths: 2 * axis before an axis, and one more after it.
@@ -24,7 +24,6 @@ constexpr int64_t longest_exact_span = int64_t{1} << 32;
 struct Frame {
   static constexpr std::string_view name = "frame";
   static constexpr Traits traits{.max_inputs = Traits::unlimited};
-  static constexpr bool runs_on_any_device = true;
   Ints widths;
 
   Attributes attributes() { return {{"widths", &widths}}; }

@@ -1,9 +1,9 @@
 #include "brim/ops/pad/function.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/pad/operator.h"
 
 namespace brim::detail {

@@ -1,7 +1,7 @@
 // Caffe2's PadImage, as a function and as an operator that lowers to `pad`.
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/pad/operator.h"
 
 namespace brim {

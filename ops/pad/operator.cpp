@@ -1,10 +1,8 @@
 #include "brim/ops/pad/operator.h"
 
 #include "brim/framework/tensor_impl.h"
-#include "brim/backends/cpu/pad/pad.h"
-#include "brim/backends/cuda/kernels/pad.h"
-#include "brim/ops/pad/computed.h"
 #include "brim/ops/engine/separable.h"
+#include "brim/ops/pad/computed.h"
 
 namespace brim {
 namespace {
@@ -148,11 +146,11 @@ struct PadGradient : Adjoint<Pad> {
   Kernel prepare(Arrays inputs, Arrays outputs) const {
     check_known(forward);
     const Array& result = outputs[0];
-    if (!result.device.is_cpu() || forward.reflect_type == ReflectType::odd || inputs[0].count() == 0 ||
-        result.count() == 0) {
+    if (!kernels::pad_gradient.has(result.device) || forward.reflect_type == ReflectType::odd ||
+        inputs[0].count() == 0 || result.count() == 0) {
       return Adjoint::prepare(inputs, outputs);
     }
-    return cpu::pad_gradient_kernel(inputs[0], result, padded_axes(forward, result));
+    return kernels::pad_gradient[result.device](inputs[0], result, padded_axes(forward, result));
   }
 };
 
@@ -218,24 +216,27 @@ Kernel Pad::prepare(Arrays inputs, Arrays outputs) const {
   const Array& x = inputs[0];
   if (outputs[0].count() == 0) return [](Arrays, Arrays) {};
   if (reflect_type == ReflectType::odd && x.count() > 0) {
-    return resample_kernel(outputs[0].device, maps_of(*this, x, outputs[0]), -0.0);
+    return kernels::resample[outputs[0].device](maps_of(*this, x, outputs[0]), -0.0);
   }
-  if (!x.device.is_cpu()) return cuda::pad_kernel(padded_axes(*this, x), constant_values);
-  return cpu::pad_kernel(x, outputs[0], padded_axes(*this, x), constant_values);
+  return kernels::pad[x.device](x, outputs[0], padded_axes(*this, x), constant_values);
 }
 
 void Pad::run(Arrays inputs, Arrays outputs) const {
-  const bool copies = inputs[0].device.is_cpu() && reflect_type == ReflectType::even && outputs[0].count() > 0;
-  if (copies && cpu::pad_if_small(inputs[0], outputs[0], padded_axes(*this, inputs[0]))) return;
+  const Array& x = inputs[0];
+  const bool copies = reflect_type == ReflectType::even && outputs[0].count() > 0;
+  if (copies && kernels::pad_if_small.has(x.device) &&
+      kernels::pad_if_small[x.device](x, outputs[0], padded_axes(*this, x))) {
+    return;
+  }
   prepare(inputs, outputs)(inputs, outputs);
 }
 
-std::any Pad::role(Arrays inputs) const {
+Capabilities Pad::capabilities(Arrays inputs) const {
   const Array output = infer(inputs)[0];
   const bool only_copies = !is_computed(mode) && reflect_type == ReflectType::even && constant_values.size() <= 1;
   if (!only_copies || inputs[0].count() == 0 || output.count() == 0) return {};
   const bool has_constant = mode == PadMode::constant && !constant_values.empty();
-  return Gather{maps_of(*this, inputs[0], output), has_constant ? constant_values[0] : Scalar(0)};
+  return {.gather = Gather{maps_of(*this, inputs[0], output), has_constant ? constant_values[0] : Scalar(0)}};
 }
 
 Tensors Pad::gradient(const Backward& backward) const {

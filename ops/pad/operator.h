@@ -1,8 +1,7 @@
 #pragma once
 
-#include "brim/ops/engine/axis_map.h"
 #include "brim/ops/define.h"
-#include "brim/ops/pad/padded_axis.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail {
 
@@ -14,7 +13,6 @@ struct Pad {
   static constexpr std::string_view name = "pad";
   static constexpr std::string_view gradient_name = "pad_gradient";
   static constexpr Traits traits{.attribute_input = "widths"};
-  static constexpr bool runs_on_any_device = true;
 
   /// Before and after, for each axis in turn.
   Shape widths;
@@ -44,7 +42,7 @@ struct Pad {
   std::optional<int64_t> view(const Array& input, Array& output) const;
   void run(Arrays inputs, Arrays outputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
-  std::any role(Arrays inputs) const;
+  Capabilities capabilities(Arrays inputs) const;
   Tensors gradient(const Backward& backward) const;
 
   AxisMap map(int axis, const Array& input, const Array& output) const;

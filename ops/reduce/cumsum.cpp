@@ -1,11 +1,9 @@
 // Running sums, and the differences that undo them.
 
-#include "brim/backends/cpu/kernels/cumsum.h"
-
 #include "brim/framework/util/check.h"
-#include "brim/backends/cuda/kernels/lines.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 
@@ -18,7 +16,6 @@ using namespace detail;
 struct Cumsum {
   static constexpr std::string_view name = "cumsum";
   static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }
@@ -27,8 +24,7 @@ struct Cumsum {
     return {dense_like(name, inputs[0], sum_dtype(inputs[0].dtype), inputs[0].sizes)};
   }
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::cumsum : detail::cuda::cumsum;
-    kernel(inputs[0], normalize_axis(name, axis, inputs[0].rank()), outputs[0]);
+    kernels::cumsum[outputs[0].device](inputs[0], normalize_axis(name, axis, inputs[0].rank()), outputs[0]);
   }
   Tensors gradient(const Backward& b) const { return {flip(cumsum(flip(b.grad(), axis), axis), axis)}; }
 };

@@ -1,9 +1,8 @@
 #include "brim/ops/reduce/middle.h"
 
-#include "brim/backends/cpu/kernels/middle.h"
-#include "brim/backends/cuda/kernels/lines.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 
@@ -13,7 +12,6 @@ namespace {
 struct Middle {
   static constexpr std::string_view name = "middle";
   static constexpr Traits traits{.keeps = Keeps::everything};
-  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }
@@ -26,8 +24,7 @@ struct Middle {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::middle : cuda::middle;
-    kernel(inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()));
+    kernels::middle[outputs[0].device](inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()));
   }
 
   /// A single middle element is both the first and the last, and gets half of its gradient as each.

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
@@ -78,7 +78,7 @@ struct Extremum {
 template <Opcode Combine>
 struct ArgExtremum {
   static constexpr std::string_view name = Combine == Opcode::maximum ? "argmax" : "argmin";
-  static constexpr Traits traits{};
+  static constexpr Traits traits{.has_gradient = false};
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }

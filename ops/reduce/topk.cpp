@@ -1,10 +1,9 @@
 #include "brim/ops/topk.h"
 
 #include "brim/framework/util/check.h"
-#include "brim/backends/cpu/kernels/topk.h"
-#include "brim/backends/cuda/kernels/lines.h"
 #include "brim/ops/define.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/kernels.h"
 
 namespace brim {
 namespace detail {
@@ -12,8 +11,7 @@ namespace {
 
 struct TopKIndices {
   static constexpr std::string_view name = "topk_indices";
-  static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.has_gradient = false};
 
   Dim k = 1;
   int64_t axis = -1;
@@ -34,8 +32,8 @@ struct TopKIndices {
 
   void run(Arrays inputs, Arrays outputs) const {
     if (outputs[0].count() == 0) return;
-    const auto kernel = outputs[0].device.is_cpu() ? cpu::topk_indices : cuda::topk_indices;
-    kernel(inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()), largest);
+    kernels::topk_indices[outputs[0].device](inputs[0], outputs[0], normalize_axis(name, axis, inputs[0].rank()),
+                                             largest);
   }
 };
 

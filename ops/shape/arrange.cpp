@@ -2,8 +2,8 @@
 
 #include "brim/ops/arrange.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/named_after.h"
 #include "brim/ops/shape.h"

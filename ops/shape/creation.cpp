@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
-#include "brim/backends/cuda/kernels/generators.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
 
@@ -21,8 +21,7 @@ void check_fits(std::string_view op, const Scalar& value, DType dtype) {
 
 struct Full {
   static constexpr std::string_view name = "full";
-  static constexpr Traits traits{.min_inputs = 0};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.min_inputs = 0, .has_gradient = false};
   Shape shape;
   Scalar value;
   DType dtype = float32;
@@ -38,8 +37,7 @@ struct Full {
 
 struct FullLike {
   static constexpr std::string_view name = "full_like";
-  static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.has_gradient = false};
   Scalar value;
 
   Attributes attributes() { return {{"value", &value}}; }
@@ -52,8 +50,7 @@ struct FullLike {
 
 struct Arange {
   static constexpr std::string_view name = "arange";
-  static constexpr Traits traits{.min_inputs = 0};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.min_inputs = 0, .has_gradient = false};
   Dim start = 0;
   Dim stop = 0;
   Dim step = 1;
@@ -67,11 +64,7 @@ struct Arange {
     const int64_t count = step.hint() > 0 ? divide_up(span, step.hint()) : divide_up(-span, -step.hint());
     return {dense_array(name, int64, device, {std::max<int64_t>(count, 0)})};
   }
-  void run(Arrays /*inputs*/, Arrays outputs) const {
-    if (!device.is_cpu()) return detail::cuda::arange(start.hint(), step.hint(), outputs[0]);
-    auto* out = outputs[0].as<int64_t>();
-    for (int64_t i = 0; i < outputs[0].sizes[0]; ++i) out[i] = start.hint() + i * step.hint();
-  }
+  void run(Arrays /*inputs*/, Arrays outputs) const { kernels::arange[device](start.hint(), step.hint(), outputs[0]); }
 };
 
 const bool registered = register_ops<Full, FullLike, Arange>();

@@ -8,14 +8,12 @@
 #include <random>
 
 #include "brim/framework/state/cell_lock.h"
-#include "brim/framework/util/check.h"
-#include "brim/framework/util/philox.h"
-#include "brim/framework/runtime/threads.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
-#include "brim/backends/cuda/kernels/generators.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
 #include "brim/ops/topk.h"
@@ -25,31 +23,10 @@ namespace {
 
 using namespace detail;
 
-/// Block i of a draw is Philox at the counter (i, draw), keyed by the seed. It gives four floats or two doubles.
-template <class T>
-void fill_uniform(const Array& output, uint64_t seed, uint64_t draw) {
-  constexpr int64_t per_block = 16 / sizeof(T);
-  const int64_t count = output.count();
-  parallel_for(divide_up(count, per_block), 8 * per_block, [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) {
-      const std::array<uint32_t, 4> words = philox(block, draw, seed);
-      T* out = output.as<T>() + block * per_block;
-      for (int64_t i = 0; i < std::min(per_block, count - block * per_block); ++i) {
-        if constexpr (sizeof(T) == 4) {
-          out[i] = static_cast<T>(words[i] >> 8U) * 0x1p-24F;
-        } else {
-          out[i] = static_cast<T>((uint64_t{words[2 * i]} << 32U | words[2 * i + 1]) >> 11U) * 0x1p-53;
-        }
-      }
-    }
-  });
-}
-
 /// A pure function of the generator's state, which is its input.
 struct Uniform {
   static constexpr std::string_view name = "uniform";
-  static constexpr Traits traits{};
-  static constexpr bool runs_on_any_device = true;
+  static constexpr Traits traits{.has_gradient = false};
   Shape shape;
   DType dtype = float32;
 
@@ -60,11 +37,7 @@ struct Uniform {
     check<TypeError>(dtype == float32 || dtype == float64, "uniform: makes float32 or float64, not {}", dtype);
     return {dense_array(name, dtype, inputs[0].device, shape.hints())};
   }
-  void run(Arrays inputs, Arrays outputs) const {
-    if (!outputs[0].device.is_cpu()) return detail::cuda::fill_uniform(inputs[0], outputs[0]);
-    const auto* state = inputs[0].as<uint64_t>();
-    (dtype == float32 ? fill_uniform<float> : fill_uniform<double>)(outputs[0], state[0], state[inputs[0].strides[0]]);
-  }
+  static void run(Arrays inputs, Arrays outputs) { kernels::uniform[outputs[0].device](inputs[0], outputs[0]); }
 };
 
 const bool registered = register_ops<Uniform>();

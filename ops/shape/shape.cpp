@@ -2,8 +2,8 @@
 
 #include "brim/ops/shape.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
 
 namespace brim {
@@ -14,7 +14,6 @@ using namespace detail;
 struct Reshape {
   static constexpr std::string_view name = "reshape";
   static constexpr Traits traits{.attribute_input = "shape"};
-  static constexpr bool runs_on_any_device = true;
   Shape shape;
 
   Attributes attributes() { return {{"shape", &shape}}; }

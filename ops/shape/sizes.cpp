@@ -2,9 +2,9 @@
 
 #include "brim/ops/shape/sizes.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
@@ -15,7 +15,7 @@ namespace {
 
 struct Size {
   static constexpr std::string_view name = "size";
-  static constexpr Traits traits{.reads_only_sizes = true};
+  static constexpr Traits traits{.has_gradient = false, .reads_only_sizes = true};
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "brim/framework/util/check.h"
 #include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/named_after.h"
@@ -84,7 +84,6 @@ struct Slice : Range {
 struct UpdateSlice : Range {
   static constexpr std::string_view name = "update_slice";
   static constexpr Traits traits{.min_inputs = 2, .broadcasts = true};
-  static constexpr bool runs_on_any_device = true;
 
   Outputs infer(Arrays inputs) const {
     const Array& x = inputs[0];
@@ -110,7 +109,6 @@ struct UpdateSlice : Range {
 struct Concatenate {
   static constexpr std::string_view name = "concatenate";
   static constexpr Traits traits{.max_inputs = Traits::unlimited};
-  static constexpr bool runs_on_any_device = true;
   int64_t axis = 0;
 
   Attributes attributes() { return {{"axis", &axis}}; }

@@ -1,7 +1,7 @@
 // Every operator's samples on cuda, against the CPU.
 
-#include <brim/framework/util/check.h>
 #include <brim/framework/op.h>
+#include <brim/framework/util/check.h>
 
 #include <algorithm>
 

@@ -11,7 +11,7 @@ TEST_P(RandomGraph, AgreesWithTheCpu) {
   const uint32_t seed = GetParam();
   const bool gradients = seed / 2 % 3 != 0;
   const RandomProgram on_cpu(seed);
-  const RandomProgram on_gpu(seed, Device::Kind::cuda);
+  const RandomProgram on_gpu(seed, Device("cuda"));
   const auto function = [&](const Tensors& images) { return on_gpu(images); };
   const Tensors expected = on_cpu.results(on_cpu, gradients);
   const Tensors eager = on_gpu.results(function, gradients);

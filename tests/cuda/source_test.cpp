@@ -1,6 +1,6 @@
 // Every instruction of the engine, as source for NVRTC.
 
-#include <brim/backends/cuda/engine/engine.h>
+#include <brim/ops/program.h>
 
 #include "on_gpu.h"
 
@@ -25,7 +25,7 @@ void load_kernel(const Program& program, DType dtype, const Ints& sizes, const I
   detail::Arrays::List arrays;
   for (const Array& output : outputs) arrays.push_back(&output);
   const StandInOption dry("dry");
-  detail::cuda::run_program(program, detail::Arrays::List{&input}, arrays);
+  detail::run_program(program, detail::Arrays::List{&input}, arrays);
 }
 
 TEST_F(Compiles, EveryCast) {

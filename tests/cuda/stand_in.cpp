@@ -1,8 +1,8 @@
 #include "stand_in.h"
 
 #include <brim/backends/cuda/api.h>
-#include <brim/backends/cuda/runtime/gpu.h>
 #include <brim/backends/cuda/engine/prelude.h>
+#include <brim/backends/cuda/runtime/gpu.h>
 
 #include <array>
 #include <future>

@@ -69,6 +69,11 @@ TEST_F(TwoRanksOnGpu, MatchItOnTheGpuToo) {
   for (const auto& [name, weight] : trained(true, true, "cuda")) expect_agrees(weight, expected.at(name), name);
 }
 
+TEST_F(TwoRanksOnGpu, ExchangeInAPlanThatHasNoKernelThere) {
+  const auto mean_on_cpu = hybridize([](const Tensor& x) { return distributed::average(x).to("cpu"); });
+  EXPECT_TRUE(same(mean_on_cpu(full({3}, 2 * rank(), float32).to("cuda")), ones({3})));
+}
+
 TEST_F(TwoRanksOnGpu, KeepAnExchangeOutOfRecordedCudaGraphs) {
   const TensorFunction function = [](const Tensors& in) {
     Tensor y = in[0];

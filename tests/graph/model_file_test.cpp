@@ -135,7 +135,7 @@ TEST_F(ModelFiles, KeepWhereTheTapeWasOff) {
 
 struct Labelled {
   static constexpr std::string_view name = "test_labelled";
-  static constexpr detail::Traits traits{};
+  static constexpr detail::Traits traits{.has_gradient = false};
   std::vector<Scalar> numbers;
   Shape sizes;
   Dim size = 3;
@@ -145,6 +145,7 @@ struct Labelled {
     return {{"numbers", &numbers}, {"sizes", &sizes}, {"size", &size}, {"device", &device}};
   }
   static detail::Outputs infer(detail::Arrays inputs) { return {inputs[0]}; }
+  static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{inputs[0]}; }
 };
 
 struct Unregistered : Labelled {

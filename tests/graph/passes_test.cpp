@@ -1,7 +1,7 @@
 // When each pass fires, and when it must not. Every case is compared with eager code too.
 
-#include <brim/graph/passes/rewriter.h>
 #include <brim/backends/cpu/matmul/panel.h>
+#include <brim/graph/passes/rewriter.h>
 
 #include <thread>
 
@@ -414,10 +414,10 @@ TEST_F(TiledPasses, ALargeBatchGoesThroughAChainInChunks) {
   set_num_threads(2);
   const Planned large = plan(slope, randn({96, 1, 26, 26}));
   set_num_threads(threads);
-  EXPECT_EQ(large["chain("], 2) << large.text;
+  EXPECT_EQ(large["tiled_batch("], 2) << large.text;
   EXPECT_EQ(large["max_pool, at_maxima"], 1);
   EXPECT_EQ(large["(96, 32, 24, 24) = "], 1);  // the convolution's result, which the statistics need whole
-  EXPECT_EQ(plan(slope, randn({4, 1, 26, 26}))["chain("], 0);
+  EXPECT_EQ(plan(slope, randn({4, 1, 26, 26}))["tiled_batch("], 0);
 }
 
 TEST_F(Passes, MemoryIsReusedOnlyAfterItsLastReader) {

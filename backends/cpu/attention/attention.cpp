@@ -1,9 +1,8 @@
-#include "brim/backends/cpu/attention/attention.h"
-
 #include <numeric>
 
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/attention/head.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -31,8 +30,6 @@ Array without_repeats(Array x) {
   }
   return x;
 }
-
-}  // namespace
 
 void attention(Arrays inputs, const Array& output, float scale, bool causal) {
   const Array& key = inputs[1];
@@ -80,5 +77,9 @@ void attention(Arrays inputs, const Array& output, float scale, bool causal) {
     }
   });
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::attention.set(Device(), attention); }
 
 }  // namespace brim::detail::cpu

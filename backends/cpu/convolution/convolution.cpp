@@ -1,6 +1,7 @@
 #include "brim/backends/cpu/convolution/convolution.h"
 
 #include "brim/backends/cpu/util/onednn.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -47,9 +48,9 @@ onednn::Call make_call(const Problem& problem, const Ints& image_sizes, Ints wei
   const auto forward = describe<dnnl::convolution_forward>(dnnl::prop_kind::forward_training, direct, image, packed,
                                                            bias, output, strides, gaps, before, after)();
   if (problem.unknown == Problem::image) {
-    return {describe<dnnl::convolution_backward_data>(direct, image, packed, output, strides, gaps, before,
-                                                      after)(forward),
-            {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, weight}, {DNNL_ARG_DIFF_SRC, image}}};
+    return {
+        describe<dnnl::convolution_backward_data>(direct, image, packed, output, strides, gaps, before, after)(forward),
+        {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, weight}, {DNNL_ARG_DIFF_SRC, image}}};
   }
   if (problem.unknown == Problem::weight) {
     return {describe<dnnl::convolution_backward_weights>(direct, image, packed, output, strides, gaps, before,
@@ -164,5 +165,7 @@ std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op,
 }
 
 bool has_library_kernels(DType half) { return onednn::working_dtype(half) == half; }
+
+BRIM_AT_STARTUP { kernels::convolution.set(Device(), prepare_convolution); }
 
 }  // namespace brim::detail::cpu

@@ -1,27 +1,8 @@
 #pragma once
 
-#include "brim/framework/op.h"
-#include "brim/ops/neural/window.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail::cpu {
-
-/// A convolution ties an image and a weight to an output, and any two of them give the third. An operator with this
-/// role has an attribute "padding" that takes a (before, after) pair for each axis.
-struct ConvolutionProblem {
-  enum Part : uint8_t { image, weight, output };
-
-  /// The two known parts are the inputs, in the order image, output, weight. A bias may follow image and weight.
-  Part unknown;
-  Window window;
-  int64_t groups;
-
-  /// The image, the weight and the output.
-  std::array<const Array*, 3> parts(Arrays inputs, const Array& result) const {
-    if (unknown == image) return {&result, &inputs[1], &inputs[0]};
-    if (unknown == weight) return {&inputs[0], &result, &inputs[1]};
-    return {&inputs[0], &inputs[1], &result};
-  }
-};
 
 Kernel prepare_convolution(std::string_view op, const ConvolutionProblem& problem, Arrays inputs, const Array& result);
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/convolution/patches.h"
 #include "brim/backends/cpu/util/scratch.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {

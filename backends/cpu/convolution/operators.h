@@ -3,11 +3,12 @@
 #include <array>
 #include <vector>
 
+#include "brim/ops/capabilities.h"
 #include "brim/ops/define.h"
 #include "brim/ops/neural/window.h"
 
 // Brim's own 2-D float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
-namespace brim::detail {
+namespace brim::detail::cpu {
 
 enum class Algorithm : uint8_t {
   direct,
@@ -80,7 +81,11 @@ struct TiledConvolution {
   Attributes attributes();
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
-  std::any role(Arrays /*inputs*/) const { return *this; }
+  Capabilities capabilities(Arrays inputs) const {
+    return {.prefers_channels_last = true,
+            .writes_any_strides = true,
+            .overwritable_input = has_addend ? inputs.size() - 1 : -1};
+  }
 };
 
 /// From an image and the gradient of the output.
@@ -94,7 +99,7 @@ struct TiledWeightGradient {
   Attributes attributes();
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
-  std::any role(Arrays /*inputs*/) const { return *this; }
+  static Capabilities capabilities(Arrays /*inputs*/) { return {.prefers_channels_last = true}; }
 };
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

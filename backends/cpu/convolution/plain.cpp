@@ -1,5 +1,5 @@
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/convolution/convolution.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {

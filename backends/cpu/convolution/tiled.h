@@ -1,7 +1,7 @@
 #pragma once
 
-#include "brim/backends/cpu/matmul/panel.h"
 #include "brim/backends/cpu/convolution/operators.h"
+#include "brim/backends/cpu/matmul/panel.h"
 
 // An output and an addend have adjacent channels, and any other strides.
 namespace brim::detail::cpu {

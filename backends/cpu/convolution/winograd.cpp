@@ -3,10 +3,10 @@
 #include <bitset>
 #include <cmath>
 
-#include "brim/framework/runtime/threads.h"
-#include "brim/backends/cpu/util/scratch.h"
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
+#include "brim/backends/cpu/util/scratch.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -280,7 +280,7 @@ class Convolution {
     for (int64_t i = 0; i < block.size; ++i, ++tile) {
       if (op_.has_addend) addend = tiles_.in_output(inputs[inputs.size() - 1], tile, columns.first, tiles_.zeros());
       kernels_.transform.output(tiles_.in_output(output, tile, columns.first, nullptr), sums + sum_offsets_[i],
-                                  columns.size, epilogue, op_.has_addend ? &addend : nullptr, plain);
+                                columns.size, epilogue, op_.has_addend ? &addend : nullptr, plain);
     }
   }
 
@@ -333,8 +333,8 @@ class WeightGradient {
       const Part block(tiles.size, blocks, index);
       for (int64_t i = 0, tile = tiles.first + block.first; i < block.size; ++i, ++tile) {
         kernels_.transform.image(left + i * channels, tiles_.in_image(image, tile, first_channel), channels);
-        kernels_.transform.output_adjoint(
-            panels + i * columns.size, tiles_.in_output(output, tile, columns.first, tiles_.zeros()), columns.size);
+        kernels_.transform.output_adjoint(panels + i * columns.size,
+                                          tiles_.in_output(output, tile, columns.first, tiles_.zeros()), columns.size);
       }
       for (int point = 0; point < kernels_.points; ++point) {
         const Rows out{sums[point], sum_offsets_.data()};

@@ -238,7 +238,7 @@ HWY_INLINE void apply_step(Opcode step, Vector (&values)[Count], Vector x) {
 
 template <int Side>
 void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
-              const std::function<TileValues(int64_t)>& plain) {
+            const std::function<TileValues(int64_t)>& plain) {
   constexpr int count = Side * Side;
   const bool is_whole = to[count - 1] != nullptr;
   for (int64_t channel = 0; channel < channels; channel += lanes) {

@@ -38,7 +38,7 @@ struct WinogradTransforms {
   void (*weight)(Points to, const float* from, int64_t channels);
   /// Skips the pixels of `to` that are null, and asks `plain` for a doubtful channel. `addend` may be null.
   void (*output)(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
-                   const std::function<TileValues(int64_t channel)>& plain);
+                 const std::function<TileValues(int64_t channel)>& plain);
   /// `filter` holds the nine taps, `channels` apart. Null pixels are in no product.
   TileValues (*plain_output)(const Pixels& image, const float* filter, int64_t channels);
 

@@ -1,5 +1,5 @@
-#include "brim/framework/util/dispatch.h"
 #include "brim/backends/cpu/engine/tile_kernels.h"
+#include "brim/framework/util/dispatch.h"
 
 namespace brim::detail::cpu {
 namespace {

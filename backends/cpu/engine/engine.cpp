@@ -2,12 +2,13 @@
 
 #include <cstring>
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/util/dispatch.h"
-#include "brim/framework/tensor_impl.h"
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/matmul/panel.h"
 #include "brim/backends/cpu/util/scratch.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/framework/util/check.h"
+#include "brim/framework/util/dispatch.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -336,6 +337,31 @@ void Loop::run(Arrays inputs, Arrays outputs) const {
       run_program(combine, Arrays::List{&partial.array}, Arrays::List{&output});
     }
   }
+}
+
+namespace {
+
+void require_on_cpu(Arrays inputs) {
+  for (const Array* input : inputs) {
+    check<Error>(input->device.is_cpu(), "a program on the cpu reads an input on {}", input->device);
+  }
+}
+
+void run(const Program& program, Arrays inputs, Arrays outputs) {
+  require_on_cpu(inputs);
+  if (!run_if_small(program, inputs, outputs)) Loop(program, inputs, outputs).run(inputs, outputs);
+}
+
+Kernel prepare(const Program& program, Arrays inputs, Arrays outputs) {
+  require_on_cpu(inputs);
+  return [loop = Loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::run_program.set(Device(), run);
+  kernels::prepare_program.set(Device(), prepare);
 }
 
 }  // namespace brim::detail::cpu

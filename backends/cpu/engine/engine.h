@@ -1,7 +1,7 @@
 #pragma once
 
-#include "brim/ops/engine/loop_nest.h"
 #include "brim/backends/cpu/engine/tile_kernels.h"
+#include "brim/ops/engine/loop_nest.h"
 #include "brim/ops/program.h"
 
 namespace brim::detail::cpu {

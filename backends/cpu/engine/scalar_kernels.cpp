@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "brim/framework/util/dispatch.h"
 #include "brim/backends/cpu/engine/tile_kernels.h"
+#include "brim/framework/util/dispatch.h"
 
 namespace brim::detail::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #include <cstdlib>
 
+#include "brim/backends/cpu/engine/engine.h"
 #include "brim/framework/util/check.h"
 #include "brim/framework/util/dispatch.h"
-#include "brim/backends/cpu/engine/engine.h"
 
 namespace brim::detail::cpu {
 namespace {

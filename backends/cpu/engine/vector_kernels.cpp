@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "brim/framework/util/dispatch.h"
 #include "brim/backends/cpu/engine/tile_kernels.h"
+#include "brim/framework/util/dispatch.h"
 
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
 #undef HWY_TARGET_INCLUDE

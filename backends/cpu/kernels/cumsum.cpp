@@ -1,6 +1,5 @@
-#include "brim/backends/cpu/kernels/cumsum.h"
-
 #include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -30,8 +29,6 @@ void accumulate(const T* input, T* output, int64_t blocks, int64_t length, int64
   });
 }
 
-}  // namespace
-
 void cumsum(const Array& input, int axis, const Array& output) {
   if (output.count() == 0) return;
   const Ints order = memory_order(output);
@@ -50,5 +47,9 @@ void cumsum(const Array& input, int axis, const Array& output) {
   }
   sums.commit();
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::cumsum.set(Device(), cumsum); }
 
 }  // namespace brim::detail::cpu

@@ -1,11 +1,10 @@
-#include "brim/backends/cpu/kernels/indexing.h"
-
 #include <cstring>
 
+#include "brim/framework/runtime/threads.h"
 #include "brim/framework/util/check.h"
 #include "brim/framework/util/dispatch.h"
-#include "brim/framework/runtime/threads.h"
 #include "brim/ops/engine/loop_nest.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -166,8 +165,6 @@ int choose_split_axis(const Ints& sizes, const Ints& order, int indexed_axis) {
   return best;
 }
 
-}  // namespace
-
 void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indices, const Array& output) {
   if (output.count() == 0) return;
   const StagedInput staged = stage_indices(indices);
@@ -216,6 +213,13 @@ void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices,
     scatter.run_in_dtype<int64_t>(*staged_indices, *staged_updates, *sums);
   }
   sums.commit();
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::take_along_axis.set(Device(), take_along_axis);
+  kernels::scatter_add.set(Device(), scatter_add);
 }
 
 }  // namespace brim::detail::cpu

@@ -1,11 +1,11 @@
-#include "brim/backends/cpu/kernels/last_writers.h"
-
 #include <numeric>
 
 #include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
+namespace {
 
 void last_writers(const Array& positions, const Array& output) {
   const StagedOutput staged(output, int64, {0});
@@ -20,5 +20,9 @@ void last_writers(const Array& positions, const Array& output) {
   }
   staged.commit();
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::last_writers.set(Device(), last_writers); }
 
 }  // namespace brim::detail::cpu

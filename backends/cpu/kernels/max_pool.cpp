@@ -3,8 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/util/scratch.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 // Processors that stop at these are too rare to repay the build time.
@@ -17,6 +18,9 @@
 #ifndef BRIM_POOL_ROW_DEFINED
 #define BRIM_POOL_ROW_DEFINED
 namespace brim::detail::cpu {
+
+/// Find the maxima; add values at their positions; read values from there.
+enum class PoolAction : uint8_t { forward, scatter, gather };
 
 /// One row of the output, in channels-last memory.
 struct PoolRow {
@@ -33,7 +37,7 @@ struct PoolRow {
   std::byte* image;
   std::byte* values;
   int32_t* positions;
-  MaxPooling::Action action;
+  PoolAction action;
   /// Each element of the image is in one window, so that spreading need not add.
   bool is_partition;
 };
@@ -126,8 +130,8 @@ void pool_row(const PoolRow& row) {
   const hn::ScalableTag<float> full;
   const hn::CappedTag<float, 1> one;
   const hn::CappedTag<double, 1> one_double;
-  if (row.action != MaxPooling::finds) {
-    row.action == MaxPooling::spreads ? follow_row<true>(row) : follow_row<false>(row);
+  if (row.action != PoolAction::forward) {
+    row.action == PoolAction::scatter ? follow_row<true>(row) : follow_row<false>(row);
   } else if (row.dtype == float64) {
     pool_row_with(one_double, row);
   } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
@@ -148,8 +152,7 @@ namespace {
 
 HWY_EXPORT(pool_row);
 
-void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions,
-                 MaxPooling::Action action) {
+void pool_volume(const Array& input, const Window& window, const Array& values, int32_t* positions, PoolAction action) {
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
@@ -170,7 +173,7 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
         is_partition && kernel == stride && dilation == 1 && values.sizes[2 + i] * stride - before >= sizes[2 + i];
   }
   // Where windows may overlap, a sample's gradient is one thread's work.
-  const bool adds = action == MaxPooling::spreads && !is_partition;
+  const bool adds = action == PoolAction::scatter && !is_partition;
   const int64_t task_rows = adds ? rows : 1;
   const int64_t task_elements = (input.strides[0] / rows + row_elements) * task_rows;
   parallel_for(sizes[0] * rows / task_rows, task_elements, [&](int64_t begin, int64_t end) {
@@ -211,7 +214,7 @@ void max_pool(const Array& input, const Window& window, const Array& values, con
   const StagedInput image(input, dtype, order);
   const StagedOutput greatest(values, dtype, order);
   const StagedOutput where(positions, int32, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), MaxPooling::finds);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*greatest), where->as<int32_t>(), PoolAction::forward);
   greatest.commit();
   where.commit();
 }
@@ -223,7 +226,7 @@ void max_pool_gradient(const Array& grad, const Array& positions, const Window& 
   const StagedInput values(grad, dtype, order);
   const StagedInput where(positions, int32, order);
   const StagedOutput image(result, dtype, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::spreads);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), PoolAction::scatter);
   image.commit();
 }
 
@@ -233,8 +236,13 @@ void at_maxima(const Array& input, const Array& positions, const Window& window,
   const StagedInput image(input, dtype, order);
   const StagedInput where(positions, int32, order);
   const StagedOutput values(result, dtype, order);
-  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), MaxPooling::picks);
+  pool_volume(as_volume(*image), as_volume(window), as_volume(*values), where->as<int32_t>(), PoolAction::gather);
   values.commit();
+}
+
+BRIM_AT_STARTUP {
+  kernels::max_pool.set(Device(), max_pool);
+  kernels::max_pool_gradient.set(Device(), max_pool_gradient);
 }
 
 }  // namespace brim::detail::cpu

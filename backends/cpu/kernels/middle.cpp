@@ -1,11 +1,10 @@
-#include "brim/backends/cpu/kernels/middle.h"
-
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <vector>
 
 #include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -121,8 +120,6 @@ void middle_as(const Array& input, const Array& output, int axis) {
   to.commit();
 }
 
-}  // namespace
-
 void middle(const Array& input, const Array& output, int axis) {
   if (output.count() == 0) return;
   const DType dtype = compute_dtype(input.dtype);
@@ -133,5 +130,9 @@ void middle(const Array& input, const Array& output, int axis) {
   if (dtype == int64 || dtype == uint32) return middle_as<int64_t>(input, output, axis);
   middle_as<int32_t>(input, output, axis);
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::middle.set(Device(), middle); }
 
 }  // namespace brim::detail::cpu

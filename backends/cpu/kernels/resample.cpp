@@ -1,9 +1,8 @@
-#include "brim/backends/cpu/kernels/resample.h"
-
 #include <algorithm>
 
-#include "brim/framework/util/dispatch.h"
 #include "brim/framework/runtime/threads.h"
+#include "brim/framework/util/dispatch.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -151,12 +150,14 @@ void run_resample(const AxisMaps& maps, const Array& input, const Array& output,
   to.commit();
 }
 
-}  // namespace
-
 Kernel resample_kernel(AxisMaps maps, double zero) {
   return [maps = std::move(maps), zero](Arrays inputs, Arrays outputs) {
     run_resample(maps, inputs[0], outputs[0], zero);
   };
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::resample.set(Device(), resample_kernel); }
 
 }  // namespace brim::detail::cpu

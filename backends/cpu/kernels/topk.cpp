@@ -1,11 +1,10 @@
-#include "brim/backends/cpu/kernels/topk.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <vector>
 
 #include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -68,8 +67,6 @@ void select_as(const Array& input, const Array& output, int axis, bool largest) 
   to.commit();
 }
 
-}  // namespace
-
 void topk_indices(const Array& input, const Array& output, int axis, bool largest) {
   const DType dtype = compute_dtype(input.dtype);
   if (dtype == float32) return select_as<float>(input, output, axis, largest);
@@ -77,5 +74,9 @@ void topk_indices(const Array& input, const Array& output, int axis, bool larges
   if (dtype == uint64) return select_as<uint64_t>(input, output, axis, largest);
   select_as<int64_t>(input, output, axis, largest);
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::topk_indices.set(Device(), topk_indices); }
 
 }  // namespace brim::detail::cpu

@@ -1,9 +1,8 @@
-#include "brim/backends/cpu/matmul/matmul.h"
-
-#include "brim/framework/runtime/threads.h"
+#include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/util/onednn.h"
 #include "brim/backends/cpu/util/scratch.h"
-#include "brim/backends/cpu/convolution/tiled.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -130,8 +129,6 @@ bool suits_panels(const Array& a, const Array& b) {
   return rows >= 12 && b.sizes.back() >= kernels.lanes && (a.strides.back() == 1 || elements <= cache_elements() / 4);
 }
 
-}  // namespace
-
 Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return [](Arrays /*inputs*/, Arrays outputs) { fill_array(outputs[0], 0); };
   if (suits_panels(a, b) && (product.strides.back() == 1 || product.sizes.back() == 1))
@@ -162,5 +159,9 @@ Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
     result.commit();
   };
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::matmul.set(Device(), prepare_matmul); }
 
 }  // namespace brim::detail::cpu

@@ -87,8 +87,7 @@ HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Coun
   }
   if (p.epilogue.has_relu) {
 #pragma GCC unroll 32
-    for (int i = 0; i < Count * Vectors; ++i)
-      sums[i / Vectors][i % Vectors] = relu(sums[i / Vectors][i % Vectors]);
+    for (int i = 0; i < Count * Vectors; ++i) sums[i / Vectors][i % Vectors] = relu(sums[i / Vectors][i % Vectors]);
   }
   const Rows out = p.out;
 #pragma GCC unroll 8
@@ -296,7 +295,7 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 
 const PanelKernels* find_kernels() {
   static constexpr PanelKernels kernels{lanes,           max_vectors * lanes, HWY_NATIVE_FMA != 0,
-                                        multiply<false>, multiply<true>,       copy};
+                                        multiply<false>, multiply<true>,      copy};
   return &kernels;
 }
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "brim/framework/runtime/threads.h"
-#include "brim/backends/cpu/pad/pad.h"
 #include "brim/backends/cpu/pad/tile.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
@@ -148,8 +148,6 @@ class PadGradientKernel {
   std::vector<std::vector<Segment>> segments_;  // of each loop
 };
 
-}  // namespace
-
 Kernel pad_gradient_kernel(const Array& grad, const Array& result, std::span<const PaddedAxis> axes) {
   const Ints order = memory_order(result);
   if (!is_broadcast(grad)) return with_dense_output(PadGradientKernel(grad, result, order, axes), result, order);
@@ -160,5 +158,9 @@ Kernel pad_gradient_kernel(const Array& grad, const Array& result, std::span<con
     kernel(Arrays::List{&*staged}, outputs);
   };
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::pad_gradient.set(Device(), pad_gradient_kernel); }
 
 }  // namespace brim::detail::cpu

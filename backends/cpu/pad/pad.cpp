@@ -1,12 +1,11 @@
-#include "brim/backends/cpu/pad/pad.h"
-
 #include <algorithm>
 #include <cstring>
 
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/pad/small.h"
 #include "brim/backends/cpu/pad/tile.h"
 #include "brim/backends/cpu/util/short_copy.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -125,8 +124,6 @@ class PadKernel {
   std::optional<PadTile> tile_;
 };
 
-}  // namespace
-
 Kernel pad_kernel(const Array& input, const Array& output, std::span<const PaddedAxis> axes,
                   std::span<const Scalar> constants) {
   const Ints order = memory_order(output);
@@ -144,6 +141,13 @@ bool pad_if_small(const Array& input, const Array& output, std::span<const Padde
   if (!is_small(nest) || !is_dense(output, order)) return false;
   write_small(nest, output.data, input.data);
   return true;
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::pad.set(Device(), pad_kernel);
+  kernels::pad_if_small.set(Device(), pad_if_small);
 }
 
 }  // namespace brim::detail::cpu

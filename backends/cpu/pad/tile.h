@@ -7,8 +7,9 @@
 
 #include "brim/backends/cpu/pad/nest.h"
 
-// A short row takes longer to steer through its stretches than to move. So the innermost loops of a large pad are
-// compiled, once, into a tile: a list of plain copies and vector shuffles that is then run on every row or plane.
+// In a short row, finding where each element comes from costs more than copying it. So the innermost loops of a large
+// pad are compiled, once, into a tile: a list of plain copies and vector shuffles that then runs on every row or plane.
+// Reflecting the row (a b c d) by 2 is one load, one shuffle by (2 1 0 1 2 3 2 1), and one store of (c b a b c d c b).
 
 namespace brim::detail::cpu {
 

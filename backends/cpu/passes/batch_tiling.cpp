@@ -1,14 +1,13 @@
-// Where a value is too large for the cache and has one reader, runs its maker and that reader as a tiled batch: a few samples
-// at a time, so that the value never reaches memory.
+// Where a value is too large for the cache and has one reader, runs its producer and that reader on a few samples of
+// the batch at a time, so that the value never reaches memory.
 
-#include "brim/framework/util/check.h"
-#include "brim/framework/runtime/threads.h"
-#include "brim/graph/passes/rewriter.h"
-#include "brim/backends/cpu/passes/tiled_batch.h"
-#include "brim/backends/cpu/kernels/max_pool.h"
 #include "brim/backends/cpu/convolution/tiled.h"
+#include "brim/backends/cpu/passes/passes.h"
+#include "brim/backends/cpu/passes/tiled_batch.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/framework/util/check.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
 using Part = TiledBatch::Argument::Part;
@@ -17,7 +16,7 @@ using Parts = std::vector<Part>;  // of a node's inputs, then of its outputs
 /// What each chunk reads or writes again, such as a weight.
 constexpr int64_t max_repeated_bytes = 64 << 10;
 
-int64_t cache_bytes() { return cpu::cache_elements() * int64_t{sizeof(float)}; }
+int64_t cache_bytes() { return cache_elements() * int64_t{sizeof(float)}; }
 
 /// How many samples of a value to take at a time, or 0 if it gains nothing by that.
 int64_t chunk_samples(const Array& value) {
@@ -51,15 +50,14 @@ Parts parts_of_program(const Dataflow& flow, const Node& node, const Program& pr
 Parts parts_of(const Dataflow& flow, const Node& node) {
   const Arrays::List inputs = layouts_of(flow, node.inputs);
   const Program program = program_of(*node.op, inputs);
-  const std::any role = node.op->role(inputs);
   Parts parts(node.inputs.size() + node.outputs.size(), Part::samples);
   if (!program.results().empty()) {
     parts = parts_of_program(flow, node, program);
-  } else if (const auto* convolution = std::any_cast<TiledConvolution>(&role)) {
+  } else if (const auto* convolution = definition_if<TiledConvolution>(node)) {
     std::fill(parts.begin() + 1, parts.end() - (convolution->has_addend ? 2 : 1), Part::whole);
-  } else if (role.type() == typeid(TiledWeightGradient)) {
+  } else if (definition_if<TiledWeightGradient>(node) != nullptr) {
     parts.back() = Part::partial_sum;
-  } else if (role.type() != typeid(cpu::MaxPooling)) {
+  } else if (!capabilities_of(*node.op, inputs).is_per_sample) {
     return {};
   }
   int64_t repeated_bytes = 0;
@@ -78,9 +76,7 @@ void repeat_expansions(Draft& draft) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Array& layout = graph.layout(node.inputs[i]);
       const Node* maker = chunk_samples(layout) > 0 ? graph.producer(node.inputs[i]) : nullptr;
-      const auto pooling = graph.role<cpu::MaxPooling>(maker);
-      if (!pooling || pooling->action != cpu::MaxPooling::spreads ||
-          4 * graph.layout(maker->inputs[0]).count() > layout.count())
+      if (!graph.capabilities(maker).max_pool_gradient || 4 * graph.layout(maker->inputs[0]).count() > layout.count())
         continue;
       inputs[i] = invoke(*maker->op, graph.tensors(maker->inputs))[0];
       return invoke(*node.op, inputs);
@@ -238,4 +234,4 @@ void tile_batches(Draft& draft) {
   Tiling(draft.flow).run();
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

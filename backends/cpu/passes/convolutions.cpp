@@ -4,19 +4,18 @@
 
 #include <numeric>
 
-#include "brim/framework/tensor_impl.h"
-#include "brim/graph/passes/rewriter.h"
 #include "brim/backends/cpu/convolution/convolution.h"
-#include "brim/backends/cpu/matmul/matmul.h"
+#include "brim/backends/cpu/convolution/operators.h"
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
+#include "brim/backends/cpu/passes/passes.h"
+#include "brim/framework/tensor_impl.h"
 #include "brim/ops/shape.h"
-#include "brim/backends/cpu/convolution/operators.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
-using Problem = cpu::ConvolutionProblem;
+using Problem = ConvolutionProblem;
 
 /// With more tiles than this, transforming a weight once beats transforming it for each block of tiles.
 constexpr int64_t max_tiles_for_plain_weights = 128;
@@ -47,7 +46,7 @@ Tensor reversed(const Tensor& weight) { return flip(swapaxes(weight, 0, 1), {2, 
 
 bool has_unit_strides(const Window& window) { return window[0].stride == 1 && window[1].stride == 1; }
 
-bool is_narrow(int64_t channels) { return 2 * channels <= cpu::panel_kernels().lanes; }
+bool is_narrow(int64_t channels) { return 2 * channels <= panel_kernels().lanes; }
 
 int64_t count_tiles(const TiledAxes& axes, int64_t batch, int side = 4) {
   return batch * divide_up(axes[0].size(), side) * divide_up(axes[1].size(), side);
@@ -57,12 +56,11 @@ bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_
   const auto is_plain = [](const TiledAxis& x) {
     return x.window.kernel == 3 && x.span() == 3 && x.window.stride == 1;
   };
-  const int64_t lanes = cpu::panel_kernels().lanes;
+  const int64_t lanes = panel_kernels().lanes;
   if (!std::ranges::all_of(axes, is_plain) || inputs % lanes != 0 || outputs % lanes != 0) return false;
   // In multiplications for each pair of channels. The constants are measured: of a tile's transform for each channel,
   // and of moving or transforming a filter that has become four times as large.
-  const double per_tile =
-      cpu::points_for(4) * (1 + 8.0 / static_cast<double>(inputs) + 8.0 / static_cast<double>(outputs));
+  const double per_tile = points_for(4) * (1 + 8.0 / static_cast<double>(inputs) + 8.0 / static_cast<double>(outputs));
   return static_cast<double>(count_tiles(axes, batch)) * per_tile + 400 <
          0.85 * static_cast<double>(9 * batch * axes[0].size() * axes[1].size());
 }
@@ -71,9 +69,9 @@ bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_
 int tile_side_for_packed(const TiledAxes& axes, int64_t batch, int64_t weights) {
   constexpr int64_t products_per_fetch = 33;  // measured
   const auto cost = [&](int side) {
-    return cpu::points_for(side) * std::max(count_tiles(axes, batch, side), products_per_fetch);
+    return points_for(side) * std::max(count_tiles(axes, batch, side), products_per_fetch);
   };
-  return weights > cpu::cache_elements() / 4 && cost(2) < cost(4) ? 2 : 4;
+  return weights > cache_elements() / 4 && cost(2) < cost(4) ? 2 : 4;
 }
 
 Tensor output_of(const Window& window, const Tensor& image, Tensor weight, const Tensor& bias, bool is_invariant) {
@@ -137,7 +135,7 @@ Tensor multiply_by_packed(const Tensor& a, const Tensor& b) {
 Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
   const int rank = graph.layout(node.outputs[0]).rank();
   const bool is_invariant = graph.is_invariant(node.inputs[1]);
-  std::optional<Problem> problem = graph.role<Problem>(&node);
+  std::optional<Problem> problem = graph.capabilities(&node).convolution;
   if (!problem) return rank == 2 && is_invariant ? multiply_by_packed(inputs[0], inputs[1]) : Tensor();
   if (rank > 4 || !std::ranges::all_of(problem->window, is_moderate)) return {};
   if (rank == 4) return convolve(*problem, inputs, is_invariant);
@@ -151,14 +149,14 @@ Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
 }  // namespace
 
 void choose_convolutions(Draft& draft) {
-  if (!cpu::panel_kernels().is_fast) return;
+  if (!panel_kernels().is_fast) return;
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
-    if (node.inputs.size() < 2 || (!graph.role<Problem>(&node) && !graph.role<cpu::MatrixProduct>(&node)))
-      return Tensor();
+    const Capabilities capabilities = graph.capabilities(node.inputs.size() >= 2 ? &node : nullptr);
+    if (!capabilities.convolution && !capabilities.is_matmul) return Tensor();
     const Array& output = graph.layout(node.outputs[0]);
     const auto is_empty = [&](ValueId id) { return graph.layout(id).count() == 0; };
     const bool computes_in_float32 =
-        output.dtype == float32 || (is_half(output.dtype) && !cpu::has_library_kernels(output.dtype));
+        output.dtype == float32 || (is_half(output.dtype) && !has_library_kernels(output.dtype));
     if (!computes_in_float32 || !output.device.is_cpu() || output.count() == 0 ||
         std::ranges::any_of(node.inputs, is_empty)) {
       return Tensor();
@@ -171,4 +169,4 @@ void choose_convolutions(Draft& draft) {
   });
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

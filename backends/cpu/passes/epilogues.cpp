@@ -2,13 +2,13 @@
 // channel, such as batch norm in eval mode, then a sum, then a ReLU. Each step is done as eager code does it. Scaling
 // the weights instead would change infinities and exact results.
 
+#include "brim/backends/cpu/convolution/operators.h"
+#include "brim/backends/cpu/passes/passes.h"
 #include "brim/framework/tensor_impl.h"
-#include "brim/graph/passes/rewriter.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
-#include "brim/backends/cpu/convolution/operators.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
 /// A value that is all of a convolution's result, perhaps seen through views that only rearrange it.
@@ -30,7 +30,7 @@ std::optional<Convolved> convolution_behind(const Rewriter& graph, ValueId id) {
   for (const Node* node = graph.sole_producer(id); node != nullptr && !node->inputs.empty();) {
     Array layout = graph.layout(node->outputs[0]);
     if (layout.count() != count || is_broadcast(layout)) break;
-    if (auto op = graph.role<TiledConvolution>(node)) return Convolved{std::move(*op), node, std::move(views)};
+    if (const auto* op = definition_if<TiledConvolution>(*node)) return Convolved{*op, node, std::move(views)};
     if (node->op->view(graph.layout(node->inputs[0]), layout) != 0) break;
     views.push_back(node);
     node = graph.sole_producer(node->inputs[0]);
@@ -38,7 +38,8 @@ std::optional<Convolved> convolution_behind(const Rewriter& graph, ValueId id) {
   return {};
 }
 
-/// `addend`, which lies as `seen` does or runs along its channels alone, in the shape of the output. Else undefined.
+/// The addend in the shape of the convolution's output, or undefined if no view gives that. `seen` is the output as the
+/// sum sees it. For a linear layer that may be (batch, length, features), where the output is (1, features, 1, rows).
 Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& output) {
   const Ints strides = broadcast_strides(array_of(addend), seen.sizes);
   const int64_t channels = output.sizes[1];
@@ -172,4 +173,4 @@ void fuse_epilogues(Draft& draft) {
   });
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

@@ -1,9 +1,9 @@
 // oneDNN reads a weight in a layout of its own. For one that seldom changes, that copy becomes a node, to be hoisted.
 
-#include "brim/graph/passes/rewriter.h"
 #include "brim/backends/cpu/convolution/convolution.h"
+#include "brim/backends/cpu/passes/passes.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
 /// A kernel that is set up already, for arguments of these sizes and any strides.
@@ -14,12 +14,12 @@ struct LibraryStep {
   Array output;
   Kernel kernel;
   std::string layout = {};
-  std::any problem = {};
+  bool is_convolution = false;
 
   Attributes attributes() { return {{"layout", &layout}}; }
   Outputs infer(Arrays /*inputs*/) const { return {output}; }
   Kernel prepare(Arrays /*inputs*/, Arrays /*outputs*/) const { return kernel; }
-  std::any role(Arrays /*inputs*/) const { return problem; }
+  Capabilities capabilities(Arrays /*inputs*/) const { return {.prefers_channels_last = is_convolution}; }
 };
 
 }  // namespace
@@ -28,18 +28,18 @@ void pack_library_weights(Draft& draft) {
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
     if (node.inputs.size() < 2) return Tensor();
     const Array& output = graph.layout(node.outputs[0]);
-    const auto problem = graph.role<cpu::ConvolutionProblem>(&node);
-    if (!problem || problem->unknown == cpu::ConvolutionProblem::weight || !output.device.is_cpu() ||
+    const auto problem = graph.capabilities(&node).convolution;
+    if (!problem || problem->unknown == ConvolutionProblem::weight || !output.device.is_cpu() ||
         !graph.is_invariant(node.inputs[1]) || graph.is_invariant(node.outputs[0])) {
       return Tensor();
     }
-    const auto packed = cpu::prepare_packed_convolution(node.op->name(), *problem, graph.layouts(node.inputs), output);
+    const auto packed = prepare_packed_convolution(node.op->name(), *problem, graph.layouts(node.inputs), output);
     if (!packed) return Tensor();
     Tensors inputs = graph.tensors(node.inputs);
     const Array bytes = dense_array("pack", uint8, {}, {packed->bytes});
     inputs[1] = call(LibraryStep{"pack_library_weight", bytes, packed->pack, packed->layout}, {inputs[1]});
-    return call_all(LibraryStep{"library_convolution", output, packed->convolve, packed->layout, *problem}, inputs)[0];
+    return call_all(LibraryStep{"library_convolution", output, packed->convolve, packed->layout, true}, inputs)[0];
   });
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

@@ -1,10 +1,10 @@
 // The gradient of a max pool is zero except at the maxima, so a sum of products with it needs only those. That spares a
 // norm before the pool a pass over the whole image.
 
-#include "brim/graph/passes/rewriter.h"
 #include "brim/backends/cpu/kernels/max_pool.h"
+#include "brim/backends/cpu/passes/passes.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
 /// From an image and the positions of a max pool: the image's elements there.
@@ -17,8 +17,8 @@ struct AtMaxima {
   static Outputs infer(Arrays inputs) {
     return {dense_array(name, inputs[0].dtype, {}, inputs[1].sizes, channels_last_order(inputs[1].rank()))};
   }
-  void run(Arrays inputs, Arrays outputs) const { cpu::at_maxima(inputs[0], inputs[1], window, outputs[0]); }
-  std::any role(Arrays /*inputs*/) const { return cpu::MaxPooling{cpu::MaxPooling::picks, window}; }
+  void run(Arrays inputs, Arrays outputs) const { at_maxima(inputs[0], inputs[1], window, outputs[0]); }
+  static Capabilities capabilities(Arrays /*inputs*/) { return {.is_per_sample = true}; }
 };
 
 /// True if every result is a sum of terms that have the input as a factor, and only once.
@@ -40,15 +40,15 @@ bool sums_multiples_of(const Program& program, int input) {
 
 Tensors sum_at_maxima(Rewriter& graph, const Node& node, const Program& program, int input) {
   const Node* spread = graph.producer(node.inputs[input]);
-  const auto pool = graph.role<cpu::MaxPooling>(spread);
+  const std::optional<Window> window = graph.capabilities(spread).max_pool_gradient;
   const Array& image = graph.layout(node.inputs[input]);
-  if (!pool || pool->action != cpu::MaxPooling::spreads || !image.device.is_cpu() || image.count() == 0 ||
+  if (!window || !image.device.is_cpu() || image.count() == 0 ||
       2 * graph.layout(spread->inputs[0]).count() > image.count() || !sums_multiples_of(program, input)) {
     return {};
   }
   const auto is_same_all_over = [&](ValueId id) {
     const Ints& sizes = graph.layout(id).sizes;
-    return std::all_of(sizes.end() - std::min(sizes.size(), pool->window.size()), sizes.end(),
+    return std::all_of(sizes.end() - std::min(sizes.size(), window->size()), sizes.end(),
                        [](int64_t size) { return size == 1; });
   };
   const auto is_image = [&](ValueId id) {
@@ -61,7 +61,7 @@ Tensors sum_at_maxima(Rewriter& graph, const Node& node, const Program& program,
   Tensors inputs = graph.tensors(node.inputs);
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (i == input || !is_image(node.inputs[i])) continue;
-    inputs[i] = call(AtMaxima{pool->window}, {inputs[i], graph.tensor(spread->inputs[1])});
+    inputs[i] = call(AtMaxima{*window}, {inputs[i], graph.tensor(spread->inputs[1])});
   }
   inputs[input] = graph.tensor(spread->inputs[0]);
   LaidOutProgram sums{.body = program, .of = std::string(node.op->name())};
@@ -82,4 +82,4 @@ void sum_before_pools(Draft& draft) {
   });
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

@@ -1,9 +1,9 @@
 #include "brim/backends/cpu/passes/tiled_batch.h"
 
-#include "brim/framework/runtime/threads.h"
 #include "brim/backends/cpu/util/scratch.h"
+#include "brim/framework/runtime/threads.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 namespace {
 
 /// An argument for the first chunk.
@@ -67,7 +67,7 @@ Kernel TiledBatch::prepare(Arrays inputs, Arrays outputs) const {
 
   return [stages = std::move(stages), local_offsets, count = chunks](Arrays in, Arrays out) {
     parallel_for(count, elements_per_thread, [&](int64_t begin, int64_t end) {
-      thread_local cpu::Scratch scratch;
+      thread_local Scratch scratch;
       auto* memory = scratch.take<std::byte>(local_offsets.back());
       SmallVector<std::byte*, 32> starts;
       for (const Array* array : in) starts.push_back(array->data);
@@ -80,4 +80,4 @@ Kernel TiledBatch::prepare(Arrays inputs, Arrays outputs) const {
   };
 }
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

@@ -4,7 +4,7 @@
 
 #include "brim/ops/define.h"
 
-namespace brim::detail {
+namespace brim::detail::cpu {
 
 /// Runs several CPU kernels on a few samples of the batch at a time, so that what passes between them stays in the
 /// cache.
@@ -45,4 +45,4 @@ struct TiledBatch {
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
 
-}  // namespace brim::detail
+}  // namespace brim::detail::cpu

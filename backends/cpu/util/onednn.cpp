@@ -1,10 +1,10 @@
 #include "brim/backends/cpu/util/onednn.h"
 
 #include "brim/framework/runtime/allocator.h"
-#include "brim/framework/util/check.h"
 #include "brim/framework/runtime/fork.h"
 #include "brim/framework/runtime/openmp.h"
 #include "brim/framework/runtime/threads.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail::onednn {
 namespace {

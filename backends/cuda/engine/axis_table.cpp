@@ -69,7 +69,7 @@ std::shared_ptr<const AxisTable> make_table(AxisMap map, int64_t size) {
 
   const auto start_bytes = std::as_bytes(std::span(starts));
   const auto term_bytes = std::as_bytes(std::span(terms));
-  auto storage = std::make_shared<Storage>(start_bytes.size() + term_bytes.size(), Device::Kind::cuda);
+  auto storage = std::make_shared<Storage>(start_bytes.size() + term_bytes.size(), device());
   std::byte* data = storage->data();
   gpu().copy_to_device(data, start_bytes.data(), start_bytes.size());
   if (!terms.empty()) gpu().copy_to_device(data + start_bytes.size(), term_bytes.data(), term_bytes.size());

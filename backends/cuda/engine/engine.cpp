@@ -1,13 +1,13 @@
-#include "brim/backends/cuda/engine/engine.h"
-
 #include <list>
 #include <numeric>
 
-#include "brim/framework/runtime/allocator.h"
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/backends/cuda/engine/launch.h"
 #include "brim/backends/cuda/engine/source.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/runtime/allocator.h"
+#include "brim/framework/util/check.h"
+#include "brim/graph/plan_hooks.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail::cuda {
 namespace {
@@ -118,7 +118,7 @@ class Loop {
     auto [kept, reduced] = split_axes(full, inputs, outputs);
     const int64_t innermost_size = (signature_.reduces_innermost ? reduced : kept).sizes.back();
     int64_t width = width_for(arrays, count, innermost_size);
-    while (width > 1 && !signature_.reduces_innermost && !fits_shared_memory(size_of(program), width)) width /= 2;
+    while (width > 1 && !signature_.reduces_innermost && !fits_shared_memory(program.size(), width)) width /= 2;
     signature_.width = width;
     const int64_t kept_count = element_count("program", kept.sizes) / (signature_.reduces_innermost ? 1 : width);
     const Schedule schedule = schedule_for(kept_count, count / width / kept_count, signature_.reduces_innermost);
@@ -151,7 +151,7 @@ class Loop {
     for (size_t i = 0; i < arrays.size(); ++i) {
       if (signature_.accesses[i] != Access::packed || signature_.width == 1) continue;
       if (alignment_of(arrays[i]->data) >= pack_alignment(*arrays[i], signature_.width)) continue;
-      return cuda::run_program(program_, inputs, outputs);
+      return run_program(program_, inputs, outputs);
     }
     std::vector<Partial> partials = partials_;
     std::list<Storage> storages;
@@ -193,7 +193,7 @@ class Loop {
       signature_.reduces_innermost = reduces && full.strides[inputs.size() + (reduction - results.begin())][axis] == 0;
       (signature_.reduces_innermost ? reduced_axes : kept_axes).push_back(axis);
     }
-    std::pair nests{cpu::coalesce(full, kept_axes, 1), cpu::coalesce(full, reduced_axes, reduces ? 1 : 0)};
+    std::pair nests{coalesce(full, kept_axes, 1), coalesce(full, reduced_axes, reduces ? 1 : 0)};
     signature_.kept_rank = nests.first.sizes.size();
     signature_.reduced_rank = nests.second.sizes.size();
     return nests;
@@ -203,7 +203,7 @@ class Loop {
     for (int i = 0; i < std::ssize(program_.results()); ++i) {
       const Result& result = program_.results()[i];
       if (!result.reduction) continue;
-      Array parts = dense_array("program", program_.code()[result.value].dtype, Device::Kind::cuda, kept.sizes);
+      Array parts = dense_array("program", program_.code()[result.value].dtype, device(), kept.sizes);
       Array whole{std::exchange(signature_.outputs[i], parts.dtype), parts.device, kept.sizes,
                   std::exchange(kept.strides[input_count + i], parts.strides)};
       parts.strides.insert_at(0, parts.count());
@@ -221,7 +221,7 @@ class Loop {
       inputs.push_back(&parts);
       outputs.push_back(&whole);
     }
-    cuda::run_program(program, inputs, outputs);
+    run_program(program, inputs, outputs);
   }
 
   void fill_identities(Arrays outputs) const {
@@ -241,18 +241,7 @@ class Loop {
   std::vector<Partial> partials_;
 };
 
-}  // namespace
-
-ProgramSize size_of(const Program& program) {
-  const auto& code = program.code();
-  ProgramSize size{std::ranges::count(code, Opcode::load, &Instruction::opcode) + std::ssize(program.results()),
-                   std::ssize(code)};
-  for (const Result& result : program.results()) {
-    if (result.reduction) size.reduced_bytes += item_size(code[result.value].dtype);
-  }
-  return size;
-}
-
+/// Whether such a program over this shape stays within the GPU's shared memory and its room for parameters.
 bool fits(const ProgramSize& size, const Ints& sizes) {
   // The parameter as `print_kernel` lays it out. Kept and reduced axes each count for one at least.
   const int64_t rank = std::ranges::count_if(sizes, [](int64_t length) { return length > 1; }) + 2;
@@ -261,12 +250,22 @@ bool fits(const ProgramSize& size, const Ints& sizes) {
          std::cmp_less_equal(sizeof(Schedule) + 8 * words, gpu().limits().parameter_bytes);
 }
 
-void run_program(const Program& program, Arrays inputs, Arrays outputs) {
+/// The kernel takes sizes as arguments, so one compilation serves every shape.
+void run(const Program& program, Arrays inputs, Arrays outputs) {
   Loop(program, inputs, outputs, false).run(inputs, outputs);
 }
 
-Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
+/// The kernel has the sizes built in, if they are large enough for that to matter.
+Kernel prepare(const Program& program, Arrays inputs, Arrays outputs) {
   return [loop = Loop(program, inputs, outputs, true)](Arrays in, Arrays out) { loop.run(in, out); };
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  plan_hooks(device()).can_fuse = fits;
+  kernels::run_program.set(device(), run);
+  kernels::prepare_program.set(device(), prepare);
 }
 
 }  // namespace brim::detail::cuda

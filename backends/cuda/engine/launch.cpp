@@ -3,8 +3,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/backends/cuda/engine/prelude.h"
+#include "brim/backends/cuda/runtime/gpu.h"
 
 namespace brim::detail::cuda {
 namespace {

@@ -9,8 +9,6 @@
 
 namespace brim::detail::cuda {
 
-using cpu::LoopNest;
-
 inline constexpr int64_t block_threads = 256;
 /// The most that a thread loads or stores with one instruction.
 inline constexpr int64_t vector_bytes = 16;

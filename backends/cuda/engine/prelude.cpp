@@ -1,9 +1,10 @@
-// The device's counterpart of framework/util/dispatch.h and backends/cpu/engine/scalar_kernels.cpp. The two sides must agree.
+// The device's counterpart of framework/util/dispatch.h and backends/cpu/engine/scalar_kernels.cpp. The two sides must
+// agree.
 
 #include "brim/backends/cuda/engine/prelude.h"
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail::cuda {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail::cuda {
 namespace {

@@ -1,7 +1,7 @@
-#include "brim/backends/cuda/kernels/generators.h"
-
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 
 namespace brim::detail::cuda {
 namespace {
@@ -39,8 +39,6 @@ KERNEL(Arguments a) {
 }
 )";
 
-}  // namespace
-
 void arange(int64_t start, int64_t step, const Array& output) {
   Words argument;
   argument.add(output.data, output.count(), start, step);
@@ -51,6 +49,13 @@ void fill_uniform(const Array& state, const Array& output) {
   Words argument;
   argument.add(output.data, output.count(), state.data, state.strides[0]);
   launch(text("using T = {};{}", output.dtype, uniform_source), divide_up(output.bytes(), vector_bytes), argument);
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::arange.set(device(), arange);
+  kernels::uniform.set(device(), fill_uniform);
 }
 
 }  // namespace brim::detail::cuda

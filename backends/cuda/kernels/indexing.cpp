@@ -1,9 +1,7 @@
-#include "brim/backends/cuda/kernels/indexing.h"
-
-#include "brim/framework/util/check.h"
-#include "brim/backends/cuda/runtime/gpu.h"
-#include "brim/backends/cuda/kernels/generators.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -102,13 +100,11 @@ LoopNest nest_of(const Ints& sizes, const Array& indexed, const Array& indices, 
           {broadcast_strides(indexed, sizes), broadcast_strides(indices, sizes), broadcast_strides(listed, sizes)}};
 }
 
-}  // namespace
-
 void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indices, const Array& output) {
   if (output.count() == 0) return;
   LoopNest nest = nest_of(output.sizes, x, indices, output);
   nest.strides[0][along.axis] = 0;
-  nest = cpu::coalesce(nest, memory_order(output), 1);
+  nest = coalesce(nest, memory_order(output), 1);
   Words argument = bounds_of(along, along.noun, indices.dtype, x.sizes[along.axis]);
   argument.add(x.data, indices.data, output.data, output.count(), x.strides[along.axis], nest);
   const std::string definitions =
@@ -134,7 +130,7 @@ void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices,
   Ints steps;
   for (const Ints& strides : nest.strides) steps.push_back(strides[along.axis]);
   nest.sizes[along.axis] = 1;
-  nest = cpu::coalesce(nest, order, 1);
+  nest = coalesce(nest, order, 1);
   const int64_t lines = element_count(along.op, nest.sizes);
   const int64_t size = std::max<int64_t>(1, x.sizes[along.axis]);
   // More parts share out the additions, but each reads the indices again.
@@ -151,11 +147,19 @@ void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices,
 
 void last_writers(const Array& positions, const Array& output) {
   const StagedOutput writers(output, int64, {0});
-  arange(0, 1, *writers);
+  kernels::arange[device()](0, 1, *writers);
   Words argument = bounds_of({"last_writers", 0, false}, "position", int64, output.count());
   argument.add(positions.data, writers->data, positions.count(), positions.strides[0]);
   launch(source_of(writers_source, "", int64, output.count()), positions.count(), argument);
   writers.commit();
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::take_along_axis.set(device(), take_along_axis);
+  kernels::scatter_add.set(device(), scatter_add);
+  kernels::last_writers.set(device(), last_writers);
 }
 
 }  // namespace brim::detail::cuda

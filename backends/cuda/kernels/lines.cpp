@@ -1,9 +1,9 @@
-#include "brim/backends/cuda/kernels/lines.h"
-
 #include <numeric>
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -103,7 +103,7 @@ KERNEL(Arguments a) {
 void accumulate(DType dtype, const std::byte* in, std::byte* out, int64_t lines, int64_t length, int64_t width) {
   const int64_t per_piece = lines >= plenty_of_threads ? length : piece_length;
   const int64_t pieces = divide_up(length, per_piece);
-  const Storage totals(pieces > 1 ? lines * pieces * item_size(dtype) : 0, Device::Kind::cuda);
+  const Storage totals(pieces > 1 ? lines * pieces * item_size(dtype) : 0, device());
   const auto pass = [&](std::byte* destination) {
     Words argument;
     argument.add(in, destination, totals.data(), lines * pieces, length, width, per_piece, pieces);
@@ -115,8 +115,6 @@ void accumulate(DType dtype, const std::byte* in, std::byte* out, int64_t lines,
   }
   pass(out);
 }
-
-}  // namespace
 
 void cumsum(const Array& input, int axis, const Array& output) {
   if (output.count() == 0) return;
@@ -152,6 +150,14 @@ void topk_indices(const Array& input, const Array& output, int axis, bool larges
   launch(text("using T = {};\nusing Real = {};{}", input.dtype, compute_dtype(input.dtype), topk_source), input.count(),
          argument);
   to.commit();
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::cumsum.set(device(), cumsum);
+  kernels::middle.set(device(), middle);
+  kernels::topk_indices.set(device(), topk_indices);
 }
 
 }  // namespace brim::detail::cuda

@@ -1,9 +1,9 @@
-#include "brim/backends/cuda/kernels/pad.h"
-
 #include <numeric>
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/sweep.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -158,13 +158,15 @@ void pad(const Array& input, const Array& output, std::span<const PaddedAxis> ax
   dense.commit();
 }
 
+Kernel pad_kernel(const Array& /*input*/, const Array& /*output*/, std::span<const PaddedAxis> axes,
+                  std::span<const Scalar> constants) {
+  if (axes.empty() || axes[0].mode != PadMode::constant) constants = {};
+  return [axes = std::vector(axes.begin(), axes.end()), constants = std::vector(constants.begin(), constants.end())](
+             Arrays in, Arrays out) { pad(in[0], out[0], axes, constants); };
+}
+
 }  // namespace
 
-Kernel pad_kernel(std::span<const PaddedAxis> axes, std::vector<Scalar> constants) {
-  if (axes.empty() || axes[0].mode != PadMode::constant) constants.clear();
-  return [axes = std::vector(axes.begin(), axes.end()), constants = std::move(constants)](Arrays in, Arrays out) {
-    pad(in[0], out[0], axes, constants);
-  };
-}
+BRIM_AT_STARTUP { kernels::pad.set(device(), pad_kernel); }
 
 }  // namespace brim::detail::cuda

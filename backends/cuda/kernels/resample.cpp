@@ -1,8 +1,8 @@
-#include "brim/backends/cuda/kernels/resample.h"
-
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/axis_table.h"
 #include "brim/backends/cuda/engine/sweep.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -94,15 +94,16 @@ void resample(const AxisMaps& maps, double zero, const Array& input, const Array
   sweep.launch(text("using T = {};\nusing Sum = {};\nusing Weight = {};\nconstexpr int width = {};\n"
                     "using Item = Pack<T, width>;\n",
                     input.dtype, sum, real_dtype(sum), width),
-               resample_source, 1, std::clamp<int64_t>(max_sum_bytes / (width * item_size(sum)), 1, max_repeats),
-               rest);
+               resample_source, 1, std::clamp<int64_t>(max_sum_bytes / (width * item_size(sum)), 1, max_repeats), rest);
   dense.commit();
 }
-
-}  // namespace
 
 Kernel resample_kernel(AxisMaps maps, double zero) {
   return [maps = std::move(maps), zero](Arrays inputs, Arrays outputs) { resample(maps, zero, inputs[0], outputs[0]); };
 }
+
+}  // namespace
+
+BRIM_AT_STARTUP { kernels::resample.set(device(), resample_kernel); }
 
 }  // namespace brim::detail::cuda

@@ -1,9 +1,10 @@
-#include "brim/backends/cuda/kernels/windows.h"
-
 #include <numeric>
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/backends/cuda/libraries/libraries.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -246,6 +247,11 @@ void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const A
               static_cast<int>(problem.unknown), convolution_source),
          output.count(), argument);
   result.commit();
+}
+
+BRIM_AT_STARTUP {
+  kernels::max_pool.set(device(), max_pool);
+  kernels::max_pool_gradient.set(device(), max_pool_gradient);
 }
 
 }  // namespace brim::detail::cuda

@@ -2,11 +2,12 @@
 
 #include <numeric>
 
-#include "brim/framework/runtime/allocator.h"
 #include "brim/backends/cuda/api.h"
-#include "brim/backends/cuda/runtime/library.h"
-#include "brim/framework/util/lru_cache.h"
 #include "brim/backends/cuda/libraries/libraries.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/backends/cuda/runtime/library.h"
+#include "brim/framework/runtime/allocator.h"
+#include "brim/framework/util/lru_cache.h"
 
 namespace brim::detail::cuda {
 namespace {
@@ -121,7 +122,7 @@ bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matric
 
   const Cublas& api = cublas();
   const size_t workspace_bytes = call->choice.workspaceSize;
-  const Storage workspace(static_cast<int64_t>(workspace_bytes), Device::Kind::cuda);
+  const Storage workspace(static_cast<int64_t>(workspace_bytes), device());
   const float one = 1;
   const float zero = 0;
   api.require(api.cublasLtMatmul(

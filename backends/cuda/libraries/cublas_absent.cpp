@@ -1,5 +1,5 @@
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/libraries/libraries.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail::cuda {
 

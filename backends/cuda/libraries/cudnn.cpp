@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <vector>
 
-#include "brim/framework/runtime/allocator.h"
 #include "brim/backends/cuda/api.h"
-#include "brim/backends/cuda/runtime/gpu.h"
-#include "brim/backends/cuda/runtime/library.h"
-#include "brim/framework/util/lru_cache.h"
 #include "brim/backends/cuda/engine/launch.h"
 #include "brim/backends/cuda/libraries/libraries.h"
+#include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/backends/cuda/runtime/library.h"
+#include "brim/framework/runtime/allocator.h"
+#include "brim/framework/util/lru_cache.h"
 
 namespace brim::detail::cuda {
 namespace {
@@ -242,7 +242,7 @@ bool convolve_with_cudnn(void* stream, const Problem& problem, const std::array<
   if (!choice->plan) return false;
   keep_in_recording(choice);
 
-  const Storage workspace(choice->workspace_bytes, Device::Kind::cuda);
+  const Storage workspace(choice->workspace_bytes, device());
   const std::array addresses{parts[0].data, parts[1].data, parts[2].data};
   Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   arguments.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Ints{0, 1, 2})

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/backends/cuda/kernels/windows.h"
+#include "brim/ops/kernels.h"
 
 // The calls into cuBLASLt and cuDNN. Data is float32, float16 or bfloat16, and sums are float32. A library that is
 // missing is an error.
@@ -23,5 +23,8 @@ bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matric
 /// The image, the weight and the output are dense and channels-last, with 2 or 3 spatial axes. False if the library
 /// has no kernel that takes them and gives the same bits on every run.
 bool convolve_with_cudnn(void* stream, const ConvolutionProblem& problem, const std::array<Array, 3>& parts);
+
+/// For what cuDNN does not take. One thread for each element of the result: slow, but for any dtype and sizes.
+void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& result);
 
 }  // namespace brim::detail::cuda

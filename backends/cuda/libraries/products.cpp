@@ -1,10 +1,9 @@
 // Brings the operands of matrix products and convolutions into the forms that the libraries take.
 
-#include "brim/backends/cuda/libraries/products.h"
-
+#include "brim/backends/cuda/libraries/libraries.h"
 #include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/ops/engine/loop_nest.h"
-#include "brim/backends/cuda/libraries/libraries.h"
+#include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
@@ -26,7 +25,7 @@ class Operand {
  private:
   bool describe(const Array& array) {
     const int rank = array.rank();
-    const cpu::LoopNest batch = cpu::coalesce({array.sizes, {array.strides}}, axis_range(0, rank - 2), 1);
+    const LoopNest batch = coalesce({array.sizes, {array.strides}}, axis_range(0, rank - 2), 1);
     const int64_t rows = array.sizes[rank - 2];
     const int64_t columns = array.sizes[rank - 1];
     if (batch.sizes.size() > 1 || batch.strides[0][0] < 0) return false;
@@ -87,15 +86,13 @@ bool convolve_with_library(ConvolutionProblem problem, Arrays inputs, const Arra
   return true;
 }
 
-}  // namespace
-
 void matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return fill_array(product, 0);
   void* stream = gpu().library_stream();
   const Ints batch_sizes(product.sizes.begin(), product.sizes.end() - 2);
   const StagedOutput staged(product, product.dtype, axis_range(0, product.rank()));
   if (!multiply_with_cublas(stream, product.dtype, element_count("matmul", batch_sizes), *Operand(a, batch_sizes),
-                            *Operand(b, batch_sizes), *Operand(*result, batch_sizes))) {
+                            *Operand(b, batch_sizes), *Operand(*staged, batch_sizes))) {
     multiply_with_engine(a, b, *staged);
   }
   staged.commit();
@@ -106,6 +103,22 @@ void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& res
       result.dtype != float64 && result.count() > 0 && inputs[0].count() > 0 && inputs[1].count() > 0;
   if (suits_library && convolve_with_library(problem, inputs, result)) return;
   cuda::convolve_directly(problem, inputs, result);
+}
+
+Kernel prepare_matmul(const Array& /*a*/, const Array& /*b*/, const Array& /*product*/) {
+  return [](Arrays inputs, Arrays outputs) { matmul(inputs[0], inputs[1], outputs[0]); };
+}
+
+Kernel prepare_convolution(std::string_view /*op*/, const ConvolutionProblem& problem, Arrays /*inputs*/,
+                           const Array& /*result*/) {
+  return [problem](Arrays inputs, Arrays outputs) { convolve(problem, inputs, outputs[0]); };
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  kernels::matmul.set(device(), prepare_matmul);
+  kernels::convolution.set(device(), prepare_convolution);
 }
 
 }  // namespace brim::detail::cuda

@@ -9,9 +9,9 @@
 #include <mutex>
 
 #include "brim/backends/cuda/runtime/library.h"
+#include "brim/backends/cuda/runtime/spare_buffers.h"
 #include "brim/framework/io/disk_cache.h"
 #include "brim/framework/util/lru_cache.h"
-#include "brim/backends/cuda/runtime/spare_buffers.h"
 
 namespace brim::detail::cuda {
 namespace {

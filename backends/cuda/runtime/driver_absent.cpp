@@ -1,7 +1,7 @@
 // Takes the place of cuda_driver.cpp and cuda_compiler.cpp in a build without the CUDA toolkit.
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/util/check.h"
 
 namespace brim::detail::cuda {
 

@@ -5,9 +5,10 @@
 #include <utility>
 #include <vector>
 
-#include "brim/framework/util/check.h"
 #include "brim/backends/cuda/runtime/gpu.h"
+#include "brim/framework/backend.h"
 #include "brim/framework/scalar.h"
+#include "brim/framework/util/check.h"
 
 namespace brim {
 namespace detail::cuda {
@@ -33,7 +34,7 @@ struct Recording {
   std::function<void()> launch;
 
   ~Recording() {
-    for (std::byte* data : memory) release(data);
+    for (std::byte* data : memory) backend_of(device()).release(data);
   }
 };
 
@@ -51,6 +52,38 @@ void throw_index_fault(const Gpu& device) {
                    index, fault.axis, fault.size);
 }
 
+class Memory final : public Backend {
+ public:
+  std::string why_unavailable() const override { return opened().failure; }
+
+  std::byte* allocate(size_t bytes) const override {
+    in_use.store(&gpu(), std::memory_order_release);
+    return gpu().allocate(bytes);
+  }
+  void release(std::byte* data) const noexcept override {
+    if (recording != nullptr) return recording->memory.push_back(data);
+    in_use.load()->release(data);
+  }
+  void empty_cache() const override {
+    if (const Gpu* started = in_use) started->trim_pool();
+  }
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) const override { return gpu().allocate_pinned(bytes); }
+
+  void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override {
+    gpu().copy_to_device(destination, source, bytes);
+  }
+  void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const override {
+    gpu().copy_to_host(destination, source, bytes);
+    throw_index_fault(gpu());
+  }
+  void synchronize() const override {
+    const Gpu* started = in_use;
+    if (started == nullptr) return;
+    started->wait();
+    throw_index_fault(*started);
+  }
+};
+
 }  // namespace
 
 const Gpu& gpu() {
@@ -60,23 +93,9 @@ const Gpu& gpu() {
 
 const std::string& why_unavailable() { return opened().failure; }
 
-std::byte* allocate(size_t bytes) {
-  in_use.store(&gpu(), std::memory_order_release);
-  return gpu().allocate(bytes);
-}
-
-void release(std::byte* data) noexcept {
-  if (recording != nullptr) return recording->memory.push_back(data);
-  in_use.load()->release(data);
-}
-
-void trim_pool() {
-  if (const Gpu* device = in_use) device->trim_pool();
-}
-
-void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) {
-  gpu().copy_to_host(destination, source, bytes);
-  throw_index_fault(gpu());
+Device device() {
+  static const Device registered = register_backend("cuda", *new Memory);  // never destroyed, as static tensors need it
+  return registered;
 }
 
 std::function<void()> record(const std::function<void()>& work) {
@@ -99,12 +118,7 @@ bool cuda::is_available() { return detail::cuda::why_unavailable().empty(); }
 
 std::string cuda::device_name() { return detail::cuda::gpu().name(); }
 
-void cuda::synchronize() {
-  const detail::cuda::Gpu* device = detail::cuda::in_use;
-  if (device == nullptr) return;
-  device->wait();
-  detail::cuda::throw_index_fault(*device);
-}
+void cuda::synchronize() { detail::synchronize(detail::cuda::device()); }
 
 void cuda::set_allow_tf32(bool allowed) { detail::cuda::tf32_allowed = allowed; }
 bool cuda::allows_tf32() { return detail::cuda::tf32_allowed; }

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "brim/framework/device.h"
+
 // All that Brim asks of CUDA. Work from every thread goes to one stream of the first GPU, so it runs in call order.
 
 namespace brim::detail::cuda {
@@ -66,13 +68,8 @@ const Gpu& gpu();
 /// Why the GPU cannot be used, or empty if it can. The first call loads the libraries.
 const std::string& why_unavailable();
 
-/// Null if the GPU's memory is used up.
-std::byte* allocate(size_t bytes);
-void release(std::byte* data) noexcept;
-/// Returns freed memory to the system. Does not start the driver.
-void trim_pool();
-/// Also throws what the kernels have found.
-void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes);
+/// "cuda"
+Device device();
 
 /// `Gpu::capture`, with a graph that owns the memory that `work` frees.
 std::function<void()> record(const std::function<void()>& work);

@@ -352,7 +352,7 @@ def test_brim_does_not_need_onnx():
 
 
 def test_the_manual_lists_the_operators():
-    manual = Path(__file__).parents[2].joinpath("docs", "onnx.md").read_text()
+    manual = Path(__file__).parents[3].joinpath("docs", "onnx.md").read_text()
     rows = manual.partition("| family | operators |\n| --- | --- |\n")[2].partition("\n\n")[0].split("\n")
     listed = {op for row in rows for op in row.split("|")[2].strip().split(", ")}
     schemas = onnx.defs.get_all_schemas_with_history()

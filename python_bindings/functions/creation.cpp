@@ -1,7 +1,7 @@
 // Functions that make tensors.
 
-#include "arrays.h"
 #include "brim/ops/creation.h"
+#include "arrays.h"
 #include "brim/ops/random.h"
 #include "brim/ops/shape.h"
 #include "functions.h"

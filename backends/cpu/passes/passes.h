@@ -1,0 +1,14 @@
+#pragma once
+
+#include "brim/graph/passes/rewriter.h"
+
+namespace brim::detail::cpu {
+
+void sum_before_pools(Draft& draft);
+void choose_convolutions(Draft& draft);
+void fold_pads(Draft& draft);
+void fuse_epilogues(Draft& draft);
+void pack_library_weights(Draft& draft);
+void tile_batches(Draft& draft);
+
+}  // namespace brim::detail::cpu

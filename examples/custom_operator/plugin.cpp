@@ -1,0 +1,3 @@
+#include "recurrence.h"
+
+BRIM_PLUGIN(example::Recurrence)
