@@ -4,6 +4,7 @@ project(brim VERSION 0.1.0 DESCRIPTION "A small, very fast deep-learning framewo
 option(BRIM_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BRIM_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(BRIM_BUILD_PYTHON "Build the Python package, for an interpreter that has nanobind" OFF)
+option(BRIM_UNITY "Compile the sources of each folder together, which takes half as long" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -12,11 +13,13 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE_PROGRAM})
+  # With relative paths, the wheel's build folder reuses what the others compiled.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE_PROGRAM})
 endif()
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 # Designated initialisers leave options at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
@@ -51,6 +54,7 @@ list(FILTER kernel_sources EXCLUDE REGEX /passes/)
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 add_compile_options($<$<CONFIG:Release>:-O2>)
 target_compile_options(brim_objects PRIVATE $<$<CONFIG:Release>:-O2>)
+brim_compile_by_folder(brim_objects)
 
 add_library(brim SHARED $<TARGET_OBJECTS:brim_objects>)
 target_link_libraries(brim PUBLIC brim_headers PRIVATE ${private_libraries})

@@ -58,7 +58,7 @@ struct CustomGradient {
   }
 };
 
-const bool registered = register_ops<CustomGradient>();
+BRIM_AT_STARTUP { register_ops<CustomGradient>(); }
 
 }  // namespace
 

@@ -71,26 +71,15 @@ Restore prepare(const Tensor& cell, ObjectState saved) { return prepare_cells({{
 
 // Optimizers and schedules.
 
-void visit_options(optim::SGDOptions& options, const auto& visit) {
-  visit("momentum", options.momentum);
-  visit("dampening", options.dampening);
-  visit("weight_decay", options.weight_decay);
-  visit("nesterov", options.nesterov);
-  visit("maximize", options.maximize);
-}
-
-void visit_options(optim::AdamOptions& options, const auto& visit) {
-  visit("betas", options.betas);
-  visit("eps", options.eps);
-  visit("weight_decay", options.weight_decay);
-  visit("amsgrad", options.amsgrad);
-  visit("maximize", options.maximize);
-  visit("decoupled_weight_decay", options.decoupled_weight_decay);
-}
-
-void visit_built_in(const Optimizer& optimizer, const auto& visit) {
-  if (const auto* sgd = dynamic_cast<const optim::SGD*>(&optimizer)) visit(*sgd);
-  if (const auto* adam = dynamic_cast<const optim::Adam*>(&optimizer)) visit(*adam);
+/// Calls `visit(name, option)` for the options that JSON can hold. The rate is among the tensors.
+void visit_options(const Fields& options, const auto& visit) {
+  const auto visit_as = [&]<class... Types>(const Field& option, std::type_identity<std::tuple<Types...>> /*types*/) {
+    ((option.as<Types>() != nullptr ? visit(std::string(option.name), *option.as<Types>()) : void()), ...);
+  };
+  using Saved = std::tuple<bool, int, int64_t, float, double, std::pair<double, double>, std::string>;
+  for (const Field& option : options) {
+    if (option.name != "lr") visit_as(option, std::type_identity<Saved>());
+  }
 }
 
 /// Adam with decoupled decay is AdamW, however it was made.
@@ -104,22 +93,23 @@ ObjectState present_state(const Optimizer* optimizer) {
   // Moments follow their parameter's dtype and device only at a step or a load.
   optimizer->load_state_dict(optimizer->state_dict());
   Json groups = Json::array();
-  for (size_t group = 0; group < optimizer->group_count(); ++group) groups.push_back(group_options(*optimizer, group));
+  for (size_t group = 0; group < optimizer->group_count(); ++group) {
+    Json& saved = groups.emplace_back(Json::object());
+    optimizer->read_options(group, [&](const Fields& options) {
+      visit_options(options, [&](const std::string& name, const auto& option) { saved[name] = option; });
+    });
+  }
   return {{{"kind", kind_of(*optimizer)}, {"param_groups", groups}}, optimizer->state_dict()};
 }
 
-template <class Kind>
-Restore prepare_options(const Kind& optimizer, size_t group, const Json& saved) {
-  auto options = optimizer.options(group);
-  visit_options(options, [&](const char* name, auto& option) {
+void take_options(const Fields& options, const Json& saved) {
+  visit_options(options, [&](const std::string& name, auto& option) {
     try {
-      field(saved, name).get_to(option);
+      field(saved, name.c_str()).get_to(option);
     } catch (const Json::exception&) {
       fail("'{}' cannot be {}", name, dump_json(saved[name]));
     }
   });
-  const Kind trial({Parameter(scalar_tensor(0, float32))}, options);  // refuses what `set_options` would
-  return [&optimizer, group, options] { optimizer.set_options(group, options); };
 }
 
 Restore prepare(const Optimizer* optimizer, ObjectState saved) {
@@ -128,10 +118,12 @@ Restore prepare(const Optimizer* optimizer, ObjectState saved) {
         groups.size(), optimizer->group_count());
   match_all(saved.tensors, optimizer->state_dict());
   std::vector<Restore> options;
-  visit_built_in(*optimizer, [&](const auto& known) {
-    for (size_t group = 0; group < groups.size(); ++group)
-      options.push_back(prepare_options(known, group, groups[group]));
-  });
+  for (size_t group = 0; group < groups.size(); ++group) {
+    // Format 1 lets a group list no options at all.
+    if (groups[group] == Json::object()) continue;
+    options.push_back(
+        optimizer->edit_options(group, [&](const Fields& fields) { take_options(fields, groups[group]); }));
+  }
   return [optimizer, options, tensors = std::move(saved.tensors)] {
     for (const Restore& restore : options) restore();
     // With the cells that the options may have added.
@@ -196,15 +188,6 @@ Restore prepare(const Batches& loader, ObjectState saved) {
 }
 
 }  // namespace
-
-Json group_options(const Optimizer& optimizer, size_t group) {
-  Json result = Json::object();
-  visit_built_in(optimizer, [&](const auto& known) {
-    auto options = known.options(group);
-    visit_options(options, [&](const char* name, const auto& option) { result[name] = option; });
-  });
-  return result;
-}
 
 ObjectState state_of(const Stateful& object) {
   return std::visit([](const auto& known) { return present_state(known); }, object);

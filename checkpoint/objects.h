@@ -20,7 +20,4 @@ ObjectState state_of(const Stateful& object);
 /// object.
 std::function<void()> prepare_to_restore(const Stateful& object, ObjectState saved);
 
-/// All of a group's options but the learning rate, under PyTorch's names. Empty for an optimizer that is not Brim's.
-Json group_options(const optim::Optimizer& optimizer, size_t group);
-
 }  // namespace brim::detail

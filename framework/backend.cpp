@@ -9,21 +9,21 @@
 namespace brim {
 namespace {
 
-constinit std::array<std::string_view, Device::max_count> names{"cpu"};
+constinit std::array<std::string_view, Device::max_count> device_names{"cpu"};
 constinit std::array<const detail::Backend*, Device::max_count> backends{};
 constinit size_t count = 1;
 
 }  // namespace
 
 Device::Device(std::string_view name) {
-  const auto known = std::span(names).first(count);
+  const auto known = std::span(device_names).first(count);
   const auto found = std::ranges::find(known, name);
   if (found == known.end())
     detail::fail("unknown device '{}'; the devices are {}", name, detail::comma_separated(known));
   index_ = static_cast<uint8_t>(found - known.begin());
 }
 
-std::string to_string(Device device) { return std::string(names[device.index()]); }
+std::string to_string(Device device) { return std::string(device_names[device.index()]); }
 
 namespace detail {
 
@@ -32,8 +32,9 @@ std::shared_ptr<std::byte> Backend::allocate_pinned(size_t bytes) const {
 }
 
 Device register_backend(const char* name, const Backend& backend) {
-  check<Error>(count < names.size() && std::ranges::count(names, name) == 0, "cannot add the back end {}", name);
-  names[count] = name;
+  check<Error>(count < device_names.size() && std::ranges::count(device_names, name) == 0, "cannot add the back end {}",
+               name);
+  device_names[count] = name;
   backends[count++] = &backend;
   return name;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "brim/framework/device.h"
+#include "brim/framework/runtime/startup.h"
 
 // A back end is three things, each registered at startup: its memory here, its kernels in ops/kernels.h, and its
 // passes in graph/passes/passes.h. tests/toy_backend is the smallest one that trains a model.
@@ -37,6 +38,3 @@ const Backend& backend_of(Device device);
 void empty_device_caches();
 
 }  // namespace brim::detail
-
-/// Starts a function that runs before any static variable is set up, since one of those may compute a tensor.
-#define BRIM_AT_STARTUP [[gnu::constructor(101)]] static void at_startup()

@@ -91,6 +91,14 @@ Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& t
   return reduce(penalty(widened(input) - target), reduction).astype(detail::loss_dtype(real_dtype(dtype)));
 }
 
+template <class Layer, class Options>
+void publish_loss(const char* layer, const char* name, Tensor (*function)(const Tensor&, const Tensor&, const Options&),
+                  const char* doc) {
+  const std::string arguments = requires(Options options) { options.weight; } ? "weight, *" : "*";
+  detail::publish(detail::Section::functional, name, "input, target, " + arguments, function, doc);
+  detail::publish_layer<Layer, Options>(layer, arguments, doc).base = "Loss";
+}
+
 }  // namespace
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
@@ -121,6 +129,38 @@ Tensor mse_loss(const Tensor& input, const Tensor& target, const RegressionLossO
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {
   return regression_loss("l1_loss", input, target, options.reduction, [](const Tensor& error) { return abs(error); });
+}
+
+template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const Options&)>
+Loss<Options, Function>::Loss(const Options& options) : options_(options) {
+  if constexpr (requires { options.weight; }) {
+    if (options.weight.defined()) add_buffer("weight", std::exchange(options_.weight, Tensor()));
+  }
+}
+
+template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const Options&)>
+Tensors Loss<Options, Function>::forward_many(const Tensors& inputs) const {
+  if (inputs.size() != 2) fail("{}: takes an input and a target, but got {} tensors", type_name(), inputs.size());
+  Options options = options_;
+  if constexpr (requires { options.weight; }) options.weight = find_buffer("weight");
+  return {Function(inputs[0], inputs[1], options)};
+}
+
+template class Loss<NllLossOptions, nll_loss>;
+template class Loss<CrossEntropyOptions, cross_entropy>;
+template class Loss<RegressionLossOptions, mse_loss>;
+template class Loss<RegressionLossOptions, l1_loss>;
+
+BRIM_AT_STARTUP {
+  detail::publish_spellings("reduction",
+                            {{"none", Reduction::none}, {"mean", Reduction::mean}, {"sum", Reduction::sum}});
+  publish_loss<NLLLoss>("NLLLoss", "nll_loss", nll_loss, "The negated log-probabilities of the target's labels.");
+  publish_loss<CrossEntropyLoss>("CrossEntropyLoss", "cross_entropy", cross_entropy,
+                                 "`nll_loss` of the log-softmax. A floating target holds probabilities.");
+  publish_loss<MSELoss>("MSELoss", "mse_loss", mse_loss,
+                        "The squared differences. One shape must broadcast to the other.");
+  publish_loss<L1Loss>("L1Loss", "l1_loss", l1_loss,
+                       "The absolute differences. One shape must broadcast to the other.");
 }
 
 }  // namespace brim::nn

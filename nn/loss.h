@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/framework/tensor.h"
+#include "brim/nn/module.h"
 
 namespace brim::nn {
 
@@ -36,5 +36,32 @@ struct RegressionLossOptions {
 // One of the two shapes must broadcast to the other, so (n, 1) against (n) is an error and not a loss over n x n pairs.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options = {});
+
+/// A loss as a module: `nn::MSELoss()(input, target)`. A `weight` becomes a buffer.
+template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const Options&)>
+class Loss : public Module {
+ public:
+  explicit Loss(const Options& options = {});
+
+  using Module::operator();
+  Tensor operator()(const Tensor& input, const Tensor& target) const { return (*this)(Tensors{input, target})[0]; }
+  Tensors forward_many(const Tensors& inputs) const override;
+
+ private:
+  Options options_;
+};
+
+struct NLLLoss : Loss<NllLossOptions, nll_loss> {
+  using Loss::Loss;
+};
+struct CrossEntropyLoss : Loss<CrossEntropyOptions, cross_entropy> {
+  using Loss::Loss;
+};
+struct MSELoss : Loss<RegressionLossOptions, mse_loss> {
+  using Loss::Loss;
+};
+struct L1Loss : Loss<RegressionLossOptions, l1_loss> {
+  using Loss::Loss;
+};
 
 }  // namespace brim::nn

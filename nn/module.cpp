@@ -110,7 +110,12 @@ Named<Tensor> Module::named_state() const { return all_cells(true); }
 TensorDict Module::state_dict() const { return detail::snapshot(named_state()); }
 
 IncompatibleKeys Module::load_state_dict(const TensorDict& state, bool strict) const {
-  return detail::restore(named_state(), state, strict);
+  Named<Tensor> cells = named_state();
+  // As in PyTorch, weights from before batch norm had a counter may lack it.
+  std::erase_if(cells, [&](const auto& cell) {
+    return ("." + cell.first).ends_with(".num_batches_tracked") && !state.contains(cell.first);
+  });
+  return detail::restore(cells, state, strict);
 }
 
 bool Module::training() const {
@@ -167,7 +172,11 @@ void Module::hybridize(bool active, bool exact) const {
   state_->traces = active ? std::make_shared<const detail::HybridCache>(exact) : nullptr;
 }
 
-std::string Module::type_name() const { return detail::class_name(typeid(*this)); }
+std::string Module::type_name() const {
+  const std::string name = detail::class_name(typeid(*this));
+  const size_t rank = name.find("Nd<");  // ConvNd<2> goes by Conv2d
+  return rank == std::string::npos ? name : name.substr(0, rank) + name[rank + 3] + 'd';
+}
 
 std::string to_string(const Module& module) { return indented_text(module, ""); }
 

@@ -6,6 +6,7 @@
 
 #include "brim/framework/invoke.h"
 #include "brim/framework/op.h"
+#include "brim/framework/runtime/startup.h"
 #include "brim/ops/program.h"
 
 namespace brim::detail {
@@ -148,11 +149,10 @@ std::shared_ptr<const Op> checked_prototype() {
   return prototype;
 }
 
-/// `const bool registered = register_ops<Reshape, Transpose>();`
+/// `BRIM_AT_STARTUP { register_ops<Reshape, Transpose>(); }`
 template <class... Definitions>
-bool register_ops() {
+void register_ops() {
   (register_op(checked_prototype<Definitions>()), ...);
-  return true;
 }
 
 }  // namespace brim::detail

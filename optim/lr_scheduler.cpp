@@ -3,6 +3,7 @@
 #include <mutex>
 #include <numbers>
 
+#include "brim/framework/catalog.h"
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
@@ -11,6 +12,29 @@
 #include "brim/ops/elementwise.h"
 
 namespace brim::optim::lr_scheduler {
+namespace {
+
+template <class Schedule, class... Args>
+void publish_schedule(const char* name, const char* arguments, const char* doc) {
+  const auto make = +[](const Optimizer* optimizer, const Args&... args) -> std::shared_ptr<LRScheduler> {
+    return std::make_shared<Schedule>(*optimizer, args...);
+  };
+  detail::publish(detail::Section::schedules, name, text("optimizer, {}", arguments), make, doc);
+}
+
+BRIM_AT_STARTUP {
+  publish_schedule<StepLR, int64_t, StepLROptions>("StepLR", "step_size",
+                                                   "Multiplies the rate by `gamma` every `step_size` steps.");
+  publish_schedule<MultiStepLR, Ints, StepLROptions>(
+      "MultiStepLR", "milestones",
+      "Multiplies the rate by `gamma` at each of the steps `milestones`, and at once for a milestone of 0.");
+  publish_schedule<ExponentialLR, double>("ExponentialLR", "gamma", "Multiplies the rate by `gamma` at every step.");
+  publish_schedule<CosineAnnealingLR, int64_t, CosineAnnealingLROptions>(
+      "CosineAnnealingLR", "T_max",
+      "Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps, and then raises it again.");
+}
+
+}  // namespace
 
 /// A copy of the optimizer, which shares its groups and may outlive it, and the rate at which each group started.
 class LRScheduler::Groups : public Optimizer {

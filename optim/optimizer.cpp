@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "brim/framework/catalog.h"
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
@@ -30,6 +31,24 @@ Tensor on_parts(const Function& function, const Tensor& first, const Values&... 
 
 AdamOptions decoupled(const AdamWOptions& options) {
   return {options.lr, options.betas, options.eps, options.weight_decay, options.amsgrad, options.maximize, true};
+}
+
+template <class Kind, class Options>
+detail::Entry& publish_optimizer(const char* name, const char* arguments, const char* doc) {
+  const auto make = +[](const Tensors& parameters, const Options& options) -> std::shared_ptr<Optimizer> {
+    return std::make_shared<Kind>(parameters, options);
+  };
+  return detail::publish(detail::Section::optimizers, name, arguments, make, doc);
+}
+
+BRIM_AT_STARTUP {
+  publish_optimizer<SGD, SGDOptions>("SGD", "params, nesterov, *", "Gradient descent, with momentum if asked for.");
+  publish_optimizer<Adam, AdamOptions>(
+      "Adam", "params, amsgrad, *", "Steps by the running mean of the gradient over the root of its running square.");
+  publish_optimizer<AdamW, AdamWOptions>(
+      "AdamW", "params, amsgrad, *",
+      "Adam whose weight decay shrinks the parameter itself, instead of adding to its gradient.")
+      .base = "Adam";
 }
 
 }  // namespace

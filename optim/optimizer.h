@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "brim/framework/state/setting.h"
+#include "brim/framework/util/fields.h"
 #include "brim/nn/module.h"
 
 namespace brim::optim {
@@ -31,6 +32,16 @@ class Optimizer {
   /// PyTorch's nested keys, joined by dots: "param_groups.0.lr", "state.3.exp_avg".
   TensorDict state_dict() const;
   void load_state_dict(const TensorDict& state) const;
+
+  // These three reach a group's options by name, for checkpoints and Python. `OptimizerWith` implements them.
+  using FieldVisitor = std::function<void(const detail::Fields&)>;
+  /// The field `lr` is not set, since a trace has no value for it.
+  virtual void read_options(size_t /*group*/, const FieldVisitor& /*read*/) const {}
+  /// Checks an edited copy, which only the result puts in place.
+  virtual std::function<void()> edit_options(size_t /*group*/, const FieldVisitor& /*edit*/) const {
+    return [] {};
+  }
+  virtual void add_edited_group(const Tensors& /*parameters*/, const FieldVisitor& /*edit*/) const {}
 
  protected:
   /// A parameter and the cells that the optimizer keeps for it.
@@ -68,7 +79,7 @@ class Optimizer {
   std::shared_ptr<State> state_;
 };
 
-/// An optimizer whose groups each have an `Options`, a struct with `lr` and `==`.
+/// An optimizer whose groups each have an `Options`, a plain struct with `lr` and `==`.
 template <class Options>
 class OptimizerWith : public Optimizer {
  public:
@@ -93,6 +104,22 @@ class OptimizerWith : public Optimizer {
     lr(group).assign(std::exchange(options.lr, 0));
     add_cells(group, options);
     (*options_)[group].set(options);
+  }
+
+  void read_options(size_t group, const FieldVisitor& read) const final {
+    Options copy = fixed_options(group);
+    read(detail::fields_of(copy));
+  }
+  std::function<void()> edit_options(size_t group, const FieldVisitor& edit) const final {
+    Options copy = options(group);
+    edit(detail::fields_of(copy));
+    validate(copy);
+    return [this, group, copy] { set_options(group, copy); };
+  }
+  void add_edited_group(const Tensors& parameters, const FieldVisitor& edit) const final {
+    Options defaults{};
+    edit(detail::fields_of(defaults));
+    add_param_group(parameters, defaults);
   }
 
  protected:

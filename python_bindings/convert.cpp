@@ -37,6 +37,11 @@ bool is_number(nb::handle object) {
   return PyFloat_Check(raw) || PyLong_Check(raw) || PyComplex_Check(raw) || is_numpy(object, "generic");
 }
 
+bool has_items(nb::handle object) {
+  if (is_list(object)) return true;
+  return !is_number(object) && nb::hasattr(object, "ndim") && from<int>(object.attr("ndim")) > 0;
+}
+
 Tensor Convert<Tensor>::from(nb::handle object) {
   if (const Tensor* tensor = tensor_in(object)) return *tensor;
   return object.is_none() ? Tensor() : make_tensor(object);

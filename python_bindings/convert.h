@@ -41,6 +41,8 @@ bool is_number(nb::handle object);
 inline bool is_list(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr());
 }
+/// A list, or an array or tensor that is not 0-d.
+bool has_items(nb::handle object);
 
 /// Each specialisation has a `name` for signatures, `from`, and `to` if the type is ever returned.
 template <class T>

@@ -10,9 +10,9 @@ NB_MODULE(_core, root) {
   root.doc() = "Brim's compiled core. Import `brim` instead.";
 
   Scopes scopes{root, root.def_submodule("functional"), root.def_submodule("detail"), declare_tensor(root)};
-  for (const auto bind : {bind_runtime, bind_files, bind_dtype, bind_dim, bind_tensor, bind_operators, bind_arrays,
-                          bind_indexing, bind_functions, bind_autograd, bind_graph, bind_watching, bind_module,
-                          bind_layers, bind_functional, bind_pad, bind_training}) {
+  for (const auto bind :
+       {bind_runtime, bind_files, bind_dtype, bind_dim, bind_tensor, bind_operators, bind_arrays, bind_indexing,
+        bind_functions, bind_autograd, bind_graph, bind_watching, bind_module, bind_catalog, bind_pad, bind_training}) {
     bind(scopes);
   }
 

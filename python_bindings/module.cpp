@@ -6,6 +6,7 @@
 #include "brim/framework/runtime/long_work.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/graph/trace/trace.h"
+#include "brim/nn/layers/attention.h"
 #include "brim/nn/loaded_module.h"
 #include "tracing.h"
 #include "updates.h"
@@ -47,6 +48,16 @@ Pairs named_cells(const Native& self) {
 }
 
 const nn::LoadedModule& as_loaded(const Native& self) { return dynamic_cast<const nn::LoadedModule&>(*self.module); }
+
+Tensors attend(const Native& layer, const Tensor& query, const Tensor& key, const Tensor& value,
+               const std::optional<Tensor>& padding, bool need_weights, const std::optional<Tensor>& mask,
+               bool averages, bool is_causal) {
+  const auto [output, weights] =
+      dynamic_cast<const nn::MultiheadAttention&>(*layer.module)
+          .attend(query, key, value,
+                  {padding.value_or(Tensor()), need_weights, mask.value_or(Tensor()), averages, is_causal});
+  return {output, weights};
+}
 
 void bind_members(nb::class_<Native>& type) {
   using Name = const std::string&;
@@ -112,6 +123,8 @@ void bind_module(Scopes& scopes) {
   type.def("__init__", [](Native* self) { new (self) Native(Tree()); })
       .def("__call__", [](const Native& self, const Tensor& x) { return (*self.module)(x); })
       .def("call_many", [](const Native& self, const Tensors& inputs) { return (*self.module)(inputs); })
+      .def("attend", attend, "query"_a, "key"_a, "value"_a, "key_padding_mask"_a.none(), "need_weights"_a,
+           "attn_mask"_a.none(), "average_attn_weights"_a, "is_causal"_a)
       .def_prop_rw(
           "training", [](const Native& self) { return self->training(); },
           [](const Native& self, bool mode) { self->set_training(mode); })

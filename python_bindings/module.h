@@ -18,12 +18,4 @@ struct Native {
   std::shared_ptr<nn::Module> module;
 };
 
-/// Calls `make.operator()<Rank>()` for a rank from 1 to 3.
-template <class Make>
-auto with_rank(int rank, const Make& make) {
-  using Result = decltype(make.template operator()<1>());
-  if (rank == 1) return Result(make.template operator()<1>());
-  return rank == 2 ? Result(make.template operator()<2>()) : Result(make.template operator()<3>());
-}
-
 }  // namespace brim::python

@@ -1,9 +1,9 @@
-// Pad's three front doors, and the C++ layers behind the pad layers.
+// Pad's three front doors.
 
+#include "brim/ops/pad.h"
 #include "arrays.h"
 #include "bindings.h"
-#include "brim/nn/layers/padding.h"
-#include "module.h"
+#include "brim/framework/catalog.h"
 
 namespace brim::python {
 namespace {
@@ -22,12 +22,6 @@ auto named(std::string_view argument, nb::handle object, const Converter& conver
     PyErr_SetString(argument_error, error.what());
   }
   throw nb::python_error();
-}
-
-/// A list, or an array or tensor that is not 0-d.
-bool has_items(nb::handle object) {
-  if (is_list(object)) return true;
-  return !is_number(object) && nb::hasattr(object, "ndim") && from<int>(object.attr("ndim")) > 0;
 }
 
 template <class T>
@@ -121,8 +115,7 @@ Tensor numpy_pad(const Tensor& x, nb::handle pad_width, nb::handle mode, bool cr
 }
 
 PadMode nn_mode(const std::string& name) {
-  constexpr std::array modes{PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular};
-  return modes[parse_choice<size_t>("pad: mode", name, {"constant", "reflect", "replicate", "circular"})];
+  return PadMode{parse_spelling("pad: mode", *detail::spellings_of("mode", typeid(PadMode)), name)};
 }
 
 Scalar constant_from(nb::handle value) { return value.is_none() ? 0 : named("value", value, from<Scalar>); }
@@ -134,41 +127,6 @@ Tensor nn_pad(nb::handle x, nb::handle pad, const std::string& mode, nb::handle 
   // A copy, because another thread may give the object a new value while this call runs.
   return nn::pad(Tensor(*tensor), named("pad", pad, from<Shape>),
                  {nn_mode(mode), constant_from(value), std::move(data_format), pad_from_left_axis});
-}
-
-nn::Padding padding_from(nb::handle object) {
-  if (const Tensor* tensor = tensor_in(object)) return *tensor;
-  if (has_items(object)) return from<Ints>(object);
-  return int64_t{from<Dim>(object)};
-}
-
-template <PadMode Mode>
-Native fixed_mode_layer(int rank, nb::handle padding) {
-  const nn::Padding widths = named("padding", padding, padding_from);
-  return with_rank(rank, [&]<int Rank>() -> Native { return nn::FixedModePadNd<Rank, Mode>(widths); });
-}
-
-Native constant_layer(int rank, nb::handle padding, nb::handle value) {
-  const nn::Padding widths = named("padding", padding, padding_from);
-  const Scalar constant = constant_from(value);
-  return with_rank(rank, [&]<int Rank>() -> Native { return nn::ConstantPadNd<Rank>(widths, constant); });
-}
-
-Native any_mode_layer(int rank, nb::handle padding, nb::handle mode, nb::handle value, nb::handle data_format) {
-  const nn::Padding widths = named("padding", padding, padding_from);
-  const nn::PadLayerOptions options{nn_mode(named("mode", mode, from<std::string>)), constant_from(value),
-                                    named("data_format", data_format, from<std::optional<std::string>>)};
-  return with_rank(rank, [&]<int Rank>() -> Native { return nn::PadNd<Rank>(widths, options); });
-}
-
-void bind_pad_layers(nb::module_ layers) {
-  const auto padding = "padding"_a.none();
-  layers.def("Pad", any_mode_layer, "rank"_a, padding, "mode"_a.none(), "value"_a.none(), "data_format"_a.none())
-      .def("ConstantPad", constant_layer, "rank"_a, padding, "value"_a.none())
-      .def("ZeroPad", fixed_mode_layer<PadMode::constant>, "rank"_a, padding)
-      .def("ReflectionPad", fixed_mode_layer<PadMode::reflect>, "rank"_a, padding)
-      .def("ReplicationPad", fixed_mode_layer<PadMode::replicate>, "rank"_a, padding)
-      .def("CircularPad", fixed_mode_layer<PadMode::circular>, "rank"_a, padding);
 }
 
 }  // namespace
@@ -203,7 +161,6 @@ void bind_pad(Scopes& scopes) {
       "x"_a, "pad_t"_a = 0, "pad_l"_a = 0, "pad_b"_a = 0, "pad_r"_a = 0, "mode"_a = "constant", "value"_a = 0,
       "order"_a = "NCHW",
       "Caffe2's `PadImage`, on NCHW or NHWC. The modes are constant, reflect and edge, and a negative width crops.");
-  bind_pad_layers(scopes.detail.def_submodule("layers"));
 }
 
 }  // namespace brim::python

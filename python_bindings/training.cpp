@@ -1,85 +1,47 @@
 // Optimizers, schedules, initialisation, clipping, batches, checkpoints, and training on several processes.
 
 #include "bindings.h"
-#include "brim/checkpoint/objects.h"
+#include "brim/checkpoint/checkpoint.h"
 #include "brim/data/data_loader.h"
 #include "brim/distributed/distributed.h"
 #include "brim/nn/clip_grad.h"
 #include "brim/nn/init.h"
 #include "brim/optim/lr_scheduler.h"
+#include "fields.h"
 #include "module.h"
 #include "updates.h"
 
 namespace brim::python {
 namespace {
 
-using namespace optim;
-using namespace optim::lr_scheduler;
-
-template <class T>
-T option(const nb::dict& options, const char* name) {
-  try {
-    return from<T>(options[name]);
-  } catch (const WrongType& error) {
-    fail<TypeError>("{}: {}", name, error.what());
-  }
-}
-
-SGDOptions sgd_options(const nb::dict& o) {
-  return {option<double>(o, "lr"),           option<double>(o, "momentum"), option<double>(o, "dampening"),
-          option<double>(o, "weight_decay"), option<bool>(o, "nesterov"),   option<bool>(o, "maximize")};
-}
-
-AdamOptions adam_options(const nb::dict& o) {
-  const auto betas = option<std::vector<double>>(o, "betas");
-  check(betas.size() == 2, "betas must be 2 numbers, and {} were given", betas.size());
-  return {option<double>(o, "lr"),
-          {betas[0], betas[1]},
-          option<double>(o, "eps"),
-          option<double>(o, "weight_decay"),
-          option<bool>(o, "amsgrad"),
-          option<bool>(o, "maximize"),
-          option<bool>(o, "decoupled_weight_decay")};
-}
-
-template <class Kind, auto Parse>
-void bind_optimizer(nb::module_& scope, const char* name) {
-  nb::class_<Kind, Optimizer>(scope, name)
-      .def("__init__", [](Kind* self, const Tensors& cells, const nb::dict& o) { new (self) Kind(cells, Parse(o)); })
-      .def("add_param_group",
-           [](const Kind& self, const Tensors& cells, const nb::dict& o) { self.add_param_group(cells, Parse(o)); })
-      .def("set_options", [](const Kind& self, size_t group, const nb::dict& o) { self.set_options(group, Parse(o)); });
-}
+using optim::Optimizer;
+using optim::lr_scheduler::LRScheduler;
 
 void bind_optimizers(nb::module_& scope) {
+  const auto setting = [](const nb::dict& values) {
+    return [&values](const detail::Fields& fields) { set_fields(fields, values); };
+  };
   nb::class_<Optimizer>(scope, "Optimizer")
       .def("step", &Optimizer::step)
       .def("zero_grad", &Optimizer::zero_grad)
       .def("lr", [](const Optimizer& self, size_t group) -> Tensor { return self.lr(group); })
-      .def("options_json",
-           [](const Optimizer& self, size_t group) { return detail::dump_json(detail::group_options(self, group)); })
+      .def("options",
+           [](const Optimizer& self, size_t group) {
+             nb::dict values;
+             self.read_options(group, [&](const detail::Fields& fields) { values = fields_as_dict(fields); });
+             return values;
+           })
+      .def("set_options", [=](const Optimizer& self, size_t group,
+                              const nb::dict& values) { self.edit_options(group, setting(values))(); })
+      .def("add_param_group", [=](const Optimizer& self, const Tensors& cells,
+                                  const nb::dict& values) { self.add_edited_group(cells, setting(values)); })
       .def("state_dict", [](const Optimizer& self) { return snapshots_of(self.named_state()); })
       .def("load_state_dict", &Optimizer::load_state_dict);
-  bind_optimizer<SGD, sgd_options>(scope, "SGD");
-  bind_optimizer<Adam, adam_options>(scope, "Adam");
 
   nb::class_<LRScheduler>(scope, "LRScheduler")
       .def("step", &LRScheduler::step)
       .def("state_dict", &LRScheduler::state_dict)
       .def("load_state_dict", &LRScheduler::load_state_dict);
-  // Each is handed over as its base class, which is all that Python needs.
-  scope.def("StepLR", [](const Optimizer& optimizer, int64_t step_size, double gamma) -> LRScheduler* {
-    return new StepLR(optimizer, step_size, {gamma});
-  });
-  scope.def("MultiStepLR", [](const Optimizer& optimizer, const Ints& milestones, double gamma) -> LRScheduler* {
-    return new MultiStepLR(optimizer, milestones, {gamma});
-  });
-  scope.def("ExponentialLR", [](const Optimizer& optimizer, double gamma) -> LRScheduler* {
-    return new ExponentialLR(optimizer, gamma);
-  });
-  scope.def("CosineAnnealingLR", [](const Optimizer& optimizer, int64_t t_max, double eta_min) -> LRScheduler* {
-    return new CosineAnnealingLR(optimizer, t_max, {eta_min});
-  });
 }
 
 nn::init::Nonlinearity parse_nonlinearity(const std::string& name) {

@@ -10,11 +10,12 @@ target_compile_definitions(brim_testing PUBLIC
   BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="$<TARGET_FILE:brim_cli>")
 
 # One program per folder.
-foreach(suite framework ops autograd graph nn pad cli cuda toy_backend)
+foreach(suite framework ops autograd graph nn optim data checkpoint pad cli cuda toy_backend)
   file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   if(suite_sources)
     add_executable(${suite}_test ${suite_sources})
     target_link_libraries(${suite}_test PRIVATE brim_testing)
+    brim_compile_by_folder(${suite}_test)
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
   endif()
 endforeach()
@@ -84,8 +85,8 @@ if(BRIM_BUILD_PYTHON)
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
-  # With the same compiler and relative paths, ccache spares the wheel from compiling everything again.
-  set_tests_properties(wheel PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}")
+  # With the same compiler, ccache spares the wheel from compiling everything again.
+  set_tests_properties(wheel PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
 endif()
 
 # The tests of the GPU run on its stand-in here. On a real one, the kit runs them.

@@ -144,9 +144,16 @@ Tensors MultiheadAttention::forward_many(const Tensors& inputs) const {
   return {attend(inputs.front(), inputs[inputs.size() / 2], inputs.back(), {.need_weights = false}).output};
 }
 
-std::string MultiheadAttention::extra_repr() const {
-  return text("{}, {}", embed_dim_, num_heads_) + detail::option_text("dropout", options_.dropout, 0.0) +
-         detail::option_text("batch_first", options_.batch_first, false);
+std::string MultiheadAttention::extra_repr() const { return detail::arguments_text(embed_dim_, num_heads_, options_); }
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  publish(Section::functional, "scaled_dot_product_attention", "query, key, value", scaled_dot_product_attention,
+          "softmax(query @ key.T * scale + attn_mask) @ value. A bool mask is true where a query may look.");
+  publish_layer<MultiheadAttention, int64_t, int64_t, MultiheadAttentionOptions>(
+      "MultiheadAttention", "embed_dim, num_heads, bias, *",
+      "Projects queries, keys and values into heads, attends in each, and projects the joined results.")
+      .base = "AttentionLayer";
 }
 
 }  // namespace brim::nn

@@ -131,10 +131,21 @@ Tensor ChannelNormLayer::normalize_batch(const Tensor& x) const {
 }
 
 std::string ChannelNormLayer::extra_repr() const {
-  const std::string momentum = options_.momentum ? text("{}", *options_.momentum) : "none";
-  return text("{}", num_features_) + option_text("eps", options_.eps, 1e-5) + option_text("momentum", momentum, "0.1") +
-         option_text("affine", options_.affine, !per_sample_) +
-         option_text("track_running_stats", options_.track_running_stats, !per_sample_);
+  const auto& [eps, momentum, affine, tracks] = options_;
+  return per_sample_ ? arguments_text(num_features_, nn::InstanceNormOptions{eps, momentum.value_or(0), affine, tracks})
+                     : arguments_text(num_features_, options_);
+}
+
+BRIM_AT_STARTUP {
+  publish(Section::functional, "batch_norm", "input, running_mean=None, running_var=None, weight=None, bias=None",
+          nn::batch_norm, "Normalises each channel. In training the running statistics must be Buffers or None.");
+  publish(Section::functional, "instance_norm", "input, running_mean=None, running_var=None, weight=None, bias=None",
+          nn::instance_norm, "Normalises each channel of each sample.");
+  publish_ranks<nn::BatchNormNd, int64_t, nn::BatchNormOptions>(
+      "BatchNorm", "num_features",
+      "Normalises each channel over (batch, {}). With no `momentum`, the running statistics are the plain mean.");
+  publish_ranks<nn::InstanceNormNd, int64_t, nn::InstanceNormOptions>(
+      "InstanceNorm", "num_features", "Normalises each channel of each sample over ({}).");
 }
 
 }  // namespace detail

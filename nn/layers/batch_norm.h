@@ -56,7 +56,6 @@ class ChannelNormLayer : public WeightedLayer {
   Buffer num_batches_tracked() const { return find_buffer("num_batches_tracked"); }
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override { return name_; }
   std::string extra_repr() const override;
 
  protected:

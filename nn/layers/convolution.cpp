@@ -7,8 +7,6 @@ namespace brim::nn {
 namespace {
 
 using detail::expand_sizes;
-using detail::option_text;
-using detail::sizes_text;
 using detail::with_rank;
 
 /// The operator's options, with a (before, after) pair of padding for each axis.
@@ -82,12 +80,16 @@ Ints weight_shape(std::string_view layer, int rank, int64_t channels, int64_t gr
   return shape;
 }
 
-/// What both kinds of layer print after their channels.
-std::string geometry_text(const Ints& weight_shape, const ConvOptions& options) {
-  return text(", kernel_size={}", Ints(weight_shape.begin() + 2, weight_shape.end())) +
-         sizes_text("stride", options.stride, {1}) + sizes_text("padding", options.padding, {0}) +
-         sizes_text("output_padding", options.output_padding, {0}) + sizes_text("dilation", options.dilation, {1}) +
-         option_text("groups", options.groups, 1);
+std::string kernel_text(const Ints& weight_shape) {
+  return text("kernel_size={}", Ints(weight_shape.begin() + 2, weight_shape.end()));
+}
+
+ConvFunctionOptions geometry(const ConvLayerOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+ConvTransposeFunctionOptions geometry(const ConvTransposeLayerOptions& options) {
+  return {options.stride, options.padding, options.output_padding, options.groups, options.dilation};
 }
 
 }  // namespace
@@ -123,60 +125,45 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bia
 template <int Rank>
 ConvNd<Rank>::ConvNd(int64_t in_channels, int64_t out_channels, const Sizes& kernel_size,
                      const ConvLayerOptions& options)
-    : options_{options.stride, options.padding, options.dilation, options.groups}, padding_mode_(options.padding_mode) {
+    : options_(options) {
   const std::string name = ConvNd::type_name();
-  detail::check_nn_pad_mode(name, padding_mode_);
+  detail::check_nn_pad_mode(name, options.padding_mode);
   detail::add_weight_and_bias(*this, weight_shape(name, Rank, out_channels, in_channels, options.groups, kernel_size),
                               options.bias ? std::optional(out_channels) : std::nullopt);
-  resolve(name, Rank, weight(), options_);  // refuses bad options now, and not at the first call
+  resolve(name, Rank, weight(), geometry(options));  // refuses bad options now, and not at the first call
 }
 
 template <int Rank>
 Tensor ConvNd<Rank>::forward(const Tensor& x) const {
-  return convolve(Rank, x, weight(), bias(), options_, padding_mode_);
-}
-
-template <int Rank>
-std::string ConvNd<Rank>::type_name() const {
-  return with_rank("Conv", Rank);
+  return convolve(Rank, x, weight(), bias(), geometry(options_), options_.padding_mode);
 }
 
 template <int Rank>
 std::string ConvNd<Rank>::extra_repr() const {
   const Ints shape = weight().sizes();
-  return text("{}, {}", shape[1] * options_.groups, shape[0]) +
-         geometry_text(shape, {options_.stride, options_.padding.widths(), options_.dilation, options_.groups}) +
-         (options_.padding.is_same() ? ", padding=same" : "") + option_text("bias", bias().defined(), true) +
-         option_text("padding_mode", padding_mode_, PadMode::constant);
+  return detail::arguments_text(shape[1] * options_.groups, shape[0], kernel_text(shape), options_);
 }
 
 template <int Rank>
 ConvTransposeNd<Rank>::ConvTransposeNd(int64_t in_channels, int64_t out_channels, const Sizes& kernel_size,
                                        const ConvTransposeLayerOptions& options)
-    : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation} {
+    : options_(options) {
   const std::string name = ConvTransposeNd::type_name();
-  resolve(name, Rank, options_);
+  check(options.padding_mode == PadMode::constant, "{}: padding_mode must be zeros", name);
+  resolve(name, Rank, geometry(options));
   detail::add_weight_and_bias(*this, weight_shape(name, Rank, in_channels, out_channels, options.groups, kernel_size),
                               options.bias ? std::optional(out_channels) : std::nullopt);
 }
 
 template <int Rank>
 Tensor ConvTransposeNd<Rank>::forward(const Tensor& x) const {
-  return convolve_transposed(Rank, x, weight(), bias(), options_);
-}
-
-template <int Rank>
-std::string ConvTransposeNd<Rank>::type_name() const {
-  return with_rank("ConvTranspose", Rank);
+  return convolve_transposed(Rank, x, weight(), bias(), geometry(options_));
 }
 
 template <int Rank>
 std::string ConvTransposeNd<Rank>::extra_repr() const {
   const Ints shape = weight().sizes();
-  return text("{}, {}", shape[0], shape[1] * options_.groups) +
-         geometry_text(
-             shape, {options_.stride, options_.padding, options_.dilation, options_.groups, options_.output_padding}) +
-         option_text("bias", bias().defined(), true);
+  return detail::arguments_text(shape[0], shape[1] * options_.groups, kernel_text(shape), options_);
 }
 
 template class ConvNd<1>;
@@ -185,5 +172,22 @@ template class ConvNd<3>;
 template class ConvTransposeNd<1>;
 template class ConvTransposeNd<2>;
 template class ConvTransposeNd<3>;
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  using enum PadMode;
+  publish_spellings("padding_mode",
+                    {{"zeros", constant}, {"reflect", reflect}, {"replicate", edge}, {"circular", wrap}});
+  publish_ranks("conv", "input, weight, bias=None", std::array{conv1d, conv2d, conv3d},
+                "A convolution. `weight` is (out_channels, in_channels / groups, kernel...). `padding` may be 'same'.");
+  publish_ranks("conv_transpose", "input, weight, bias=None",
+                std::array{conv_transpose1d, conv_transpose2d, conv_transpose3d},
+                "A transposed convolution. `weight` is (in_channels, out_channels / groups, kernel...).");
+  constexpr auto sizes = "in_channels, out_channels, kernel_size";
+  publish_ranks<ConvNd, int64_t, int64_t, Sizes, ConvLayerOptions>(
+      "Conv", sizes, "A convolution of (batch, channels, {}). `padding` may be 'same' or 'valid'.", 1);
+  publish_ranks<ConvTransposeNd, int64_t, int64_t, Sizes, ConvTransposeLayerOptions>(
+      "ConvTranspose", sizes, "A transposed convolution of (batch, channels, {}).", 1);
+}
 
 }  // namespace brim::nn

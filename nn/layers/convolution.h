@@ -21,6 +21,9 @@ class ConvPadding {
 
   bool is_same() const { return is_same_; }
   const Sizes& widths() const { return widths_; }
+  friend std::string to_string(const ConvPadding& padding) {
+    return padding.is_same_ ? "same" : to_string(padding.widths_);
+  }
 
  private:
   static bool parse_is_same(std::string_view name);
@@ -75,12 +78,10 @@ class ConvNd : public detail::WeightedLayer {
   ConvNd(int64_t in_channels, int64_t out_channels, const Sizes& kernel_size, const ConvLayerOptions& options = {});
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override;
   std::string extra_repr() const override;
 
  private:
-  ConvFunctionOptions options_;
-  PadMode padding_mode_;
+  ConvLayerOptions options_;
 };
 
 using Conv1d = ConvNd<1>;
@@ -94,6 +95,8 @@ struct ConvTransposeLayerOptions {
   int64_t groups = 1;
   bool bias = true;
   Sizes dilation = 1;
+  /// As in PyTorch, there is no other.
+  PadMode padding_mode = PadMode::constant;
 };
 
 template <int Rank>
@@ -103,11 +106,10 @@ class ConvTransposeNd : public detail::WeightedLayer {
                   const ConvTransposeLayerOptions& options = {});
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override;
   std::string extra_repr() const override;
 
  private:
-  ConvTransposeFunctionOptions options_;
+  ConvTransposeLayerOptions options_;
 };
 
 using ConvTranspose1d = ConvTransposeNd<1>;

@@ -1,6 +1,6 @@
 #include "brim/nn/layers/dropout.h"
 
-#include "brim/framework/util/check.h"
+#include "brim/nn/layers/publish.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/random.h"
 
@@ -23,5 +23,12 @@ Tensor dropout(const Tensor& x, double p, bool training) {
 Dropout::Dropout(double p) : p_(p) { require_probability(p); }
 
 std::string Dropout::extra_repr() const { return text("p={}", p_.get()); }
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  constexpr auto doc = "In training, zeroes each element with probability `p`, and scales the others by 1 / (1 - p).";
+  publish(Section::functional, "dropout", "input, p=0.5, training=True, inplace=False", dropout, doc);
+  publish_layer<Dropout, double>("Dropout", "p=0.5, inplace=False", doc);
+}
 
 }  // namespace brim::nn

@@ -39,7 +39,17 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim, const Embedd
 
 std::string Embedding::extra_repr() const {
   const Ints sizes = weight().sizes();
-  return text("{}, {}", sizes[0], sizes[1]) + detail::option_text("padding_idx", padding_row(options_, sizes[0]), -1);
+  return detail::arguments_text(sizes[0], sizes[1], options_);
+}
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  publish(Section::functional, "embedding", "input, weight", embedding,
+          "The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.");
+  publish_layer<Embedding, int64_t, int64_t, EmbeddingOptions>(
+      "Embedding", "num_embeddings, embedding_dim, padding_idx, *",
+      "A table of vectors, looked up by index. Row `padding_idx` starts as zeros and gets no gradient.")
+      .base = "TableLayer";
 }
 
 }  // namespace brim::nn

@@ -12,7 +12,7 @@
 namespace brim::nn {
 namespace {
 
-using detail::option_text;
+using detail::arguments_text;
 using detail::size_hints;
 
 Tensor scale_and_shift(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -83,9 +83,7 @@ LayerNorm::LayerNorm(const Sizes& normalized_shape, const LayerNormOptions& opti
 }
 
 std::string LayerNorm::extra_repr() const {
-  return brim::to_string(normalized_shape_) + option_text("eps", eps_, 1e-5) +
-         option_text("elementwise_affine", weight().defined(), true) +
-         option_text("bias", bias().defined(), weight().defined());
+  return arguments_text(normalized_shape_, LayerNormOptions{eps_, weight().defined(), bias().defined()});
 }
 
 RMSNorm::RMSNorm(const Sizes& normalized_shape, const RMSNormOptions& options)
@@ -95,8 +93,7 @@ RMSNorm::RMSNorm(const Sizes& normalized_shape, const RMSNormOptions& options)
 }
 
 std::string RMSNorm::extra_repr() const {
-  return brim::to_string(normalized_shape_) + (eps_ ? text(", eps={}", *eps_) : "") +
-         option_text("elementwise_affine", weight().defined(), true);
+  return arguments_text(normalized_shape_, RMSNormOptions{eps_, weight().defined()});
 }
 
 GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
@@ -113,8 +110,22 @@ Tensor GroupNorm::forward(const Tensor& x) const {
 }
 
 std::string GroupNorm::extra_repr() const {
-  return text("{}, {}", num_groups_, num_channels_) + option_text("eps", eps_, 1e-5) +
-         option_text("affine", weight().defined(), true);
+  return arguments_text(num_groups_, num_channels_, GroupNormOptions{eps_, weight().defined()});
+}
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  constexpr auto by_layer = "Normalises over the last axes, which have `normalized_shape`.";
+  publish(Section::functional, "layer_norm", "input, normalized_shape, weight=None, bias=None, eps=1e-5", layer_norm,
+          by_layer);
+  publish_layer<LayerNorm, Sizes, LayerNormOptions>("LayerNorm", "normalized_shape", by_layer).tuple_length = 1;
+  constexpr auto by_rms = "Divides by the root mean square over the last axes, which have `normalized_shape`.";
+  publish(Section::functional, "rms_norm", "input, normalized_shape, weight=None, eps=None", rms_norm, by_rms);
+  publish_layer<RMSNorm, Sizes, RMSNormOptions>("RMSNorm", "normalized_shape", by_rms).tuple_length = 1;
+  constexpr auto by_group = "Normalises each group of channels of each sample.";
+  publish(Section::functional, "group_norm", "input, num_groups, weight=None, bias=None, eps=1e-5", group_norm,
+          by_group);
+  publish_layer<GroupNorm, int64_t, int64_t, GroupNormOptions>("GroupNorm", "num_groups, num_channels", by_group);
 }
 
 }  // namespace brim::nn

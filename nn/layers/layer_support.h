@@ -7,6 +7,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
+#include "brim/nn/layers/publish.h"
 #include "brim/nn/module.h"
 #include "brim/ops/shape.h"
 
@@ -43,17 +44,6 @@ Tensor per_channel(const Tensor& values, int axes_after);
 
 /// Adds "weight" and, if there is a `bias_size`, "bias", both uniform within 1 / sqrt(fan-in).
 void add_weight_and_bias(const nn::Module& layer, const Ints& weight_shape, std::optional<int64_t> bias_size);
-
-/// ", name=value" for printing a layer, or nothing for the usual value.
-template <class T>
-std::string option_text(std::string_view name, const T& value, const std::type_identity_t<T>& usual) {
-  return value == usual ? "" : text(", {}={}", name, value);
-}
-
-/// The same for sizes, where a list of one is shown as the number that the user wrote.
-inline std::string sizes_text(std::string_view name, const Ints& sizes, const Ints& usual) {
-  return sizes.size() == 1 && sizes != usual ? text(", {}={}", name, sizes[0]) : option_text(name, sizes, usual);
-}
 
 /// The name of an operation in 1 to 3 dimensions: "conv2d". Short ones cost no allocation.
 inline std::string with_rank(std::string name, int rank) {

@@ -30,7 +30,14 @@ Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& o
 
 std::string Linear::extra_repr() const {
   const Ints features = weight().sizes();
-  return text("{}, {}{}", features[1], features[0], detail::option_text("bias", bias().defined(), true));
+  return detail::arguments_text(features[1], features[0], LinearOptions{bias().defined()});
+}
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  publish(Section::functional, "linear", "input, weight, bias=None", linear, "input @ weight.T + bias");
+  publish_layer<Linear, int64_t, int64_t, LinearOptions>("Linear", "in_features, out_features",
+                                                         "input @ weight.T + bias");
 }
 
 }  // namespace brim::nn

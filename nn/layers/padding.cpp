@@ -33,6 +33,12 @@ std::string family_name(PadMode mode, bool has_value) {
   return mode == PadMode::replicate ? "ReplicationPad" : "CircularPad";
 }
 
+template <PadMode Mode>
+struct InMode {
+  template <int Rank>
+  using Layer = nn::FixedModePadNd<Rank, Mode>;
+};
+
 }  // namespace
 
 PadLayer::PadLayer(int rank, nn::Padding padding, const nn::PadLayerOptions& options)
@@ -69,9 +75,20 @@ Tensor PadLayer::forward(const Tensor& x) const {
 
 std::string PadLayer::extra_repr() const {
   const bool name_shows_mode = !name_.starts_with("Pad");
-  return to_string(padding_.widths(2 * rank_)) +
-         (name_shows_mode ? "" : option_text("mode", options_.mode, PadMode::constant)) +
-         option_text("value", options_.value, 0) + option_text("data_format", options_.data_format.value_or(""), "");
+  const PadMode mode = name_shows_mode ? PadMode::constant : options_.mode;
+  return arguments_text(padding_.widths(2 * rank_), nn::PadLayerOptions{mode, options_.value, options_.data_format});
+}
+
+BRIM_AT_STARTUP {
+  using enum PadMode;
+  using nn::Padding;
+  publish_spellings("mode", {{"constant", constant}, {"reflect", reflect}, {"replicate", edge}, {"circular", wrap}});
+  publish_ranks<nn::PadNd, Padding, nn::PadLayerOptions>("Pad", "padding", "`F.pad` as a layer, over ({}).", 2);
+  publish_ranks<nn::ConstantPadNd, Padding, Scalar>("ConstantPad", "padding, value", "Pads ({}) with `value`.", 2);
+  publish_ranks<InMode<constant>::Layer, Padding>("ZeroPad", "padding", "Pads ({}) with zeros.", 2);
+  publish_ranks<InMode<reflect>::Layer, Padding>("ReflectionPad", "padding", "Mirrors ({}) about the edges.", 2);
+  publish_ranks<InMode<edge>::Layer, Padding>("ReplicationPad", "padding", "Repeats the edges of ({}).", 2);
+  publish_ranks<InMode<wrap>::Layer, Padding>("CircularPad", "padding", "Wraps ({}) around.", 2);
 }
 
 }  // namespace detail

@@ -22,4 +22,9 @@ class PerAxis : public SmallVector<T, 6> {
 
 using Sizes = PerAxis<int64_t>;
 
+/// "3" or "(3, 5)"
+inline std::string to_string(const Sizes& sizes) {
+  return sizes.size() == 1 ? std::to_string(sizes[0]) : brim::to_string(Ints(sizes));
+}
+
 }  // namespace brim::nn

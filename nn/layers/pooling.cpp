@@ -9,8 +9,6 @@ namespace {
 
 using detail::expand_sizes;
 using detail::on_batch;
-using detail::option_text;
-using detail::sizes_text;
 using detail::with_rank;
 
 Tensor pool(int rank, const Tensor& x, const Sizes& kernel_size, const MaxPoolOptions& options) {
@@ -30,12 +28,6 @@ Tensor pool_to_size(int rank, const Tensor& x, const PerAxis<Dim>& output_size) 
   return on_batch(with_rank("adaptive_avg_pool", rank), x, rank, [&](const Tensor& batch) {
     return adaptive_avg_pool(batch, Shape(output_size.begin(), output_size.end()));
   });
-}
-
-template <class Options>
-std::string window_text(const Ints& kernel_size, const Options& options) {
-  return text("kernel_size={}", kernel_size) + sizes_text("stride", options.stride, {}) +
-         sizes_text("padding", options.padding, {0}) + option_text("ceil_mode", options.ceil_mode, false);
 }
 
 }  // namespace
@@ -75,13 +67,8 @@ Tensor MaxPoolNd<Rank>::forward(const Tensor& x) const {
 }
 
 template <int Rank>
-std::string MaxPoolNd<Rank>::type_name() const {
-  return with_rank("MaxPool", Rank);
-}
-
-template <int Rank>
 std::string MaxPoolNd<Rank>::extra_repr() const {
-  return window_text(kernel_size_, options_) + sizes_text("dilation", options_.dilation, {1});
+  return detail::arguments_text(text("kernel_size={}", kernel_size_), options_);
 }
 
 template <int Rank>
@@ -95,13 +82,8 @@ Tensor AvgPoolNd<Rank>::forward(const Tensor& x) const {
 }
 
 template <int Rank>
-std::string AvgPoolNd<Rank>::type_name() const {
-  return with_rank("AvgPool", Rank);
-}
-
-template <int Rank>
 std::string AvgPoolNd<Rank>::extra_repr() const {
-  return window_text(kernel_size_, options_) + option_text("count_include_pad", options_.count_include_pad, true);
+  return detail::arguments_text(text("kernel_size={}", kernel_size_), options_);
 }
 
 template <int Rank>
@@ -111,11 +93,6 @@ AdaptiveAvgPoolNd<Rank>::AdaptiveAvgPoolNd(const Sizes& output_size)
 template <int Rank>
 Tensor AdaptiveAvgPoolNd<Rank>::forward(const Tensor& x) const {
   return pool_to_size(Rank, x, Shape(output_size_));
-}
-
-template <int Rank>
-std::string AdaptiveAvgPoolNd<Rank>::type_name() const {
-  return with_rank("AdaptiveAvgPool", Rank);
 }
 
 template <int Rank>
@@ -132,5 +109,19 @@ template class AvgPoolNd<3>;
 template class AdaptiveAvgPoolNd<1>;
 template class AdaptiveAvgPoolNd<2>;
 template class AdaptiveAvgPoolNd<3>;
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  constexpr auto largest = "The largest element of each window over ({}). The stride is by default the kernel size.";
+  publish_ranks("max_pool", "input, kernel_size", std::array{max_pool1d, max_pool2d, max_pool3d}, largest);
+  publish_ranks<MaxPoolNd, Sizes, MaxPoolOptions>("MaxPool", "kernel_size, dilation, *", largest);
+  constexpr auto means = "The mean of each window over ({}). The stride is by default the kernel size.";
+  publish_ranks("avg_pool", "input, kernel_size", std::array{avg_pool1d, avg_pool2d, avg_pool3d}, means);
+  publish_ranks<AvgPoolNd, Sizes, AvgPoolOptions>("AvgPool", "kernel_size", means);
+  constexpr auto adaptive = "The means of windows over ({}) that are as even as `output_size` allows.";
+  publish_ranks("adaptive_avg_pool", "input, output_size",
+                std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}, adaptive);
+  publish_ranks<AdaptiveAvgPoolNd, Sizes>("AdaptiveAvgPool", "output_size", adaptive);
+}
 
 }  // namespace brim::nn

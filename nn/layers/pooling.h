@@ -45,7 +45,6 @@ class MaxPoolNd : public Module {
       : MaxPoolNd(Ints(sizes, sizes + N), options) {}
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override;
   std::string extra_repr() const override;
 
  private:
@@ -63,7 +62,6 @@ class AvgPoolNd : public Module {
       : AvgPoolNd(Ints(sizes, sizes + N), options) {}
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override;
   std::string extra_repr() const override;
 
  private:
@@ -80,7 +78,6 @@ class AdaptiveAvgPoolNd : public Module {
   explicit AdaptiveAvgPoolNd(const int64_t (&sizes)[N]) : AdaptiveAvgPoolNd(Ints(sizes, sizes + N)) {}
 
   Tensor forward(const Tensor& x) const override;
-  std::string type_name() const override;
   std::string extra_repr() const override;
 
  private:

@@ -24,14 +24,24 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
 
 Upsample::Upsample(InterpolateOptions options) : options_(std::move(options)) { require_one_target(options_); }
 
-std::string Upsample::extra_repr() const {
-  const std::string target = options_.size.empty() ? text("scale_factor=({})", comma_separated(options_.scale_factor))
-                                                   : text("size={}", Shape(options_.size.begin(), options_.size.end()));
-  return target + std::array{"", ", mode=linear", ", mode=cubic"}[static_cast<int>(options_.mode)] +
-         detail::option_text("align_corners", options_.align_corners, false) +
-         detail::option_text("antialias", options_.antialias, false);
-}
+std::string Upsample::extra_repr() const { return detail::arguments_text(options_); }
 
 std::string Flatten::extra_repr() const { return text("start_dim={}, end_dim={}", start_dim_, end_dim_); }
+
+BRIM_AT_STARTUP {
+  using namespace detail;
+  // PyTorch's modes name the rank too: "bilinear" is `linear` on two spatial axes.
+  constexpr auto lines = ResizeMode::linear;
+  publish_spellings("mode", {{"nearest", ResizeMode::nearest},
+                             {"linear", lines},
+                             {"bilinear", lines},
+                             {"trilinear", lines},
+                             {"bicubic", ResizeMode::cubic}});
+  publish_both<Upsample>(
+      "Upsample", "interpolate", "align_corners=None, *", interpolate,
+      "Resizes the spatial axes to `size` or by `scale_factor`: nearest, linear, bilinear, trilinear or bicubic.");
+  publish_layer<Flatten, int64_t, int64_t>("Flatten", "start_dim=1, end_dim=-1",
+                                           "Merges the axes from `start_dim` to `end_dim`.");
+}
 
 }  // namespace brim::nn

@@ -97,8 +97,9 @@ constexpr Elementwise gelu_tanh_op{
     "gelu_tanh", 1, Domain::floating, gelu_tanh_formula, Keeps::inputs, by_slope<gelu_tanh_slope_op>};
 constexpr Elementwise silu_op{"silu", 1, Domain::floating, silu_formula, Keeps::inputs, by_slope<silu_slope_op>};
 
-const bool registered =
-    register_elementwise({&gelu_op, &gelu_tanh_op, &silu_op, &gelu_slope_op, &gelu_tanh_slope_op, &silu_slope_op});
+BRIM_AT_STARTUP {
+  register_elementwise({&gelu_op, &gelu_tanh_op, &silu_op, &gelu_slope_op, &gelu_tanh_slope_op, &silu_slope_op});
+}
 
 }  // namespace
 

@@ -104,9 +104,22 @@ constexpr Elementwise clip_max_op{
     Domain::all,   [](const Term* x) { return x[1].with(Opcode::minimum, x[0]); },
     Keeps::inputs, [](const Backward& b, int i) { return bound_gradient(b, i, b.input(0) > b.input(1)); }};
 
-const bool registered =
-    register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op, &remainder_op, &power_op,
-                          &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op, &masked_multiply_op});
+BRIM_AT_STARTUP {
+  register_elementwise({&add_op, &subtract_op, &multiply_op, &divide_op, &floor_divide_op, &remainder_op, &power_op,
+                        &arctan2_op, &maximum_op, &minimum_op, &clip_min_op, &clip_max_op, &masked_multiply_op});
+  publish_binary("add", add, "x1 + x2", "Add");
+  publish_binary("subtract", subtract, "x1 - x2", "Sub");
+  publish_binary("multiply", multiply, "x1 * x2", "Mul");
+  publish_binary("divide", divide, "x1 / x2, which for integers is float32.", "Div");
+  publish_binary("true_divide", divide, "The same as `divide`.");
+  publish_binary("floor_divide", floor_divide, "x1 // x2");
+  publish_binary("remainder", remainder, "x1 % x2, with the sign of x2.");
+  publish_binary("mod", remainder, "The same as `remainder`.");
+  publish_binary("power", power, "x1 ** x2", "Pow");
+  publish_binary("maximum", maximum, "The greater of each pair. NaN wins.", "Max");
+  publish_binary("minimum", minimum, "The lesser of each pair. NaN wins.", "Min");
+  publish_binary("arctan2", arctan2, "The angle of the point (x2, x1).");
+}
 
 Tensor& updated(Tensor& target, const Elementwise& op, const Operand& other) {
   op.update(target, other);

@@ -52,7 +52,7 @@ struct Detach {
   static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{inputs[0]}; }
 };
 
-const bool registered = register_ops<Cast, ToDevice, Detach>();
+BRIM_AT_STARTUP { register_ops<Cast, ToDevice, Detach>(); }
 
 }  // namespace
 

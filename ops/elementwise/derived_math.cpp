@@ -134,8 +134,25 @@ constexpr Elementwise logaddexp_op{"logaddexp",       2, Domain::floating, logad
 constexpr Elementwise left_shift_op{"left_shift", 2, Domain::bits, left_shift_formula};
 constexpr Elementwise right_shift_op{"right_shift", 2, Domain::bits, right_shift_formula};
 
-const bool registered = register_elementwise({&log2_op, &log10_op, &arcsinh_op, &arccosh_op, &arctanh_op, &hypot_op,
-                                              &logaddexp_op, &left_shift_op, &right_shift_op});
+BRIM_AT_STARTUP {
+  register_elementwise({&log2_op, &log10_op, &arcsinh_op, &arccosh_op, &arctanh_op, &hypot_op, &logaddexp_op,
+                        &left_shift_op, &right_shift_op});
+  publish_unary("angle", angle, "The argument of a complex number, in radians.");
+  publish_unary("exp2", exp2, "2 ** x");
+  publish_unary("log2", log2, "The logarithm to base 2.");
+  publish_unary("log10", log10, "The logarithm to base 10.");
+  publish_unary("arcsinh", arcsinh, "The inverse hyperbolic sine.", "Asinh");
+  publish_unary("arccosh", arccosh, "The inverse hyperbolic cosine.", "Acosh");
+  publish_unary("arctanh", arctanh, "The inverse hyperbolic tangent.", "Atanh");
+  publish_unary("deg2rad", deg2rad, "Degrees to radians.");
+  publish_unary("rad2deg", rad2deg, "Radians to degrees.");
+  publish_binary("hypot", hypot, "sqrt(x1 ** 2 + x2 ** 2), without overflow.");
+  publish_binary("logaddexp", logaddexp, "log(exp(x1) + exp(x2)), without overflow.");
+  publish_binary("left_shift", left_shift, "x1 << x2");
+  publish_binary("right_shift", right_shift, "x1 >> x2");
+  publish(Section::functions, "nan_to_num", "x, *, nan=0.0, posinf=None, neginf=None", nan_to_num,
+          "Replaces NaN, and the infinities by default with the largest numbers.");
+}
 
 double largest_finite(DType dtype) {
   if (is_half(dtype)) return dtype == float16 ? 0x1.ffcp15 : 0x1.fep127;

@@ -6,6 +6,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
+#include "brim/ops/creation.h"
 
 namespace brim {
 namespace detail {
@@ -27,6 +28,7 @@ class ElementwiseOp final : public Op {
  public:
   explicit ElementwiseOp(const Elementwise& definition) : definition_(definition) {}
 
+  const Elementwise& definition() const { return definition_; }
   std::string_view name() const override { return definition_.name; }
   Traits traits() const override {
     return {.min_inputs = definition_.arity, .keeps = definition_.keeps, .broadcasts = definition_.arity > 1};
@@ -137,9 +139,37 @@ void Elementwise::update(Tensor& target, const Operand& other) const {
   }
 }
 
-bool register_elementwise(std::initializer_list<const Elementwise*> definitions) {
+void register_elementwise(std::initializer_list<const Elementwise*> definitions) {
   for (const Elementwise* definition : definitions) register_op(std::make_shared<ElementwiseOp>(*definition));
-  return true;
+}
+
+const Elementwise* find_elementwise(std::string_view name) {
+  const auto op = is_registered(name) ? std::dynamic_pointer_cast<ElementwiseOp>(make_op(name, {})) : nullptr;
+  return op ? &op->definition() : nullptr;
+}
+
+Tensor by_instructions(std::string_view name, const Tensors& inputs) {
+  // clang-format off
+  constexpr std::array<const char*, opcode_count> operators{"", "", "",
+      "negative", "abs", "sign", "floor", "ceil", "round", "trunc", "conj", "imag",
+      "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh",
+      "erf", "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "arctan2", "maximum",
+      "minimum", "bitwise_and", "bitwise_or", "bitwise_xor", "equal", "not_equal", "less", "less_equal", "where"};
+  // clang-format on
+  static_assert(std::string_view(operators.back()) == "where", "one for each Opcode, in their order");
+  const Program program = program_of(*make_op(name, {}), arrays_of(inputs));
+  Tensors values;
+  for (const Instruction& step : program.code()) {
+    Tensors operands;
+    for (const int operand : step.operands) {
+      if (operand >= 0) operands.push_back(values[operand]);
+    }
+    values.push_back(step.opcode == Opcode::load       ? inputs[step.input]
+                     : step.opcode == Opcode::constant ? scalar_tensor(step.constant, step.dtype)
+                     : step.opcode == Opcode::cast     ? operands[0].astype(step.dtype)
+                                                       : brim::invoke(operators[size_t(step.opcode)], operands)[0]);
+  }
+  return values[program.results()[0].value];
 }
 
 bool is_exclusive(const Tensor& tensor) {

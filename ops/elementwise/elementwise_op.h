@@ -1,5 +1,6 @@
 #pragma once
 
+#include "brim/framework/catalog.h"
 #include "brim/framework/op.h"
 #include "brim/ops/program.h"
 
@@ -50,7 +51,11 @@ Term binary(const Term* x) {
 /// An input as the operator computed on it. In its own dtype, say uint8, a rule's arithmetic could wrap.
 inline Tensor wide_input(const Backward& b, int i) { return b.input(i).astype(compute_dtype(b.grad().dtype())); }
 
-bool register_elementwise(std::initializer_list<const Elementwise*> definitions);
+void register_elementwise(std::initializer_list<const Elementwise*> definitions);
+/// Null for any other operator.
+const Elementwise* find_elementwise(std::string_view name);
+/// The same result from one operator for each instruction of the formula, for a format that has only those.
+Tensor by_instructions(std::string_view name, const Tensors& inputs);
 
 /// True if writing into the tensor's memory cannot be seen by any other handle, tape or trace.
 bool is_exclusive(const Tensor& tensor);

@@ -31,8 +31,36 @@ constexpr Elementwise where_op{"where",
                                },
                                true};
 
-const bool registered = register_elementwise(
-    {&equal_op, &not_equal_op, &less_op, &less_equal_op, &bitwise_and_op, &bitwise_or_op, &bitwise_xor_op, &where_op});
+template <Tensor (*Function)(const Tensor&, const Tensor&)>
+Tensor on_truths(const Operand& a, const Operand& b) {
+  const auto truth = [](const Operand& x) {
+    return x.to_tensor("logical", is_complex(x.dtype()) ? complex128 : float64);
+  };
+  return Function(truth(a), truth(b));
+}
+
+BRIM_AT_STARTUP {
+  register_elementwise({&equal_op, &not_equal_op, &less_op, &less_equal_op, &bitwise_and_op, &bitwise_or_op,
+                        &bitwise_xor_op, &where_op});
+  publish_unary("isnan", isnan, "True for NaN.");
+  publish_unary("isinf", isinf, "True for either infinity.");
+  publish_unary("isfinite", isfinite, "True for what is neither infinite nor NaN.");
+  publish_unary("invert", invert, "~x");
+  publish_unary("bitwise_not", invert, "The same as `invert`.");
+  publish_unary("logical_not", logical_not, "True for zero.");
+  publish_binary("equal", equal, "x1 == x2");
+  publish_binary("not_equal", not_equal, "x1 != x2");
+  publish_binary("less", less, "x1 < x2");
+  publish_binary("less_equal", less_equal, "x1 <= x2");
+  publish_binary("greater", greater, "x1 > x2");
+  publish_binary("greater_equal", greater_equal, "x1 >= x2");
+  publish_binary("bitwise_and", bitwise_and, "x1 & x2");
+  publish_binary("bitwise_or", bitwise_or, "x1 | x2");
+  publish_binary("bitwise_xor", bitwise_xor, "x1 ^ x2");
+  publish_binary("logical_and", on_truths<logical_and>, "True where neither is zero.");
+  publish_binary("logical_or", on_truths<logical_or>, "True where either is not zero.");
+  publish_binary("logical_xor", on_truths<logical_xor>, "True where just one is zero.");
+}
 
 /// A number outside a tensor's range still compares, as in `bytes < 300`.
 Tensor compare(const Elementwise& op, const Operand& a, const Operand& b) {

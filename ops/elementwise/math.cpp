@@ -140,11 +140,44 @@ constexpr Elementwise relu_gradient_op{
 
 Tensor pass_where_positive(const Tensor& gate, const Tensor& x) { return relu_gradient_op(gate, x); }
 
-const bool registered =
-    register_elementwise({&negative_op, &abs_op,  &sign_op, &floor_op, &ceil_op,    &round_op,  &trunc_op,
-                          &conj_op,     &imag_op, &sqrt_op, &rsqrt_op, &exp_op,     &expm1_op,  &log_op,
-                          &log1p_op,    &sin_op,  &cos_op,  &tan_op,   &arcsin_op,  &arccos_op, &arctan_op,
-                          &sinh_op,     &cosh_op, &tanh_op, &erf_op,   &sigmoid_op, &relu_op,   &relu_gradient_op});
+BRIM_AT_STARTUP {
+  register_elementwise({&negative_op, &abs_op,  &sign_op, &floor_op, &ceil_op,    &round_op,  &trunc_op,
+                        &conj_op,     &imag_op, &sqrt_op, &rsqrt_op, &exp_op,     &expm1_op,  &log_op,
+                        &log1p_op,    &sin_op,  &cos_op,  &tan_op,   &arcsin_op,  &arccos_op, &arctan_op,
+                        &sinh_op,     &cosh_op, &tanh_op, &erf_op,   &sigmoid_op, &relu_op,   &relu_gradient_op});
+  publish_unary("negative", negative, "-x", "Neg");
+  publish_unary("positive", [](const Tensor& x) { return x.value(); }, "+x");
+  publish_unary("absolute", abs, "The same as `abs`.");
+  publish_unary("sign", sign, "-1, 0 or 1, and x / |x| for a complex number.", "Sign");
+  publish_unary("floor", floor, "Rounds down.", "Floor");
+  publish_unary("ceil", ceil, "Rounds up.", "Ceil");
+  publish_unary("trunc", trunc, "Rounds towards zero.");
+  publish_unary("reciprocal", reciprocal, "1 / x, which for integers is float32.");
+  publish_unary("conjugate", conj, "The same as `conj`.");
+  publish_unary("real", real, "The real part.");
+  publish_unary("imag", imag, "The imaginary part.");
+  publish_unary("rsqrt", rsqrt, "1 / sqrt(x)");
+  publish_unary("expm1", expm1, "exp(x) - 1, accurate near 0.");
+  publish_unary("log1p", log1p, "log(1 + x), accurate near 0.");
+  publish_unary("tan", tan, "The tangent.", "Tan");
+  publish_unary("arcsin", arcsin, "The inverse sine.", "Asin");
+  publish_unary("arccos", arccos, "The inverse cosine.", "Acos");
+  publish_unary("arctan", arctan, "The inverse tangent.", "Atan");
+  publish_unary("sinh", sinh, "The hyperbolic sine.", "Sinh");
+  publish_unary("cosh", cosh, "The hyperbolic cosine.", "Cosh");
+  publish_unary("erf", erf, "The error function.", "Erf");
+  publish_unary("abs", abs, "The magnitude.", "Abs");
+  publish_unary("conj", conj, "The complex conjugate.");
+  publish_unary("square", square, "x * x");
+  publish_unary("sqrt", sqrt, "The square root.", "Sqrt");
+  publish_unary("exp", exp, "e ** x", "Exp");
+  publish_unary("log", log, "The natural logarithm.", "Log");
+  publish_unary("sin", sin, "The sine.", "Sin");
+  publish_unary("cos", cos, "The cosine.", "Cos");
+  publish_unary("tanh", tanh, "The hyperbolic tangent.", "Tanh");
+  publish_unary("sigmoid", sigmoid, "1 / (1 + exp(-x))", "Sigmoid");
+  publish_unary("relu", relu, "maximum(x, 0)", "Relu");
+}
 
 }  // namespace
 

@@ -38,7 +38,7 @@ struct LastWriters {
   static void run(Arrays inputs, Arrays outputs) { kernels::last_writers[outputs[0].device](inputs[0], outputs[0]); }
 };
 
-const bool registered = register_ops<LastWriters>();
+BRIM_AT_STARTUP { register_ops<LastWriters>(); }
 
 /// `shape` with the axes that tensors index replaced by `sizes`.
 Shape with_indexed_axes(const Selection& selection, const Shape& shape, const Shape& sizes) {

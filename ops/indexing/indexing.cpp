@@ -144,7 +144,7 @@ struct Embedding {
   }
 };
 
-const bool registered = register_ops<TakeAlongAxis, ScatterAdd, Embedding>();
+BRIM_AT_STARTUP { register_ops<TakeAlongAxis, ScatterAdd, Embedding>(); }
 
 }  // namespace
 

@@ -70,7 +70,7 @@ struct Matmul {
   }
 };
 
-const bool registered = register_ops<Matmul>();
+BRIM_AT_STARTUP { register_ops<Matmul>(); }
 
 /// Operands of one dtype with at least two axes.
 Tensor multiply_matrices(const Tensor& a, const Tensor& b) {

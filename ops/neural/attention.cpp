@@ -222,7 +222,7 @@ struct Attention {
   }
 };
 
-const bool registered = register_ops<Attention>();
+BRIM_AT_STARTUP { register_ops<Attention>(); }
 
 Tensors inputs_of(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
   return mask.defined() ? Tensors{query, key, value, mask} : Tensors{query, key, value};

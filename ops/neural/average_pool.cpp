@@ -134,8 +134,9 @@ struct AdaptiveAveragePool {
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };
 
-const bool registered =
-    register_ops<AveragePool, Adjoint<AveragePool>, AdaptiveAveragePool, Adjoint<AdaptiveAveragePool>>();
+BRIM_AT_STARTUP {
+  register_ops<AveragePool, Adjoint<AveragePool>, AdaptiveAveragePool, Adjoint<AdaptiveAveragePool>>();
+}
 
 }  // namespace
 }  // namespace detail

@@ -195,7 +195,7 @@ struct ConvWeightGradient : Geometry {
   }
 };
 
-const bool registered = register_ops<Convolution, ConvTranspose, ConvWeightGradient>();
+BRIM_AT_STARTUP { register_ops<Convolution, ConvTranspose, ConvWeightGradient>(); }
 
 Tensor Geometry::output_of(const Tensor& image, const Tensor& weight) const {
   return call(Convolution{*this}, {image, weight});

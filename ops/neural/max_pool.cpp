@@ -107,7 +107,7 @@ Tensors MaxPool::gradient(const Backward& backward) const {
   return {call(MaxPoolGradient{*this, backward.shape()}, {backward.grad(), backward.output(1)})};
 }
 
-const bool registered = register_ops<MaxPool, MaxPoolGradient>();
+BRIM_AT_STARTUP { register_ops<MaxPool, MaxPoolGradient>(); }
 
 }  // namespace
 }  // namespace detail

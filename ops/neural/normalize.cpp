@@ -233,7 +233,7 @@ struct Normalize {
   }
 };
 
-const bool registered = register_ops<ScaleShift, CenteredSums, Normalize>();
+BRIM_AT_STARTUP { register_ops<ScaleShift, CenteredSums, Normalize>(); }
 
 Tensor given_or(const Tensor& given, double value) { return given.defined() ? given : scalar_tensor(value, float32); }
 

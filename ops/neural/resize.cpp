@@ -217,7 +217,7 @@ struct Resize {
   Tensors gradient(const Backward& backward) const { return adjoint_of(*this, backward); }
 };
 
-const bool registered = register_ops<Resize, Adjoint<Resize>>();
+BRIM_AT_STARTUP { register_ops<Resize, Adjoint<Resize>>(); }
 
 }  // namespace
 }  // namespace detail

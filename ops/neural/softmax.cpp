@@ -72,7 +72,7 @@ struct Softmax {
   }
 };
 
-const bool registered = register_ops<Softmax<false>, Softmax<true>>();
+BRIM_AT_STARTUP { register_ops<Softmax<false>, Softmax<true>>(); }
 
 }  // namespace
 }  // namespace detail

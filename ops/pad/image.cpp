@@ -44,7 +44,7 @@ struct PadImage {
   Tensors gradient(const Backward& b) const { return lowered(name, array_of(b.grad())).gradient(b); }
 };
 
-const bool registered = register_ops<PadImage>();
+BRIM_AT_STARTUP { register_ops<PadImage>(); }
 
 }  // namespace
 

@@ -154,7 +154,7 @@ struct PadGradient : Adjoint<Pad> {
   }
 };
 
-const bool registered = register_ops<Pad, PadGradient>();
+BRIM_AT_STARTUP { register_ops<Pad, PadGradient>(); }
 
 }  // namespace
 

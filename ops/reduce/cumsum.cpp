@@ -29,7 +29,7 @@ struct Cumsum {
   Tensors gradient(const Backward& b) const { return {flip(cumsum(flip(b.grad(), axis), axis), axis)}; }
 };
 
-const bool registered = register_ops<Cumsum>();
+BRIM_AT_STARTUP { register_ops<Cumsum>(); }
 
 }  // namespace
 

@@ -39,7 +39,7 @@ struct Middle {
   }
 };
 
-const bool registered = register_ops<Middle>();
+BRIM_AT_STARTUP { register_ops<Middle>(); }
 
 }  // namespace
 

@@ -132,7 +132,7 @@ using Min = Extremum<Opcode::minimum>;
 using ArgMax = ArgExtremum<Opcode::maximum>;
 using ArgMin = ArgExtremum<Opcode::minimum>;
 
-const bool registered = register_ops<Sum, Product, Max, Min, ArgMax, ArgMin, SumTo>();
+BRIM_AT_STARTUP { register_ops<Sum, Product, Max, Min, ArgMax, ArgMin, SumTo>(); }
 
 Tensor finish(const Tensor& reduced, const Ints& axes, bool keepdims) {
   return keepdims ? reduced : squeeze(reduced, axes);

@@ -37,7 +37,7 @@ struct TopKIndices {
   }
 };
 
-const bool registered = register_ops<TopKIndices>();
+BRIM_AT_STARTUP { register_ops<TopKIndices>(); }
 
 }  // namespace
 }  // namespace detail

@@ -67,7 +67,7 @@ struct Arange {
   void run(Arrays /*inputs*/, Arrays outputs) const { kernels::arange[device](start.hint(), step.hint(), outputs[0]); }
 };
 
-const bool registered = register_ops<Full, FullLike, Arange>();
+BRIM_AT_STARTUP { register_ops<Full, FullLike, Arange>(); }
 
 void flatten_literal(const Literal& literal, const Ints& sizes, size_t axis, std::vector<Scalar>& numbers) {
   const bool regular =

@@ -40,7 +40,7 @@ struct Uniform {
   static void run(Arrays inputs, Arrays outputs) { kernels::uniform[outputs[0].device](inputs[0], outputs[0]); }
 };
 
-const bool registered = register_ops<Uniform>();
+BRIM_AT_STARTUP { register_ops<Uniform>(); }
 
 Tensor make_state(uint64_t seed) { return tensor({static_cast<int64_t>(seed), 0}); }
 

@@ -115,7 +115,7 @@ struct BroadcastTo {
   static Tensors gradient(const Backward& b) { return {b.grad()}; }
 };
 
-const bool registered = register_ops<Reshape, Transpose, BroadcastTo>();
+BRIM_AT_STARTUP { register_ops<Reshape, Transpose, BroadcastTo>(); }
 
 }  // namespace
 

@@ -29,7 +29,7 @@ struct Size {
   }
 };
 
-const bool registered = register_ops<Size>();
+BRIM_AT_STARTUP { register_ops<Size>(); }
 
 // clang-format off
 int64_t compute(DimOp op, int64_t a, int64_t b) {

@@ -151,7 +151,7 @@ struct Concatenate {
   }
 };
 
-const bool registered = register_ops<Slice, UpdateSlice, Concatenate>();
+BRIM_AT_STARTUP { register_ops<Slice, UpdateSlice, Concatenate>(); }
 
 Tensor update_range(const Tensor& x, const Tensor& values, const Range& range) {
   return call(UpdateSlice{range}, {x, values});
@@ -194,7 +194,8 @@ Tensor detail::update_slice_at(const Tensor& x, const Tensor& values, int64_t ax
 
 Tensor flip(const Tensor& x, const Axes& axes) {
   Tensor result = x.value();
-  for (const int64_t axis : axes.resolve("flip", x.ndim())) result = slice(result, axis, {}, {}, -1);
+  const std::optional<Dim> end;  // GCC 12 takes a temporary one for uninitialised
+  for (const int64_t axis : axes.resolve("flip", x.ndim())) result = slice(result, axis, end, end, -1);
   return result;
 }
 

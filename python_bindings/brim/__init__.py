@@ -20,6 +20,7 @@ from brim._checkpoint import save_checkpoint as save_checkpoint
 from brim._core import *  # noqa: F403
 from brim._core import DType as _DType
 from brim._core import detail as _detail
+from brim._generated.functions import *  # noqa: F403
 from brim._hybrid import check_consistency as check_consistency
 from brim._hybrid import hybridize as hybridize
 from brim._threads import thread_limit as thread_limit

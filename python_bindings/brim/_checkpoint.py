@@ -1,6 +1,5 @@
 """The whole state of a training run, in one file."""
 
-import json
 import os
 import sys
 from typing import TypeAlias
@@ -45,8 +44,3 @@ def load_checkpoint(path: str | os.PathLike[str], **objects: Stateful) -> None:
     natives = {name: _native(name, given) for name, given in objects.items()}
     os.stat(path)  # noqa: PTH116 - a missing file is a FileNotFoundError, whatever names it
     detail.load_checkpoint(path, natives)
-    for optimizer in objects.values():
-        if isinstance(optimizer, Optimizer):
-            for index, group in enumerate(optimizer.param_groups):
-                options = json.loads(optimizer._native.options_json(index))
-                group._entries.update({key: tuple(x) if isinstance(x, list) else x for key, x in options.items()})

@@ -152,7 +152,7 @@ struct Unregistered : Labelled {
   static constexpr std::string_view name = "test_unregistered";
 };
 
-const bool registered = detail::register_ops<Labelled>();
+BRIM_AT_STARTUP { detail::register_ops<Labelled>(); }
 
 TEST(AttributeJson, KeepsScalarsWhole) {
   constexpr double infinity = std::numeric_limits<double>::infinity();

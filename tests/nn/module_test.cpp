@@ -126,6 +126,49 @@ TEST(Module, Prints) {
             ")");
 }
 
+TEST(Module, PrintsTheOptionsThatDifferFromTheirDefaults) {
+  EXPECT_EQ(to_string(nn::Conv1d(1, 2, 3, {.padding = "same", .padding_mode = PadMode::circular})),
+            "Conv1d(1, 2, kernel_size=(3,), padding=same, padding_mode=circular)");
+  EXPECT_EQ(to_string(nn::BatchNorm2d(3, {.momentum = std::nullopt})), "BatchNorm2d(3, momentum=none)");
+  EXPECT_EQ(to_string(nn::InstanceNorm1d(3, {.affine = true})), "InstanceNorm1d(3, affine=true)");
+  EXPECT_EQ(to_string(nn::Upsample({.scale_factor = 2, .mode = ResizeMode::cubic})),
+            "Upsample(scale_factor=(2), mode=bicubic)");
+}
+
+TEST(Module, ListsAndDictsHoldChildren) {
+  const nn::ModuleList list{nn::Linear(2, 3), nn::ReLU(), nn::Linear(3, 1)};
+  list.remove("1");
+  list.append(nn::Tanh());
+  EXPECT_EQ(names_of(list.named_children()), "0 2 3 ");
+  Tensor x = ones({2});
+  for (const nn::Module& layer : list) x = layer(x);
+  EXPECT_TRUE(same(x, tanh(list[1](list[0](ones({2}))))));
+
+  const nn::ModuleDict heads;
+  heads.add_module("left", list);
+  EXPECT_EQ(heads["left"].parameters().size(), 4);
+  EXPECT_TRUE(fails_with("no module 'right'", [&] { heads["right"]; }));
+}
+
+TEST(Module, LoadsWeightsThatLackBatchNormsCounter) {
+  const nn::Sequential net{nn::BatchNorm1d(2)};
+  net(randn({3, 2}));
+  TensorDict state = net.state_dict();
+  state.erase("0.num_batches_tracked");
+  EXPECT_TRUE(net.load_state_dict(state).missing_keys.empty());
+  EXPECT_EQ(net.state_dict().at("0.num_batches_tracked").item<int>(), 1);
+  state.erase("0.running_var");
+  EXPECT_TRUE(fails_with("missing keys: 0.running_var", [&] { net.load_state_dict(state); }));
+}
+
+TEST(Module, ALossIsAModuleWhoseWeightIsABuffer) {
+  const nn::NLLLoss loss({.weight = tensor({1.0, 3.0}), .reduction = nn::Reduction::sum});
+  loss.to(float64);
+  EXPECT_TRUE(same(loss(tensor({-2.0, -5.0}, float64), tensor(1)), tensor(15.0, float64)));
+  EXPECT_TRUE(same(nn::MSELoss()(ones({2}), tensor({1.0, 3.0})), tensor(2.0)));
+  EXPECT_TRUE(fails_with("L1Loss: takes an input and a target", [] { nn::L1Loss()(ones({2})); }));
+}
+
 TEST(Module, RefusesMisuse) {
   struct Empty : nn::Module {};
   struct Special : nn::ReLU {};

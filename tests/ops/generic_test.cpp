@@ -114,6 +114,12 @@ TEST_P(EveryOp, RefusesAWrongNumberOfInputs) {
   }
 }
 
+TEST_P(EveryOp, GivesTheExpectedResults) {
+  for_each_sample([](const Sample& sample) {
+    if (!sample.expected.empty()) expect_close(function_of(sample)(sample.inputs), sample.expected, float64);
+  });
+}
+
 TEST_P(EveryOp, InfersItsResult) {
   for_each_sample([](Sample sample) {
     const Tensors results = function_of(sample)(sample.inputs);

@@ -13,6 +13,8 @@ namespace brim::testing {
 struct Sample {
   Tensors inputs;
   AttributeValues attributes = {};
+  /// Its results, if known from arithmetic or an outside reference.
+  Tensors expected = {};
 };
 
 /// A call that must throw a brim::Error whose message holds `message`.

@@ -5,18 +5,18 @@
 namespace brim::testing {
 namespace {
 
-constexpr int64_t largest = std::numeric_limits<int64_t>::max();
+constexpr int64_t max_int64 = std::numeric_limits<int64_t>::max();
 constexpr int64_t least = std::numeric_limits<int64_t>::min();
 
 TEST(PadLimits, HugeWidthsAreRefusedBeforeAnyAllocation) {
   const Tensor x = ones({64, 64});
   const std::vector<std::vector<PadWidths::Pair>> too_wide{
-      {{largest, 0}, {0, 0}},
-      {{0, 0}, {1, largest - 64}},
-      {{largest, largest}, {0, 0}},  // which would wrap around to a crop of 2
-      {{largest / 64, 0}, {0, 0}},   // the elements can be counted, but not the bytes
+      {{max_int64, 0}, {0, 0}},
+      {{0, 0}, {1, max_int64 - 64}},
+      {{max_int64, max_int64}, {0, 0}},  // which would wrap around to a crop of 2
+      {{max_int64 / 64, 0}, {0, 0}},     // the elements can be counted, but not the bytes
       {{int64_t{1} << 32, 0}, {0, int64_t{1} << 32}},
-      {{-largest, -largest}, {0, 0}},
+      {{-max_int64, -max_int64}, {0, 0}},
       {{least, 1}, {0, 0}},
   };
   empty_cache();
@@ -27,9 +27,9 @@ TEST(PadLimits, HugeWidthsAreRefusedBeforeAnyAllocation) {
     }
     EXPECT_TRUE(fails_with("overflows", [&] { pad(x, widths, {.crop = true, .function = [](auto&&...) {}}); }));
   }
-  EXPECT_TRUE(fails_with("overflows", [&] { nn::pad(x, tensor({largest, largest})); }));
+  EXPECT_TRUE(fails_with("overflows", [&] { nn::pad(x, tensor({max_int64, max_int64})); }));
   EXPECT_TRUE(fails_with("out of range", [&] { nn::pad(x, tensor({~uint64_t{0}, uint64_t{0}}, uint64)); }));
-  EXPECT_TRUE(fails_with("overflows", [&] { pad_image(reshape(x, {1, 1, 64, 64}), {.pad_b = largest}); }));
+  EXPECT_TRUE(fails_with("overflows", [&] { pad_image(reshape(x, {1, 1, 64, 64}), {.pad_b = max_int64}); }));
   EXPECT_EQ(memory_stats().peak_bytes, peak);
 }
 

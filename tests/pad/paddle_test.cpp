@@ -9,7 +9,7 @@ namespace {
 
 using Complex = std::complex<double>;
 
-constexpr std::array modes{PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular};
+constexpr std::array paddle_modes{PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular};
 constexpr int64_t no_source = -1;
 
 /// For widths that are less than the axis.
@@ -72,7 +72,7 @@ TEST(Paddle, ValuesAndGradients) {
     const Ints shape(sizes.begin(), sizes.begin() + format.size());
     const Ints list(widths.begin(), widths.begin() + 2 * (format.size() - 2));
     const Tensor list_tensor = tensor(std::vector(list.begin(), list.end()), int32);
-    for (const PadMode mode : modes) {
+    for (const PadMode mode : paddle_modes) {
       const Reference reference(shape, list, mode, format);
       const nn::PadOptions options{.mode = mode, .value = 100, .data_format = format};
       for (const DType dtype : {float16, bfloat16, float32, float64, complex64, complex128}) {
@@ -90,7 +90,7 @@ TEST(Paddle, ValuesAndGradients) {
 
 TEST(Paddle, AGraphWithOneFeedAndThreeFetches) {
   const Ints list{1, 2, 1, 1, 2, 0};
-  for (const PadMode mode : modes) {
+  for (const PadMode mode : paddle_modes) {
     const Graph graph;
     const Tensor x = graph.input("x", {any_size, 3, 4, 5, 3});
     const Tensor channels_first = nn::pad(x, list, {.mode = mode, .value = 7, .data_format = "NCDHW"});

@@ -129,8 +129,11 @@ def variants(name, call):
 def test_every_public_function_has_cases():
     public = {name for name, value in vars(brim).items() if callable(value) and not inspect.isclass(value)}
     tested = {*names_in(TABLE), *names_in(CREATORS), *RANDOM, *ELSEWHERE}
-    assert {name for name in public - tested if not name.startswith("_")} == set()
-    assert [name for name in tested - set(ELSEWHERE) if not getattr(brim, name).__doc__.partition("\n")[2]] == []
+    # The build binds these, so the samples of an operator with that name cover them.
+    sampled = set(brim._generated.functions.__all__) & set(brim.list_ops())
+    assert {name for name in public - tested - sampled if not name.startswith("_")} == set()
+    docs = {name: getattr(brim, name).__doc__.splitlines() for name in tested - set(ELSEWHERE)}
+    assert [name for name, lines in docs.items() if lines[-1].startswith(f"{name}(")] == []
 
 
 @pytest.mark.parametrize("name", names_in(TABLE))

@@ -109,6 +109,8 @@ def test_arguments_are_pytorchs(name):
     # Asked about the class, Python 3.11.2 describes an inherited __new__ instead.
     theirs = list(inspect.signature(getattr(torch.nn, name).__init__).parameters.values())
     for position, own in enumerate(inspect.signature(getattr(nn, name).__init__).parameters.values()):
+        if (name, own.name, own.kind) == ("Upsample", "antialias", own.KEYWORD_ONLY):
+            continue  # in PyTorch only `interpolate` has it
         wanted = next(found for found in theirs if found.name == own.name)
         assert own.kind is own.KEYWORD_ONLY or theirs[position] is wanted
         assert own.default in (wanted.default, own.empty)
@@ -180,6 +182,29 @@ def test_function(name, in_mode):
 
 def test_every_function_is_compared():
     assert {name for name in vars(F) if not name.startswith("_")} - {"pad"} == set(FUNCTIONS)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_arguments_of_functions_are_pytorchs(name):
+    try:
+        theirs = list(inspect.signature(getattr(torch.nn.functional, name)).parameters.values())
+    except ValueError:
+        pytest.skip("PyTorch has no signature for it")
+    if theirs[0].kind is theirs[0].VAR_POSITIONAL:
+        pytest.skip("PyTorch has no signature for it")
+    for position, own in enumerate(inspect.signature(getattr(F, name)).parameters.values()):
+        wanted = next(found for found in theirs if found.name == own.name)
+        assert own.kind is own.KEYWORD_ONLY or theirs[position] is wanted
+        assert own.default in (wanted.default, own.empty) or (own.default, wanted.default) == (None, own.empty)
+
+
+def test_sizes_read_back_as_in_pytorch():
+    def sizes(library):
+        conv, pool = library.Conv2d(1, 1, 3, 2), library.MaxPool2d(2)
+        others = library.LayerNorm(3).normalized_shape, library.ZeroPad2d(1).padding
+        return conv.kernel_size, conv.stride, conv.padding, pool.kernel_size, pool.stride, *others
+
+    assert sizes(nn) == sizes(torch.nn)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float16", 1e-3)])
@@ -277,6 +302,9 @@ def test_an_option_that_is_set_later_takes_effect(in_mode):
         (lambda: nn.Embedding(3, 4)(brim.tensor([[0, 3]])), IndexError, "embedding: index 3 is out of range"),
         (lambda: nn.Embedding(3, 4)(brim.tensor([-1])), IndexError, "embedding: index -1 is out of range"),
         (lambda: nn.RMSNorm(3)(brim.ones((3, 2))), ValueError, "must end in"),
+        (lambda: F.linear(brim.ones(2), None), TypeError, "linear: weight must be a tensor"),
+        (lambda: F.conv1d(brim.ones((1, 2)), brim.ones((1, 1, 1)), stride=0.5), TypeError, "stride: expected"),
+        (lambda: nn.ConvTranspose1d(1, 1, 1, padding_mode="reflect"), ValueError, "must be zeros"),
         (lambda: nn.Dropout(1.5), ValueError, "1.5"),
         (lambda: nn.Linear(3, 4)(brim.ones((2, 5))), ValueError, "5"),
         (lambda: nn.MSELoss(reduction="all")(brim.ones(2), brim.ones(2)), ValueError, "reduction"),

@@ -218,3 +218,16 @@ def test_data_loader():
     assert [len(x) for x, _ in first] == [4, 4, 2] and len(loader) == 3 and first != second
     assert sorted(pair for x, y in first for pair in zip(x, y, strict=True)) == [(i, 2 * i) for i in range(10)]
     assert len(brim.data.DataLoader(np.arange(10), batch_size=4, drop_last=True)) == 2
+
+
+def test_a_pickle_of_version_0_1_goes_on_training():
+    with (Path(__file__).parents[1] / "data/modules-0.1.pickle").open("rb") as file:
+        (net, attention, loss, optimizer, schedule, x), losses = pickle.load(file), pickle.load(file)
+    for expected in losses:
+        optimizer.zero_grad()
+        y = net(x)
+        value = loss(attention(y, y, y)[0], brim.ones((3, 4), "int64"))
+        assert value.item() == pytest.approx(expected, rel=1e-4)
+        value.backward()
+        optimizer.step()
+        schedule.step()

@@ -10,7 +10,7 @@ from brim._core import Tensor
 from brim.nn._cells import Parameter
 from brim.nn._module import Module
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+__all__ = ["Identity", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 class _Container(Module):
@@ -152,6 +152,16 @@ class ModuleDict(_Dict):
 
 class ParameterDict(_Dict, _OfParameters):
     """A dict whose tensors are parameters, named by their keys."""
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer's class."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
 
 
 class Sequential(_List):

@@ -1,46 +1,47 @@
-"""The base of the built-in layers, each of which is a C++ layer."""
+"""The bases of the built-in layers. Each layer is a C++ one, and the build writes its class from the catalog."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from brim._core import Tensor, detail
-from brim._core.detail import layers
-from brim.nn._cells import Parameter
+from brim.nn._cells import Buffer, Parameter
 from brim.nn._module import Module
 
 if TYPE_CHECKING:
-    from brim._types import DTypeLike
+    from brim._types import DTypeLike, TensorLike
+
+__all__ = ["AttentionLayer", "Layer", "Loss", "RunningNorm", "TableLayer", "WeightedLayer", "as_tuple"]
 
 
-def arguments(local_names: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of an `__init__`, from its `locals()`."""
-    return {name: value for name, value in local_names.items() if name not in ("self", "__class__")}
+def as_tuple(sizes: Any, length: int) -> Any:
+    return (sizes,) * length if type(sizes) is int else tuple(sizes) if isinstance(sizes, list) else sizes
 
 
 class Layer(Module):
     """Its options are attributes. Setting one makes the C++ layer again, around the same cells."""
 
-    _kind: ClassVar[str]  # the maker's name in `layers`
-    _rank: ClassVar[int | None] = None
-    _per_axis: ClassVar[tuple[str, ...]] = ()  # options that read as a tuple, even if given as one number
+    _entry: ClassVar[detail.Entry]
+    _cells: ClassVar[dict[str, type]] = {}  # they are None where the options leave them out
     _layer: detail.Native
     _options: dict[str, Any]
 
-    def __init__(self, *, device: str | None = None, dtype: DTypeLike | None = None, **options: Any) -> None:
+    def _construct(self, *, device: str | None = None, dtype: DTypeLike | None = None, **options: Any) -> None:
         super().__init__()
-        for name in self._per_axis:
-            if isinstance(options[name], int):
-                options[name] = (options[name],) * (self._rank or 1)
+        if "kernel_size" in options and options["stride"] is None:
+            options["stride"] = options["kernel_size"]  # as PyTorch shows it
         layer = self._make(options)
         self._adopt(layer)
         self._use(layer, options)
-        vars(self).update({name: value for name, value in options.items() if name != "bias"})
+        for name, kind in self._cells.items():
+            if name not in self._kinds:
+                self._register(name, kind, None)
+        vars(self).update({name: value for name, value in options.items() if name not in self._cells})
         self.to(device=device, dtype=dtype)
 
     def _make(self, options: dict[str, Any]) -> detail.Native:
-        rank = {} if self._rank is None else {"rank": self._rank}
-        return getattr(layers, self._kind)(**rank, **options)
+        values = self._entry.defaults | options  # a pickle may be older than an option
+        return self._entry(*(values[name] for name in self._entry.names))
 
     def _use(self, layer: detail.Native, options: dict[str, Any]) -> None:
         layer.share_state(self._tree)
@@ -50,7 +51,7 @@ class Layer(Module):
         self._use(detail.without_effect(lambda: self._make(options)), options)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "bias" and name in vars(self).get("_options", ()):
+        if name not in self._cells and name in vars(self).get("_options", ()):
             if self._options[name] is not value:
                 self._remake(self._options | {name: value})
             vars(self)[name] = value
@@ -59,7 +60,7 @@ class Layer(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._remake(self._options)
+        self._remake(state.get("_options", {name: state[name] for name in self._entry.names if name in state}))
 
     def forward(self, input: Tensor) -> Tensor:
         return self._layer(input)
@@ -69,17 +70,74 @@ class Layer(Module):
 
 
 class WeightedLayer(Layer):
-    """`weight` and `bias` are None where the options leave them out."""
-
+    _cells: ClassVar[dict[str, type]] = {"weight": Parameter, "bias": Parameter}
     weight: Parameter
     bias: Parameter
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        for name in ("weight", "bias"):
-            if name not in self._kinds:
-                self.register_parameter(name, None)
 
     def reset_parameters(self) -> None:
         """Gives the cells the values of a new layer's."""
         self._tree.load_state_dict(dict(self._make(self._options).named_state()), False)
+
+
+class RunningNorm(WeightedLayer):
+    _cells = WeightedLayer._cells | dict.fromkeys(("running_mean", "running_var", "num_batches_tracked"), Buffer)
+    running_mean: Buffer
+    running_var: Buffer
+    num_batches_tracked: Buffer
+
+    def reset_running_stats(self) -> None:
+        self._tree.load_state_dict(dict(self._make(self._options).named_buffers()), False)
+
+
+class TableLayer(WeightedLayer):
+    @classmethod
+    def from_pretrained(cls, embeddings: TensorLike, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        """A layer with these rows, which are trained only if not `freeze`."""
+        weight = Parameter(embeddings, requires_grad=not freeze)
+        if weight.ndim != 2:
+            raise ValueError(f"Embedding: the embeddings must be a matrix, but have shape {weight.shape}")
+        layer = cls(*weight.shape, padding_idx)  # type: ignore[call-arg]
+        layer.weight = weight
+        return layer
+
+
+class Loss(Layer):
+    _cells: ClassVar[dict[str, type]] = {"weight": Buffer}
+    weight: Buffer | None
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:  # type: ignore[override]
+        return self._layer.call_many([input, target])[0]
+
+
+class AttentionLayer(Layer):
+    _cells = dict.fromkeys(("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"), Parameter)
+    _cells |= {"in_proj_bias": Parameter, "bias": Parameter}
+    in_proj_weight: Parameter
+    in_proj_bias: Parameter
+    out_proj: WeightedLayer
+
+    def _construct(self, **options: Any) -> None:
+        from brim.nn import Linear
+
+        super()._construct(**options)
+        # A child that comes from C++ has its cells, but cannot be called.
+        size, state = options["embed_dim"], self.out_proj.state_dict()
+        self.out_proj = Linear(size, size, options["bias"], options["device"], options["dtype"])
+        self.out_proj.load_state_dict(state)
+
+    def forward(  # type: ignore[override]
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Any]:
+        """The output, and the weights or None. Without them it is faster. A bool mask is true where not to look."""
+        output, weights = self._layer.attend(
+            query, key, value, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+        )
+        return output, weights

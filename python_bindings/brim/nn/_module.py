@@ -161,10 +161,7 @@ class Module(Members):
             raise TypeError(
                 f"load_state_dict: expected a mapping from names to tensors, and got {type(state_dict).__name__}"
             )
-        # As in PyTorch, weights from before batch norm had a counter may lack it, unless they say that they are newer.
-        counters = {} if hasattr(state_dict, "_metadata") else self.state_dict()
-        counters = {name: value for name, value in counters.items() if name.split(".")[-1] == "num_batches_tracked"}
-        return IncompatibleKeys(*self._tree.load_state_dict({**counters, **state_dict}, strict))
+        return IncompatibleKeys(*self._tree.load_state_dict(state_dict, strict))
 
     @property
     def training(self) -> bool:

@@ -1,7 +1,10 @@
 """Optimizers and learning-rate schedules, under PyTorch's names."""
 
+import sys as _sys
+
+from brim._generated.optimizers import *  # noqa: F403
 from brim.optim import lr_scheduler as lr_scheduler
-from brim.optim._algorithms import SGD as SGD
-from brim.optim._algorithms import Adam as Adam
-from brim.optim._algorithms import AdamW as AdamW
 from brim.optim._optimizer import Optimizer as Optimizer
+
+# Pickles in saved files name this module.
+_sys.modules[f"{__name__}._algorithms"] = _sys.modules[__name__]

@@ -16,15 +16,15 @@ Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 class ParamGroup(MutableMapping[str, Any]):
     """A group's parameters and options. Setting one reaches the optimizer, and a new "lr" needs no new trace."""
 
-    def __init__(self, native: detail.SGD | detail.Adam, index: int, entries: dict[str, Any]) -> None:
+    def __init__(self, native: detail.Optimizer, index: int, entries: dict[str, Any]) -> None:
         self._native, self._index, self._entries = native, index, entries
 
     def __getitem__(self, key: str) -> Any:
-        if key != "lr":
-            _watch.note_item(self._entries, key)
-            return self._entries[key]
-        rate = self._native.lr(self._index)
-        return rate.detach() if detail.is_tracing() else rate.item()
+        if key == "lr":
+            rate = self._native.lr(self._index)
+            return rate.detach() if detail.is_tracing() else rate.item()
+        _watch.note_item(self._entries, key)
+        return self._native.options(self._index).get(key, self._entries[key])
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "params":
@@ -34,7 +34,7 @@ class ParamGroup(MutableMapping[str, Any]):
         elif detail.is_tracing():
             raise ValueError(f"hybridize: a graph can change 'lr' but not '{key}'; set it outside the function")
         else:
-            self._native.set_options(self._index, {**self, key: value})
+            self._native.set_options(self._index, {key: value})
             self._entries[key] = value
 
     def __delitem__(self, key: str) -> None:
@@ -60,11 +60,11 @@ class _ParameterState(dict[str, Tensor]):
 class Optimizer:
     """Updates groups of parameters from their gradients. `step` can be part of a hybridized function."""
 
-    _kind: ClassVar[type[detail.SGD] | type[detail.Adam]]
-    _native: detail.SGD | detail.Adam
+    _entry: ClassVar[detail.Entry]
+    _native: detail.Optimizer
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
-        if not hasattr(self, "_kind"):
+        if not hasattr(self, "_entry"):
             raise TypeError("Optimizer is the base of the built-in ones; write an update of your own with `p -= ...`")
         if isinstance(params, Tensor):
             raise TypeError(f"{type(self).__name__}: expected several parameters, and got one tensor; put it in a list")
@@ -73,6 +73,9 @@ class Optimizer:
         groups: list[Any] = list(params)
         for group in groups if groups and isinstance(groups[0], Mapping) else [{"params": groups}]:
             self.add_param_group(group)
+
+    def _construct(self, params: Params, **defaults: Any) -> None:
+        Optimizer.__init__(self, params, defaults)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds "params", with the options in which they differ from the defaults."""
@@ -84,7 +87,10 @@ class Optimizer:
         if self.param_groups:
             self._native.add_param_group(cells, entries)
         else:
-            self._native = self._kind(cells, entries)
+            self._native = self._entry(*(entries[name] for name in self._entry.names))
+            self.defaults = self._native.options(0) | self.defaults  # AdamW is Adam with one more option set
+            entries = self.defaults | entries
+            self._native.set_options(0, entries)
         self.param_groups.append(ParamGroup(self._native, len(self.param_groups), entries))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -132,7 +138,7 @@ class Optimizer:
     def _load(self, state_dict: Mapping[str, Any]) -> None:
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group._entries.update({key: value for key, value in saved.items() if key != "params"})
-            self._native.set_options(group._index, group._entries)
+            self._native.set_options(group._index, dict(saved))
         # PyTorch has no state for a parameter until its first step.
         flat = {key: zeros_like(x) if key.startswith("state.") else x for key, x in self._native.state_dict().items()}
         saved_numbers = [number for group in state_dict["param_groups"] for number in group["params"]]

@@ -5,6 +5,7 @@ namespace {
 
 const OpSamples cumsum_samples("cumsum", [] {
   return Samples{{{{values({5})}},
+                  {{tensor({1, 2, 4}, float64)}, {}, {tensor({1, 3, 7}, float64)}},
                   {{values({2, 4, 3})}, {{"axis", 1}}},
                   {{complex_values({2, 3})}, {{"axis", -1}}},
                   {{integers({3, 2}, int8)}},

@@ -1,3 +1,7 @@
+#include <brim/ops/elementwise/elementwise_op.h>
+
+#include <map>
+
 #include "ops/samples.h"
 
 namespace brim::testing {
@@ -52,27 +56,32 @@ Samples bit_pair() {
           {{{values({2}), values({2})}, {}, "takes bools or integers"}}};
 }
 
-std::vector<OpSamples> for_ops(std::initializer_list<const char*> ops, Samples (*make)()) {
+/// An elementwise operator gets samples that suit its arity and dtypes, unless it is listed below.
+std::vector<OpSamples> usual_samples() {
+  using enum detail::Domain;
+  const std::map<detail::Domain, std::array<Samples (*)(), 2>> by_domain{{all, {signed_function, any_pair}},
+                                                                         {numbers, {signed_function, any_pair}},
+                                                                         {real_numbers, {stepped_function, real_pair}},
+                                                                         {bits, {nullptr, bit_pair}},
+                                                                         {inexact, {any_function, any_pair}},
+                                                                         {floating, {real_function, real_pair}},
+                                                                         {complex, {complex_function, nullptr}}};
+  const std::map<std::string, Samples (*)()> others{{"tan", bounded_function},    {"arcsin", bounded_function},
+                                                    {"arccos", bounded_function}, {"maximum", real_pair},
+                                                    {"minimum", real_pair},       {"clip_min", real_pair},
+                                                    {"clip_max", real_pair},      {"arccosh", nullptr},
+                                                    {"arctanh", nullptr},         {"where", nullptr}};
   std::vector<OpSamples> listed;
-  for (const char* op : ops) listed.emplace_back(op, make);
+  for (const std::string& name : list_ops()) {
+    const detail::Elementwise* op = detail::find_elementwise(name);
+    if (op == nullptr) continue;
+    const auto make = others.contains(name) ? others.at(name) : by_domain.at(op->domain).at(op->arity - 1);
+    if (make != nullptr) listed.emplace_back(name, make);
+  }
   return listed;
 }
 
-const std::array listed{
-    for_ops({"expm1", "log1p", "erf", "arcsinh", "gelu", "gelu_tanh", "silu"}, real_function),
-    for_ops({"gelu_slope", "gelu_tanh_slope", "silu_slope"}, real_function),
-    for_ops({"sqrt", "rsqrt", "exp", "log", "sin", "cos", "arctan", "sinh", "cosh", "tanh", "sigmoid"}, any_function),
-    for_ops({"log2", "log10"}, any_function),
-    for_ops({"tan", "arcsin", "arccos"}, bounded_function),
-    for_ops({"negative", "abs", "sign"}, signed_function),
-    for_ops({"floor", "ceil", "round", "trunc", "relu"}, stepped_function),
-    for_ops({"conj", "imag"}, complex_function),
-    for_ops({"floor_divide", "remainder", "arctan2", "relu_gradient", "maximum", "minimum"}, real_pair),
-    for_ops({"hypot", "logaddexp", "clip_min", "clip_max"}, real_pair),
-    for_ops({"add", "subtract", "multiply", "divide", "power", "equal", "not_equal", "less", "less_equal"}, any_pair),
-    for_ops({"masked_multiply"}, any_pair),
-    for_ops({"bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"}, bit_pair),
-};
+const std::vector<OpSamples> listed = usual_samples();
 
 const OpSamples negative_samples("negative", [] { return Samples{{}, stepped_function().errors}; });
 const OpSamples arccosh_samples("arccosh", [] {

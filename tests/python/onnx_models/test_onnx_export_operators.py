@@ -12,6 +12,7 @@ from test_layers import LAYERS
 
 import brim
 from brim import nn
+from brim._core import detail
 from brim.nn import functional as F
 from brim.onnx._exporting import model as exporting
 from brim.onnx._exporting.inference import Facts
@@ -219,6 +220,20 @@ def test_random_numbers_are_drawn_anew():
     assert abs(bell.mean()) < 0.05 and abs(bell.std() - 1) < 0.05
 
 
+def arity_of(op):
+    try:
+        brim.invoke(op, [brim.ones(1)])
+    except ValueError:
+        return 2
+    return 1
+
+
 def test_only_the_operators_of_complex_numbers_are_left():
     covered = {*exporting.EMITTERS, *(op for op, rules in exporting.RULES.items() if rules)}
-    assert set(brim.list_ops()) ^ covered == {"conj", "imag"}
+    assert {op for op in set(brim.list_ops()) ^ covered if not detail.is_elementwise(op)} == set()
+    # The others become the instructions of their formulas.
+    x = brim.rand(3)
+    for op in set(brim.list_ops()) - covered - {"conj", "imag"}:
+        arity = arity_of(op)
+        actual = runtime(exported(lambda *inputs, op=op: brim.invoke(op, inputs), *[x.numpy()] * arity))
+        np.testing.assert_allclose(actual(*[x.numpy()] * arity)[0], brim.invoke(op, [x] * arity), 1e-5, err_msg=op)

@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 import brim
 from brim import DType, Tensor
+from brim._core import detail
 from brim.onnx._dtypes import ELEMENT_TYPES, FLOATS
 from brim.onnx._exporting.builder import Builder, Size
 from brim.onnx._exporting.inference import Shape
@@ -47,53 +48,23 @@ def _register_reduction(op: str, onnx_op: str) -> None:
     emits(op)(lambda b, x, axes: b(onnx_op, x.name, b.constant(axes)) if axes else x.name)
 
 
-_ALIKE = {
-    "abs": "Abs",
-    "add": "Add",
-    "arccos": "Acos",
-    "arccosh": "Acosh",
-    "arcsin": "Asin",
-    "arcsinh": "Asinh",
-    "arctan": "Atan",
-    "arctanh": "Atanh",
+ALIKE = {name: entry.onnx for name, entry in detail.catalog("functions").items() if entry.onnx}
+# Their Python functions are not published with an ONNX name, or they have none.
+_OTHERS = {
     "argmax": "ArgMax",
     "argmin": "ArgMin",
-    "ceil": "Ceil",
-    "clip_max": "Min",
-    "clip_min": "Max",
     "concatenate": "Concat",
-    "cos": "Cos",
-    "cosh": "Cosh",
-    "divide": "Div",
     "equal": "Equal",
-    "erf": "Erf",
-    "exp": "Exp",
-    "floor": "Floor",
     "gelu": "Gelu",
     "less": "Less",
     "less_equal": "LessOrEqual",
-    "log": "Log",
     "log_softmax": "LogSoftmax",
     "matmul": "MatMul",
-    "maximum": "Max",
-    "minimum": "Min",
-    "multiply": "Mul",
-    "negative": "Neg",
-    "power": "Pow",
-    "relu": "Relu",
     "round": "Round",
-    "sigmoid": "Sigmoid",
-    "sign": "Sign",
-    "sin": "Sin",
-    "sinh": "Sinh",
     "softmax": "Softmax",
-    "sqrt": "Sqrt",
-    "subtract": "Sub",
-    "tan": "Tan",
-    "tanh": "Tanh",
     "where": "Where",
 }
-for _op, _onnx_op in _ALIKE.items():
+for _op, _onnx_op in (ALIKE | _OTHERS).items():
     _register_alike(_op, _onnx_op)
 for _op in ("and", "or", "xor"):
     _register_bitwise(f"bitwise_{_op}", _op.title())

@@ -10,6 +10,7 @@ from brim._core import detail
 from brim.nn import Module
 from brim.onnx._exporting import rules as rules
 from brim.onnx._exporting.calls import RULES, Call
+from brim.onnx._exporting.emitters import EMITTERS
 from brim.onnx._exporting.inference import Facts, Shape
 from brim.onnx._exporting.program import Named, Program, invoke, trace
 
@@ -51,6 +52,8 @@ def _replay(program: Program, facts: Facts, sources: Sequence[Tensor]) -> tuple[
         shapes = [facts.shape(value) for value in node.inputs]
         call = Call(node.op, inputs, node.bind(size_of), shapes, [facts.dtype(value) for value in node.outputs])
         results = next((found for rule in RULES[node.op] if (found := rule(call)) is not None), None)
+        if results is None and node.op not in EMITTERS:
+            results = detail.by_instructions(node.op, inputs)
         has_changed |= results is not None
         if results is None:
             results = invoke(call.op, inputs, call.attributes)

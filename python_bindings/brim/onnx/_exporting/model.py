@@ -51,7 +51,7 @@ def _refuse_what_onnx_lacks(program: Program, facts: Facts) -> None:
     for node in program.nodes:
         if any(facts.dtype(value) in (brim.complex64, brim.complex128) for value in node.inputs + node.outputs):
             lacking.add(f"{node.op} of complex numbers")
-        elif node.op not in EMITTERS and not RULES[node.op]:
+        elif node.op not in EMITTERS and not RULES[node.op] and not detail.is_elementwise(node.op):
             lacking.add(node.op)
     if lacking:
         raise UnsupportedError(f"onnx.export: the model needs what ONNX lacks: {', '.join(sorted(lacking))}")

@@ -9,6 +9,7 @@ import brim
 from brim import DType, Tensor
 from brim.onnx._dtypes import FLOATS, HALVES
 from brim.onnx._exporting.calls import Call, rewrites
+from brim.onnx._exporting.emitters import ALIKE
 
 _NARROW_INTEGERS = (brim.bool, brim.int8, brim.uint8, brim.int16, brim.uint16)
 
@@ -52,49 +53,11 @@ def _arctan2(y: Tensor, x: Tensor) -> Tensor:
     return brim.where(is_negative(y), -angle, angle)
 
 
-def _hypot(a: Tensor, b: Tensor) -> Tensor:
-    longer = brim.maximum(abs(a), abs(b))
-    ratio = brim.where(abs(a) == abs(b), 1, brim.minimum(abs(a), abs(b)) / longer)
-    return brim.where(brim.isinf(a) | brim.isinf(b), math.inf, longer * (1 + ratio * ratio).sqrt())
-
-
-def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
-    return brim.maximum(a, b) + brim.log1p(brim.exp(-brim.where(a == b, 0, abs(a - b))))
-
-
-def _bounded(x: Tensor) -> Tensor:
-    """Beyond this every gate is 0 or 1."""
-    return brim.clip(x, -1000, 1000)
-
-
-def _gated_slope(u: Tensor, growth: Tensor) -> Tensor:
-    """The derivative of x * sigmoid(u), given x times the derivative of u."""
-    gate = brim.sigmoid(u)
-    return gate * (1 + growth * (1 - gate))
-
-
-def _gelu_slope(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * brim.erf(x / math.sqrt(2)) + x * brim.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-
-
-def _gelu_tanh_slope(x: Tensor) -> Tensor:
-    linear, cubic = x * math.sqrt(8 / math.pi), 0.044715 * x * x
-    return _gated_slope(linear * (1 + cubic), linear * (1 + 3 * cubic))
-
-
+# The engine's instructions that ONNX lacks. An operator with no rule becomes the instructions of its formula.
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "arctan2": _arctan2,
     "expm1": _expm1,
-    "gelu_slope": lambda x: _gelu_slope(_bounded(x)),
-    "gelu_tanh_slope": lambda x: _gelu_tanh_slope(_bounded(x)),
-    "hypot": _hypot,
-    "log10": lambda x: x.log() / math.log(10),
     "log1p": _log1p,
-    "log2": lambda x: x.log() / math.log(2),
-    "logaddexp": _logaddexp,
-    "masked_multiply": lambda a, b: brim.where((a == 0) | (b == 0), 0, a * b),
-    "relu_gradient": lambda gate, x: brim.where(gate <= 0, 0, x),
-    "silu_slope": lambda x: _gated_slope(_bounded(x), _bounded(x)),
     "trunc": lambda x: brim.where(x < 0, brim.ceil(x), brim.floor(x)),
 }
 
@@ -164,11 +127,8 @@ def select(call: Call) -> list[Tensor] | None:
 
 
 @rewrites(
-    "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh", "avg_pool", "ceil", "clip_max",
-    "clip_min", "cos", "cosh", "cumsum", "divide", "erf", "exp", "floor", "floor_divide", "gelu", "gelu_tanh", "log",
-    "log_softmax", "max", "maximum", "min", "minimum", "multiply", "negative", "normalize", "power", "prod", "relu",
-    "remainder", "round", "rsqrt", "scale_shift", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "sqrt",
-    "subtract", "sum", "tan", "tanh",
+    *ALIKE, "avg_pool", "cumsum", "floor_divide", "gelu", "gelu_tanh", "log_softmax", "max", "min", "normalize", "prod",
+    "remainder", "round", "rsqrt", "scale_shift", "silu", "softmax", "sum",
 )  # fmt: skip
 def in_wide_dtype(call: Call) -> list[Tensor] | None:
     return _in_dtype(call, wide(call.dtypes[0]))

@@ -7,6 +7,7 @@ import numpy as np
 
 import brim
 from brim import Tensor
+from brim._core import detail
 from brim.onnx._dtypes import FLOATS, dtype_of
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.size_rules import truncated_quotient
@@ -41,40 +42,17 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    "Abs": brim.abs,
-    "Acos": brim.arccos,
-    "Acosh": brim.arccosh,
-    "Asin": brim.arcsin,
-    "Asinh": brim.arcsinh,
-    "Atan": brim.arctan,
-    "Atanh": brim.arctanh,
     "BitwiseNot": brim.invert,
-    "Ceil": brim.ceil,
-    "Cos": brim.cos,
-    "Cosh": brim.cosh,
     "Erf": lambda x: brim.erf(x).astype(x.dtype),
-    "Exp": brim.exp,
     "Expm1": brim.expm1,
-    "Floor": brim.floor,
     "Identity": lambda x: x,
     "IsNaN": brim.isnan,
-    "Log": brim.log,
     "Log1p": brim.log1p,
-    "Neg": brim.negative,
     "Not": brim.logical_not,
     "Reciprocal": brim.reciprocal,
-    "Relu": brim.relu,
     "Round": brim.round,
-    "Sigmoid": brim.sigmoid,
-    "Sign": brim.sign,
-    "Sin": brim.sin,
-    "Sinh": brim.sinh,
-    "Sqrt": brim.sqrt,
-    "Tan": brim.tan,
-    "Tanh": brim.tanh,
 }
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": brim.add,
     "And": brim.bitwise_and,
     "BitwiseAnd": brim.bitwise_and,
     "BitwiseOr": brim.bitwise_or,
@@ -85,12 +63,16 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "GreaterOrEqual": brim.greater_equal,
     "Less": brim.less,
     "LessOrEqual": brim.less_equal,
-    "Mul": brim.multiply,
     "Or": brim.bitwise_or,
     "Pow": _power,
-    "Sub": brim.subtract,
     "Xor": brim.bitwise_xor,
 }
+# What follows takes the place of some of these.
+for _name, _entry in detail.catalog("functions").items():
+    if _entry.onnx and _entry.is_elementwise:
+        (_register_unary if _entry.arguments == "x" else _register_binary)(_entry.onnx, getattr(brim, _name))
+    elif _entry.onnx:
+        imports(_entry.onnx)(getattr(brim, _name))
 for _op, _unary in _UNARY.items():
     _register_unary(_op, _unary)
 for _op, _binary in _BINARY.items():

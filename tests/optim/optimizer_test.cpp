@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "reference.h"
+#include "nn/reference.h"
 
 namespace brim::testing {
 namespace {

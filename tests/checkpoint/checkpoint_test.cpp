@@ -129,5 +129,34 @@ TEST(Checkpoint, RefusesNamesThatWouldCollide) {
   EXPECT_TRUE(folder.names().empty());
 }
 
+struct SignOptions {
+  double lr = 1;
+  int64_t repeats = 1;
+
+  bool operator==(const SignOptions&) const = default;
+};
+
+struct SignDescent : optim::OptimizerWith<SignOptions> {
+  SignDescent(const Tensors& parameters, const SignOptions& options) : OptimizerWith("SignDescent") {
+    add_param_group(parameters, options);
+  }
+  void validate(const SignOptions& /*options*/) const final {}
+  void add_cells(size_t /*group*/, const SignOptions& /*options*/) const final {}
+  Tensor update(const Slot& slot, const Tensor& value, const Tensor& gradient) const final {
+    return value - sign(gradient) * lr(slot.group) * fixed_options(slot.group).repeats;
+  }
+};
+
+TEST(Checkpoint, HoldsTheOptionsOfAnyOptimizer) {
+  const TemporaryFolder folder;
+  const Parameter weight(zeros({1}));
+  save_checkpoint(folder / "run", {{"optimizer", SignDescent({weight}, {.lr = 0.5, .repeats = 3})}});
+  const SignDescent resumed({weight}, {});
+  load_checkpoint(folder / "run", {{"optimizer", resumed}});
+  weight.set_grad(ones({1}));
+  resumed.step();
+  EXPECT_EQ(weight.item<float>(), -1.5);
+}
+
 }  // namespace
 }  // namespace brim::testing

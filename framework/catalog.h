@@ -1,0 +1,84 @@
+#pragma once
+
+#include <any>
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "brim/framework/runtime/startup.h"
+#include "brim/framework/tensor.h"
+#include "brim/framework/util/fields.h"
+
+// The functions and classes that Python and ONNX take from the library. Each is published by the source that defines
+// it, and the build writes its Python form from that: see python_bindings/write_modules.py.
+namespace brim::detail {
+
+enum class Section : uint8_t { functions, functional, layers, optimizers, schedules };
+
+struct Entry {
+  /// Sets the arguments, which come with the defaults of their option struct. If it returns false, no call is made.
+  using Fill = std::function<bool(const Fields&)>;
+
+  Section section;
+  std::string name;
+  /// In Python's spelling, the arguments that are in no option struct: "input, weight, bias=None". The options follow
+  /// by themselves; name one only to put a "*" after it. Python accepts and ignores any further name.
+  std::string arguments;
+  std::string doc;
+  /// Gives a Tensor, or a `shared_ptr` to the base class of the section. A field outside the options has no name.
+  std::function<std::any(const Fill&)> call = {};
+  /// An elementwise function has one of these in place of `call`, and Python calls it directly.
+  Tensor (*unary)(const Tensor&) = nullptr;
+  Tensor (*binary)(const Operand&, const Operand&) = nullptr;
+  /// The ONNX operator that has the inputs, attributes and meaning of the operator with this name.
+  std::string_view onnx = {};
+  /// The Python class to derive from, if not the section's.
+  std::string_view base = {};
+  /// As in PyTorch, a layer's attribute shows one size as a tuple of so many. With 0 it stays a number.
+  int tuple_length = 0;
+};
+
+std::deque<Entry>& catalog();
+
+template <class Result, class... Args>
+Entry& publish(Section section, std::string name, std::string arguments, Result (*function)(Args...), std::string doc) {
+  const auto call = [function](const Entry::Fill& fill) {
+    std::tuple<std::decay_t<Args>...> values{std::decay_t<Args>{}...};
+    Fields fields;
+    const auto add = [&]<class T>(T& value) {
+      if constexpr (std::is_aggregate_v<T>) {
+        fields = fields_of(value, std::move(fields));
+      } else {
+        fields.push_back({"", &typeid(T), &value});
+      }
+    };
+    std::apply([&](auto&... each) { (add(each), ...); }, values);
+    return fill(fields) ? std::any(std::apply(function, values)) : std::any();
+  };
+  return catalog().emplace_back(Entry{section, std::move(name), std::move(arguments), std::move(doc), call});
+}
+
+void publish_unary(const char* name, decltype(Entry::unary) function, const char* doc, const char* onnx = "");
+void publish_binary(const char* name, decltype(Entry::binary) function, const char* doc, const char* onnx = "");
+
+/// What a value of an enum is called. Several names may mean one value, and the first is the one that is shown.
+struct Spelling {
+  template <class Enum>
+  Spelling(std::string_view spelt, Enum meaning) : name(spelt), type(&typeid(Enum)), value(uint8_t(meaning)) {
+    static_assert(sizeof(Enum) == 1);
+  }
+
+  std::string_view name;
+  const std::type_info* type;
+  uint8_t value;
+};
+
+/// For every argument of this name and of their type.
+void publish_spellings(std::string_view argument, std::vector<Spelling> spellings);
+/// Null if none were published.
+const std::vector<Spelling>* spellings_of(std::string_view argument, const std::type_info& type);
+std::string_view spell(const std::vector<Spelling>& spellings, uint8_t value);
+uint8_t parse_spelling(std::string_view argument, const std::vector<Spelling>& spellings, std::string_view name);
+
+}  // namespace brim::detail

@@ -1,0 +1,104 @@
+"""Writes the Python functions and classes of the library's catalog, one module for each section of it.
+
+The build runs it with the path of the compiled core, and the folder to write to. They are real source, so that `help`,
+editors and type checkers see their signatures.
+"""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+HEAD = '''"""Written by the build, from the library's catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from brim._core import Tensor, detail
+{imports}
+
+if TYPE_CHECKING:
+    from brim._types import DTypeLike, Sizes, TensorLike
+
+__all__ = {names}
+
+_entries = detail.catalog({section!r})
+'''
+FUNCTION = """
+_{name} = _entries[{name!r}]
+
+
+def {name}({parameters}) -> Tensor:
+    {doc!r}
+    return _{name}({values})
+"""
+CLASS = """
+
+class {name}({base}):
+    {doc!r}
+
+    __module__ = {home!r}
+    _entry = _entries[{name!r}]
+
+    def __init__(self, {parameters}) -> None:
+        self._construct({values})
+"""
+# For each section of classes: where users find them, their usual base, and where the bases are.
+CLASSES = {
+    "layers": ("brim.nn", "Layer", "from brim.nn._layer import *"),
+    "optimizers": ("brim.optim", "Optimizer", "from brim.optim._optimizer import Optimizer, Params"),
+    "schedules": ("brim.optim.lr_scheduler", "LRScheduler", "from brim.optim._scheduler import LRScheduler, Optimizer"),
+}
+PLACEMENT = {"device": "str | None = None", "dtype": "DTypeLike | None = None"}
+
+
+def declarations(entry: Any) -> dict[str, str]:
+    """What follows the colon, for each parameter in its order. A "*" has nothing."""
+    listed = dict(word.strip().partition("=")[::2] for word in entry.arguments.split(",") if word.strip())
+    defaults = {name: repr(value) for name, value in entry.defaults.items()} | {k: v for k, v in listed.items() if v}
+    annotations = {name: entry.annotation(i) for i, name in enumerate(entry.names)}
+    annotations |= {name: "bool" for name in listed if name not in annotations and name != "*"}
+    star_follows = dict(zip(listed, ["", *listed], strict=False)).get("*")
+    result = {"*": ""} if star_follows == "" else {}
+    for name, annotation in annotations.items():
+        may_be_none = defaults.get(name) == "None" and not annotation.endswith("None")
+        result[name] = annotation + " | None" * may_be_none + (f" = {defaults[name]}" if name in defaults else "")
+        if name == star_follows:
+            result["*"] = ""
+    return result | PLACEMENT if entry.base.endswith(("Layer", "Norm")) else result
+
+
+def definition(section: str, entry: Any) -> str:
+    declared = declarations(entry)
+    parameters = ", ".join(f"{name}: {rest}" if rest else name for name, rest in declared.items())
+    parts = {"name": entry.name, "doc": entry.doc, "parameters": parameters}
+    if section not in CLASSES:
+        return FUNCTION.format(**parts, values=", ".join(entry.names))
+    values = [
+        f"{name}=as_tuple({name}, {entry.tuple_length})" if entry.tuple_length and "Sizes" in rest else f"{name}={name}"
+        for name, rest in declared.items()
+        if rest
+    ]
+    home, base, _ = CLASSES[section]
+    return CLASS.format(**parts, base=entry.base or base, home=home, values=", ".join(values))
+
+
+def main(core_path: str, folder: str) -> None:
+    # Not through the package, which needs these modules.
+    loader = importlib.machinery.ExtensionFileLoader("brim._core", core_path)
+    core = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=core_path))
+    loader.exec_module(core)
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "__init__.py").touch()
+    for section in ("functions", "functional", *CLASSES):
+        entries = [entry for entry in core.detail.catalog(section).values() if not entry.is_elementwise]
+        imports = CLASSES[section][2] if section in CLASSES else ""
+        head = HEAD.format(imports=imports, names=sorted(entry.name for entry in entries), section=section)
+        Path(folder, f"{section}.py").write_text(head + "".join(definition(section, entry) for entry in entries))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
