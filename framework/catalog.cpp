@@ -16,12 +16,6 @@ auto& all_spellings() {
 
 }  // namespace
 
-std::string_view last_identifier(std::string_view signature) {
-  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
-  signature = signature.substr(0, signature.find_last_of(letters) + 1);
-  return signature.substr(signature.find_last_not_of(letters) + 1);
-}
-
 std::deque<Entry>& catalog() {
   static std::deque<Entry> entries;
   return entries;

@@ -17,16 +17,18 @@ namespace brim::detail {
 enum class Section : uint8_t { functions, functional, layers, optimizers, schedules };
 
 struct Entry {
-  /// Sets the arguments, which come with the defaults of their option struct. If it returns false, no call is made.
+  /// Gets a field for each argument and option, the options at their defaults, and writes the caller's values there.
+  /// To read the names, types and defaults without making a call, it returns false.
   using Fill = std::function<bool(const Fields&)>;
 
   Section section;
   std::string name;
-  /// In Python's spelling, the arguments that are in no option struct: "input, weight, bias=None". The options follow
-  /// by themselves; name one only to put a "*" after it. Python accepts and ignores any further name.
+  /// The arguments that are in no option struct, as Python spells them: "input, weight, bias=None". Name an option only
+  /// to put "*" after it, or to respell its default. Any other name, such as `inplace`, is a flag that has no effect.
   std::string arguments;
   std::string doc;
-  /// Gives a Tensor, or a `shared_ptr` to the base class of the section. A field outside the options has no name.
+  /// Lets `Fill` set the arguments, and calls. Gives a Tensor, or a `shared_ptr` to the section's base class.
+  /// The fields of plain arguments have no name: Python takes those from `arguments`, in order.
   std::function<std::any(const Fill&)> call = {};
   /// An elementwise function has one of these in place of `call`, and Python calls it directly.
   Tensor (*unary)(const Tensor&) = nullptr;
@@ -35,7 +37,7 @@ struct Entry {
   std::string_view onnx = {};
   /// The Python class to derive from, if not the section's.
   std::string_view base = {};
-  /// As in PyTorch, a layer's attribute shows one size as a tuple of so many. With 0 it stays a number.
+  /// As in PyTorch, one size reads back as a tuple of so many: with 2, `Conv2d(1, 1, 3).kernel_size` is (3, 3).
   int tuple_length = 0;
 };
 

@@ -94,9 +94,10 @@ Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& t
 template <class Layer, class Options>
 void publish_loss(const char* layer, const char* name, Tensor (*function)(const Tensor&, const Tensor&, const Options&),
                   const char* doc) {
-  const std::string arguments = requires(Options options) { options.weight; } ? "weight, *" : "*";
+  constexpr bool has_weight = requires { Options::weight; };
+  const std::string arguments = has_weight ? "weight, *" : "*";
   detail::publish(detail::Section::functional, name, "input, target, " + arguments, function, doc);
-  detail::publish_layer<Layer, Options>(layer, arguments, doc).base = "Loss";
+  detail::publish_layer<Layer, Options>(layer, arguments, doc).base = has_weight ? "WeightedLoss" : "Loss";
 }
 
 }  // namespace
@@ -142,7 +143,10 @@ template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const 
 Tensors Loss<Options, Function>::forward_many(const Tensors& inputs) const {
   if (inputs.size() != 2) fail("{}: takes an input and a target, but got {} tensors", type_name(), inputs.size());
   Options options = options_;
-  if constexpr (requires { options.weight; }) options.weight = find_buffer("weight");
+  if constexpr (requires { options.weight; }) {
+    options.weight = find_buffer("weight");
+    if (!options.weight.defined()) options.weight = find_parameter("weight");
+  }
   return {Function(inputs[0], inputs[1], options)};
 }
 

@@ -1,4 +1,4 @@
-// The library's catalog, as the modules that write_modules.py makes from it call it.
+// Binds the catalog's entries. write_modules.py reads their signatures, and the code that it writes calls them.
 
 #include "brim/framework/catalog.h"
 
@@ -19,6 +19,7 @@ struct Published {
   explicit Published(const detail::Entry& given) : entry(&given) {
     if (!entry->call) return;
     std::istringstream listed(entry->arguments);
+    // A dry run, which lists the fields and calls nothing.
     entry->call([&](const detail::Fields& fields) {
       for (detail::Field field : fields) {
         std::string word(field.name);

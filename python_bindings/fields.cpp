@@ -18,6 +18,12 @@ nb::object to_python(const T& value) {
   return nb::cast(value);
 }
 
+/// PyTorch's code passes None, 0 and 1 too. But "False" would count as true.
+bool flag_from(nb::handle object) {
+  if (nb::isinstance<nb::str>(object)) wrong_type("a bool", object);
+  return static_cast<bool>(nb::bool_(object));
+}
+
 /// None is no entry, and a number is one.
 template <class T>
 nn::PerAxis<T> per_axis_from(nb::handle object) {
@@ -32,6 +38,7 @@ nn::PerAxis<T> per_axis_from(nb::handle object) {
 
 template <class T>
 nb::object per_axis_to(const nn::PerAxis<T>& values) {
+  check(values.size() <= 1, "a default must be one value for all axes");
   return values.empty() ? nb::none() : nb::cast(values[0]);
 }
 
@@ -66,7 +73,7 @@ std::pair<std::type_index, FieldType> row(const char* annotation, T (*set)(nb::h
 FieldType type_of(const detail::Field& field) {
   using Pair = std::pair<double, double>;
   static const std::unordered_map<std::type_index, FieldType> types{
-      row<bool>("bool", [](nb::handle flag) { return static_cast<bool>(nb::bool_(flag)); }),
+      row<bool>("bool", flag_from),
       row<int64_t>("int"),
       row<double>("float"),
       row<std::optional<int64_t>>("int | None"),
@@ -82,7 +89,9 @@ FieldType type_of(const detail::Field& field) {
       row<nn::PerAxis<Dim>>("Sizes", per_axis_from, per_axis_to),
       row<nn::PerAxis<double>>("float | Sequence[float]", per_axis_from, per_axis_to),
       row<nn::ConvPadding>("Sizes | str", conv_padding_from,
-                           [](const nn::ConvPadding& padding) { return per_axis_to(padding.widths()); }),
+                           [](const nn::ConvPadding& padding) {
+                             return padding.is_same() ? nb::str("same") : per_axis_to(padding.widths());
+                           }),
       row<nn::Padding>("Sizes", padding_from, nullptr),
       row<const optim::Optimizer*>("Optimizer", from<const optim::Optimizer*>, nullptr),
   };

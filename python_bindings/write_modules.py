@@ -52,15 +52,19 @@ CLASSES = {
     "optimizers": ("brim.optim", "Optimizer", "from brim.optim._optimizer import Optimizer, Params"),
     "schedules": ("brim.optim.lr_scheduler", "LRScheduler", "from brim.optim._scheduler import LRScheduler, Optimizer"),
 }
+# Layers with these bases also take `device` and `dtype`.
+WITH_PARAMETERS = {"AttentionLayer", "RunningNorm", "TableLayer", "WeightedLayer"}
 PLACEMENT = {"device": "str | None = None", "dtype": "DTypeLike | None = None"}
 
 
 def declarations(entry: Any) -> dict[str, str]:
-    """What follows the colon, for each parameter in its order. A "*" has nothing."""
+    """Each parameter's annotation and default, in order: {"groups": "int = 1"}. A "*" maps to ""."""
     listed = dict(word.strip().partition("=")[::2] for word in entry.arguments.split(",") if word.strip())
     defaults = {name: repr(value) for name, value in entry.defaults.items()} | {k: v for k, v in listed.items() if v}
     annotations = {name: entry.annotation(i) for i, name in enumerate(entry.names)}
+    # Flags that C++ does not take, such as `inplace`.
     annotations |= {name: "bool" for name in listed if name not in annotations and name != "*"}
+    # The name before "*": "" if the star comes first, and None if there is none.
     star_follows = dict(zip(listed, ["", *listed], strict=False)).get("*")
     result = {"*": ""} if star_follows == "" else {}
     for name, annotation in annotations.items():
@@ -68,7 +72,7 @@ def declarations(entry: Any) -> dict[str, str]:
         result[name] = annotation + " | None" * may_be_none + (f" = {defaults[name]}" if name in defaults else "")
         if name == star_follows:
             result["*"] = ""
-    return result | PLACEMENT if entry.base.endswith(("Layer", "Norm")) else result
+    return result | PLACEMENT if entry.base in WITH_PARAMETERS else result
 
 
 def definition(section: str, entry: Any) -> str:

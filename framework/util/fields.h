@@ -47,6 +47,9 @@ constexpr auto tie_fields(T& options) {
 #undef BRIM_TIE
 }
 
+// C++20 cannot name a field. But the address of one can be a template argument, which the compiler then prints in
+// __PRETTY_FUNCTION__, and `field_name` cuts the name from that.
+
 /// Only the addresses of its fields are used.
 template <class T>
 inline T specimen{};
@@ -63,7 +66,11 @@ const char* signature_with() {
   return __PRETTY_FUNCTION__;
 }
 
-std::string_view last_identifier(std::string_view signature);
+inline std::string_view last_identifier(std::string_view signature) {
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  signature = signature.substr(0, signature.find_last_of(letters) + 1);
+  return signature.substr(signature.find_last_not_of(letters) + 1);
+}
 
 template <class T, size_t Index>
 std::string_view field_name() {

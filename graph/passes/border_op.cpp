@@ -63,7 +63,7 @@ Kernel Border::prepare(Arrays inputs, Arrays outputs) const {
     const Run& inner = interior[axis];
     for (const Run& run : gather.maps[axis]) {
       if (run == inner) continue;
-      // Sums into one position take their turns.
+      // In an edge pad's gradient a whole run adds into one position, so each of its positions is a strip.
       const int64_t length = adds && run.from_step == 0 ? 1 : run.length;
       for (int64_t done = 0; done < run.length; done += length) {
         const Region outside = slab.along(axis, run.to + done, length, 1);
@@ -71,6 +71,7 @@ Kernel Border::prepare(Arrays inputs, Arrays outputs) const {
         strips.push_back(adds ? adding(inside, outside) : copying(outside, inside));
       }
     }
+    // An axis whose only run is the interior is padded with the constant.
     const int64_t end = inner.to + inner.length;
     for (const auto& [first, length] : {std::pair{int64_t{0}, inner.to}, {end, padded.sizes[axis] - end}}) {
       if (adds || length == 0 || gather.maps[axis].size() > 1) continue;

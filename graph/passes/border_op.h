@@ -5,7 +5,7 @@
 
 namespace brim::detail {
 
-/// A pad, or its gradient, whose unpadded side lies within the padded one already. It touches the border alone.
+/// A pad, or its gradient, whose unpadded array already lies inside the padded one. It touches only the border.
 struct Border {
   static constexpr std::string_view name = "border";
   static constexpr Traits traits{};

@@ -1,10 +1,12 @@
 // Makes a pad cost only its border. The kernel before it writes straight into the padded buffer, and the pad then fills
 // the strips around that, one kernel each:
 //
-//   t t t t t      i: written by the kernel before, through strides with gaps
-//   l i i i r      t, b, l, r: copied from the interior by `Border`
-//   b b b b b
+//   l t t t r      i: written by the kernel before, through strides with gaps
+//   l i i i r      t, b: copied from the interior by `Border`, or filled with the constant
+//   l b b b r      l, r: the same, afterwards and at full height, so the later axis owns the corners
 //
+// The pass matches a `Gather` that holds its whole input, and changes that node's operator to `Border`. It records the
+// unpadded value in `Draft::aliases`, from which the plan places it inside the padded buffer.
 // A pad's gradient goes the other way: it adds each strip into the interior, where the result then stays.
 
 #include "brim/graph/passes/border_op.h"

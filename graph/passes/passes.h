@@ -36,8 +36,10 @@ struct Draft {
   std::vector<Update> overwrites;
 };
 
-/// A pass knows operators through their views, programs and capabilities. One of a back end also knows that one's own.
+/// A common pass knows operators only by their views, programs and capabilities. A back end's pass may also match that
+/// back end's own operators by type.
 struct Pass {
+  /// In running order: tidy the graph, choose kernels, fuse, work on the fused graph, share memory.
   /// A back end's passes belong to `kernels` or `fused`.
   enum Stage : uint8_t { cleanup, kernels, fusion, fused, memory };
 

@@ -8,8 +8,8 @@
 
 namespace brim::nn {
 
-/// The cells added on both sides of each spatial axis: `1`, `{1, 2}`, "valid" for none, or "same" for as many as keep
-/// the size. Where "same" needs an odd number, the odd cell goes last.
+/// The elements added on both sides of each spatial axis: `1`, `{1, 2}`, "valid" for none, or "same" for as many as
+/// keep the size. Where "same" needs an odd number, the odd one goes last.
 class ConvPadding {
  public:
   template <std::integral T>

@@ -7,6 +7,7 @@
 namespace brim::detail {
 
 /// Positions of a padded axis, one after another, whose sources are evenly spaced.
+/// Reflecting (a b c d) by (2, 2) gives three: (c b) (a b c d) (c b), with steps -1, 1 and -1.
 struct Stretch {
   static constexpr int64_t constant_before = -2;
   static constexpr int64_t constant_after = -1;
@@ -23,7 +24,7 @@ struct PaddedAxis {
   PadMode mode = PadMode::constant;
   int64_t first = 0;  // the input is [first, first + size)
   int64_t size = 1;
-  int64_t before = 0;
+  int64_t before = 0;  // the width added before the input; a negative one crops
 
   /// The stretch that starts at position `to` of the output.
   Stretch at(int64_t to) const {

@@ -16,7 +16,7 @@ from brim._facts import MISSING, Digest, Facts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MOST_KEYS = 256
+_MAX_KEYS = 256
 _SUSPICIOUS_TRACES = 50
 
 
@@ -200,7 +200,7 @@ class Hybridized:
         return outputs[0] if result_structure is Tensor else _tree.unflatten(result_structure, iter(outputs))
 
     def _new_key(self, structure: Any) -> str:
-        if len(self._keys) >= _MOST_KEYS:
+        if len(self._keys) >= _MAX_KEYS:
             self._keys.clear()
             self._changes.clear()
         return self._keys.setdefault(structure, f"{next(self._key_numbers)};")

@@ -1,7 +1,9 @@
 """Every layer, loss and function of `brim.nn` against PyTorch's, eager and hybridized."""
 
+import copy
 import inspect
 import math
+import pickle
 
 import pytest
 import torch
@@ -148,6 +150,20 @@ def test_loss(name, reduction, in_mode):
     for options, target in calls:
         ours, theirs = (getattr(library, name)(reduction=reduction, **options) for library in (nn, torch.nn))
         assert_same_call(in_mode(ours), theirs.forward, [scores, target])
+
+
+def test_the_weight_of_a_loss_is_a_member():
+    loss, scores, label = (
+        nn.NLLLoss(torch.tensor([1.0, 3.0]), reduction="sum"),
+        brim.tensor([-2.0, -5.0]),
+        brim.tensor(1),
+    )
+    assert b"torch" not in pickle.dumps(loss)
+    assert copy.deepcopy(loss)(scores, label).item() == 15
+    loss.weight = nn.Parameter([1.0, 2.0])
+    loss.ignore_index = 0
+    assert loss(scores, label).item() == 10
+    assert not hasattr(nn.MSELoss(), "weight")
 
 
 FUNCTIONS = {
@@ -305,6 +321,8 @@ def test_an_option_that_is_set_later_takes_effect(in_mode):
         (lambda: F.linear(brim.ones(2), None), TypeError, "linear: weight must be a tensor"),
         (lambda: F.conv1d(brim.ones((1, 2)), brim.ones((1, 1, 1)), stride=0.5), TypeError, "stride: expected"),
         (lambda: nn.ConvTranspose1d(1, 1, 1, padding_mode="reflect"), ValueError, "must be zeros"),
+        (lambda: nn.Conv2d(3, 8, 3, stride=None), ValueError, "stride needs one value"),
+        (lambda: nn.Linear(3, 8, "False"), TypeError, "bias: expected a bool"),
         (lambda: nn.Dropout(1.5), ValueError, "1.5"),
         (lambda: nn.Linear(3, 4)(brim.ones((2, 5))), ValueError, "5"),
         (lambda: nn.MSELoss(reduction="all")(brim.ones(2), brim.ones(2)), ValueError, "reduction"),

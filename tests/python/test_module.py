@@ -223,6 +223,7 @@ def test_data_loader():
 def test_a_pickle_of_version_0_1_goes_on_training():
     with (Path(__file__).parents[1] / "data/modules-0.1.pickle").open("rb") as file:
         (net, attention, loss, optimizer, schedule, x), losses = pickle.load(file), pickle.load(file)
+    assert net[6].antialias is False  # an option that is newer than the file
     for expected in losses:
         optimizer.zero_grad()
         y = net(x)

@@ -210,7 +210,7 @@ def test_a_name_that_open_refuses(name, path):
 
 
 def test_the_two_files_of_a_large_onnx_model_change_together(path, monkeypatch):
-    monkeypatch.setattr(exporting, "_MOST_INLINE_BYTES", 1000)
+    monkeypatch.setattr(exporting, "_MAX_INLINE_BYTES", 1000)
     net, x, data = brim.nn.Linear(30, 20), brim.ones((1, 30)), Path("file.png.data")
     Path("weights").write_text("old")
     Path("weights").chmod(0o666)

@@ -56,7 +56,8 @@ struct PackWeight {
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
 
-/// From an image and those that it has of: the plain weight, the packed one, the bias, the steps' operands, the addend.
+/// The inputs, in order: the image, the plain weight, the packed one, the bias, the operands of `steps`, the addend.
+/// The members say which of them are there.
 struct TiledConvolution {
   static constexpr std::string_view name = "tiled_convolution";
   static constexpr Traits traits{.min_inputs = 2, .max_inputs = 6};
@@ -69,7 +70,8 @@ struct TiledConvolution {
   /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
   bool is_packed = true;
   bool has_bias = false;
-  /// After the bias, each adds, multiplies or divides by a number for each channel. Those lie in one input, in turn.
+  /// After the bias, each adds, multiplies or divides by a number for each channel. One input holds all those
+  /// numbers: `channels` for the first step, then as many for the next.
   std::vector<Opcode> steps;
   bool has_addend = false;
   bool has_relu = false;

@@ -40,7 +40,8 @@ struct PadBox {
 
 enum class PadDirection : uint8_t { forward, backward };
 
-/// The loops that write a dense result in memory order. At the bottom is a block, which is adjacent in the source too.
+/// The nested loops that write a dense result in memory order; level 0 is the outermost. The innermost copies blocks:
+/// bytes that are adjacent in the source too. Padding H and W of float32 NHWC gives loops N, H, W over 4 * C bytes.
 struct PadNest {
   PadNest(PadDirection way, const Array& from, const Array& to, const Ints& order, std::span<const PaddedAxis> axes);
 

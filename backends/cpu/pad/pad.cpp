@@ -68,6 +68,7 @@ class PadKernel {
         std::memcpy(&pattern[size], pattern.data(), size);
       }
     }
+    // A tile holds one constant, so a pad with several goes without.
     if (std::count(patterns_.begin(), patterns_.end(), patterns_[0]) < std::ssize(patterns_)) return;
     patterns_.resize(1);
     int64_t offsets = nest_.block_bytes;

@@ -175,7 +175,7 @@ void add(std::byte* to, PadSources sources, int64_t index, int64_t bytes) {
   add_span<Kind>(to, sources, index, 0, bytes);
 }
 
-/// Writes `Count` tiles from tile `first` on. They share each entry of the table, and their sums overlap in time.
+/// Writes `Count` tiles from tile `first` on. They share each entry of the table, and hide each other's latency.
 template <class Kind, int Count, size_t Extent>
 HWY_INLINE void write_tiles(const PadTile& tile, std::byte* result, std::span<const PadSource, Extent> sources,
                             int64_t first) {
@@ -241,7 +241,7 @@ ShuffleKernel kernel_of() {
 
 }  // namespace
 
-// Bytes cannot cross between the halves of a 32-byte vector.
+// AVX2's byte shuffle cannot cross the halves of a vector, so bytes use 16-byte vectors.
 ShuffleKernel find_moving(bool moves_words) {
   return moves_words ? kernel_of<Moving<Tag<uint32_t>>>() : kernel_of<Moving<hn::Full128<uint8_t>>>();
 }

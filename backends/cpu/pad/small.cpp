@@ -15,7 +15,7 @@ using RowOffsets = std::array<int64_t, max_rows>;
 
 /// Lists the source's offset for each position of the loops [first, last).
 std::span<const int64_t> list_rows(const PadNest& nest, int first, int last, RowOffsets& offsets) {
-  // The list grows from its end, so that what it holds is overwritten last.
+  // Built backwards in place: each outer loop repeats the list so far, and overwrites it only with the last copy.
   int64_t* const end = offsets.data() + offsets.size();
   int64_t* inner = end - 1;
   *inner = 0;

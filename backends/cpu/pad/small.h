@@ -2,8 +2,8 @@
 
 #include "brim/backends/cpu/pad/nest.h"
 
-// A small pad spends its time on steering. So it lists where each row comes from, and then writes each stretch of all
-// the rows in one loop, or each row with one shuffle.
+// A small pad spends more time on finding its sources than on copying them. So it lists where each row comes from, and
+// then writes each stretch of all the rows in one loop, or each row with one shuffle.
 
 namespace brim::detail::cpu {
 

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t largest_tile_bytes = 4096;  // so that its table stays in the first-level cache
 constexpr int64_t short_row_bytes = 128;      // such rows go into a tile with the loop around them
 constexpr int64_t group_bytes = 256;
-/// A row that is steered costs about as much as a lane that is compiled, and compiling starts at this many.
+/// Compiling a tile costs about as much as writing this many rows without one, plus one row for each lane.
 constexpr int64_t min_rows = 128;
 
 /// The offsets in the source that go to each lane of a tile, in the order in which they add up.
@@ -115,9 +115,9 @@ std::optional<PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel
   PadTile tile{kernel, fill};
   if (kernel.run == nullptr || !choose_extent(tile, nest)) return {};
   const LaneSources sources(nest, tile);
-  // A vector adds up from -0.0, which is no fit gradient for what was cropped.
+  // The gradient of a cropped element must be 0.0, and a tile would leave the -0.0 that its sums start from.
   if (sources.all().empty() || (nest.direction == PadDirection::backward && sources.has_bare_lane())) return {};
-  // Every load lies between two elements of the source.
+  // No load may reach outside the source, so that must span at least one vector.
   const auto [lowest, highest] = std::ranges::minmax(sources.all());
   const int64_t last_load = highest - (kernel.lanes - 1) * kernel.lane_bytes;
   if (last_load < lowest) return {};

@@ -1,6 +1,11 @@
 // Has a convolution do what follows it while its results are still in registers: arithmetic with a number for each
 // channel, such as batch norm in eval mode, then a sum, then a ReLU. Each step is done as eager code does it. Scaling
 // the weights instead would change infinities and exact results.
+//
+//   conv(x) -> * scale -> + shift -> + residual -> relu      becomes one `TiledConvolution`
+//
+// It matches the `TiledConvolution`s that the pass `convolutions` made, linear layers among them, if nothing else reads
+// their result. Scale and shift must be invariant. `Epilogue` in matmul/panel.h does the work.
 
 #include "brim/backends/cpu/convolution/operators.h"
 #include "brim/backends/cpu/passes/passes.h"
@@ -54,7 +59,7 @@ Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& ou
   return transpose(reshape(addend, {output.sizes[0], output.sizes[2], output.sizes[3], channels}), {0, 3, 1, 2});
 }
 
-/// `addend` is no value for a ReLU.
+/// Has the convolution behind `id` add `addend`, or apply a ReLU if that is `no_value`. Undefined if it cannot.
 Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
   std::optional<Convolved> found = convolution_behind(graph, id);
   if (!found || found->op.has_relu) return {};

@@ -11,7 +11,7 @@ from brim.nn._module import Module
 if TYPE_CHECKING:
     from brim._types import DTypeLike, TensorLike
 
-__all__ = ["AttentionLayer", "Layer", "Loss", "RunningNorm", "TableLayer", "WeightedLayer", "as_tuple"]
+__all__ = ["AttentionLayer", "Layer", "Loss", "RunningNorm", "TableLayer", "WeightedLayer", "WeightedLoss", "as_tuple"]
 
 
 def as_tuple(sizes: Any, length: int) -> Any:
@@ -22,17 +22,17 @@ class Layer(Module):
     """Its options are attributes. Setting one makes the C++ layer again, around the same cells."""
 
     _entry: ClassVar[detail.Entry]
-    _cells: ClassVar[dict[str, type]] = {}  # they are None where the options leave them out
+    _cells: ClassVar[dict[str, type]] = {}  # those that it may have; one that its options leave out is None
     _layer: detail.Native
     _options: dict[str, Any]
 
     def _construct(self, *, device: str | None = None, dtype: DTypeLike | None = None, **options: Any) -> None:
         super().__init__()
-        if "kernel_size" in options and options["stride"] is None:
-            options["stride"] = options["kernel_size"]  # as PyTorch shows it
+        if self._entry.defaults.get("stride", 1) is None and options["stride"] is None:
+            options["stride"] = options["kernel_size"]  # a pool's default, as PyTorch shows it
         layer = self._make(options)
         self._adopt(layer)
-        self._use(layer, options)
+        self._use(layer, options | {"weight": None} if "weight" in options else options)  # a loss's is a buffer now
         for name, kind in self._cells.items():
             if name not in self._kinds:
                 self._register(name, kind, None)
@@ -40,8 +40,7 @@ class Layer(Module):
         self.to(device=device, dtype=dtype)
 
     def _make(self, options: dict[str, Any]) -> detail.Native:
-        values = self._entry.defaults | options  # a pickle may be older than an option
-        return self._entry(*(values[name] for name in self._entry.names))
+        return self._entry(*(options[name] for name in self._entry.names))
 
     def _use(self, layer: detail.Native, options: dict[str, Any]) -> None:
         layer.share_state(self._tree)
@@ -60,7 +59,11 @@ class Layer(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._remake(state.get("_options", {name: state[name] for name in self._entry.names if name in state}))
+        # A pickle may be older than an option, or keep its options as attributes alone.
+        attributes = {name: state[name] for name in self._entry.names if name in state and name not in self._cells}
+        options = self._entry.defaults | attributes | state.get("_options", {})
+        self._remake(options)
+        vars(self).update({name: value for name, value in options.items() if name not in self._cells})
 
     def forward(self, input: Tensor) -> Tensor:
         return self._layer(input)
@@ -102,16 +105,18 @@ class TableLayer(WeightedLayer):
 
 
 class Loss(Layer):
-    _cells: ClassVar[dict[str, type]] = {"weight": Buffer}
-    weight: Buffer | None
-
     def forward(self, input: Tensor, target: Tensor) -> Tensor:  # type: ignore[override]
         return self._layer.call_many([input, target])[0]
 
 
+class WeightedLoss(Loss):
+    _cells: ClassVar[dict[str, type]] = {"weight": Buffer}
+    weight: Buffer | None
+
+
 class AttentionLayer(Layer):
     _cells = dict.fromkeys(("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"), Parameter)
-    _cells |= {"in_proj_bias": Parameter, "bias": Parameter}
+    _cells |= {"in_proj_bias": Parameter, "bias": Parameter}  # so that the option is no attribute
     in_proj_weight: Parameter
     in_proj_bias: Parameter
     out_proj: WeightedLayer

@@ -93,7 +93,7 @@ def test_a_loaded_file_and_a_hybridized_model(tmp_path):
 
 
 def test_large_weights_get_a_file_of_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "_MOST_INLINE_BYTES", 1000)
+    monkeypatch.setattr(exporting, "_MAX_INLINE_BYTES", 1000)
     net = nn.Linear(30, 20)
     for _ in range(2):
         brim.onnx.export(net, tmp_path / "net.onnx", normal(1, 30))

@@ -28,9 +28,9 @@ from brim.onnx._metadata import BUFFERS_KEY
 OPSET = 20
 IR_VERSION = 9
 # Protobuf takes no message of 2 GiB, so beyond this the weights get a file of their own.
-_MOST_INLINE_BYTES = 2**31 - 2**27
+_MAX_INLINE_BYTES = 2**31 - 2**27
 # Smaller tensors stay in the model even so, since runtimes infer shapes from them.
-_LEAST_EXTERNAL_BYTES = 1024
+_MIN_EXTERNAL_BYTES = 1024
 
 
 def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], **names: Sequence[str]) -> None:
@@ -43,7 +43,7 @@ def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], *
         program = lowered(program, shapes)
     model = _model(program, Facts(program, shapes), type(net).__name__)
     model.metadata_props.add(key=BUFFERS_KEY, value="\n".join(name for name, _ in net.named_buffers()))
-    _save(model, Path(path), sum(program.tensors[value].nbytes for _, value in program.weights) > _MOST_INLINE_BYTES)
+    _save(model, Path(path), sum(program.tensors[value].nbytes for _, value in program.weights) > _MAX_INLINE_BYTES)
 
 
 def _refuse_what_onnx_lacks(program: Program, facts: Facts) -> None:
@@ -104,7 +104,7 @@ def _moved_out(model: onnx.ModelProto, location: str) -> Iterator[bytes]:
     """The data of each large weight, which the model then finds in the file `location`."""
     offset = 0
     for tensor in model.graph.initializer:
-        if len(data := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
+        if len(data := tensor.raw_data) >= _MIN_EXTERNAL_BYTES:
             external_data_helper.set_external_data(tensor, location, offset, len(data))
             tensor.ClearField("raw_data")
             offset += len(data)

@@ -17,7 +17,7 @@ _MOVING = frozenset({
     "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Upsample",
 })  # fmt: skip
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-_MOST_ROWS = 64
+_MAX_ROWS = 64
 
 
 def declared_tables(model: onnx.ModelProto) -> dict[str, bool]:
@@ -102,7 +102,7 @@ def _frequencies(candidates: dict[str, np.ndarray], nodes: list[Node]) -> set[st
 
 def _first_rows(array: np.ndarray) -> np.ndarray:
     squeezed = np.atleast_1d(array.squeeze())
-    return squeezed[:_MOST_ROWS].astype(np.float64).reshape(min(len(squeezed), _MOST_ROWS), -1)
+    return squeezed[:_MAX_ROWS].astype(np.float64).reshape(min(len(squeezed), _MAX_ROWS), -1)
 
 
 def _rounding(array: np.ndarray) -> float:

@@ -20,7 +20,7 @@ Numbers = list[Any]
 Number = Annotated[Any, "one number"]
 
 _LARGEST_ARRAY = 1024
-_MOST_SIZES = 64  # two for each axis
+_MAX_SIZES = 64  # two for each axis
 
 
 def constant(value: Value) -> Value:
@@ -35,7 +35,7 @@ def sizes(items: Any) -> np.ndarray:
 
 
 def are_sizes(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype in (np.int64, object) and value.size <= _MOST_SIZES
+    return isinstance(value, np.ndarray) and value.dtype in (np.int64, object) and value.size <= _MAX_SIZES
 
 
 def as_tensor(value: Value) -> Tensor:
