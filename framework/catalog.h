@@ -52,7 +52,7 @@ Entry& publish(Section section, std::string name, std::string arguments, Result 
       if constexpr (std::is_aggregate_v<T>) {
         fields = fields_of(value, std::move(fields));
       } else {
-        fields.push_back({"", &typeid(T), &value});
+        fields.push_back({"", &typeid(T), static_cast<void*>(&value)});
       }
     };
     std::apply([&](auto&... each) { (add(each), ...); }, values);

@@ -85,8 +85,6 @@ if(BRIM_BUILD_PYTHON)
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
-  # With the same compiler, ccache spares the wheel from compiling everything again.
-  set_tests_properties(wheel PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
 endif()
 
 # The tests of the GPU run on its stand-in here. On a real one, the kit runs them.
