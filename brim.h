@@ -16,6 +16,7 @@
 #include "brim/ops/average_pool.h"
 #include "brim/ops/convolution.h"
 #include "brim/ops/creation.h"
+#include "brim/ops/debug.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/index.h"
 #include "brim/ops/indexing.h"
@@ -34,6 +35,7 @@
 #include "brim/autograd/autograd.h"
 
 #include "brim/graph/consistency.h"
+#include "brim/graph/control.h"
 #include "brim/graph/graph.h"
 #include "brim/graph/hybridize.h"
 #include "brim/graph/pass_switches.h"
@@ -55,6 +57,7 @@
 #include "brim/nn/layers/linear.h"
 #include "brim/nn/layers/padding.h"
 #include "brim/nn/layers/pooling.h"
+#include "brim/nn/layers/recurrent.h"
 #include "brim/nn/layers/reshaping.h"
 #include "brim/nn/loaded_module.h"
 #include "brim/nn/loss.h"

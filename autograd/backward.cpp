@@ -51,6 +51,14 @@ void send(PendingMap& pending, const Edge& edge, const Tensor& grad) {
   total = total.defined() ? total + grad : grad;
 }
 
+/// True if the node has added its gradient into what has come for its input so far.
+bool adds_to_total(PendingMap& pending, TapeNode& node, const Tensors& grads) {
+  if (node.inputs().size() != 1) return false;
+  const Edge& edge = node.inputs()[0];
+  Tensors& totals = pending[edge.node.get()].grads;
+  return !totals.empty() && totals[edge.output].defined() && node.add_gradient(grads, totals[edge.output]);
+}
+
 Tensors values_of(const Tensors& tensors) {
   Tensors values;
   for (const Tensor& tensor : tensors) values.push_back(tensor.value());
@@ -113,7 +121,7 @@ Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors
     if (!entry.leads_to_target) continue;
     needed.clear();
     for (const Edge& edge : node.inputs()) needed.push_back(find_needed(pending, edge) != nullptr);
-    const Tensors results = node.backward(grads_here, needed);
+    const Tensors results = adds_to_total(pending, node, grads_here) ? Tensors() : node.backward(grads_here, needed);
     if (!options.retain_graph && !options.create_graph) node.release();
     for (size_t i = 0; i < results.size(); ++i) send(pending, node.inputs()[i], results[i]);
   }

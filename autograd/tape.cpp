@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "brim/framework/origin.h"
 #include "brim/framework/runtime/shared_memory.h"
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/state/grad_mode.h"
@@ -27,6 +28,7 @@ class OpNode final : public TapeNode {
  public:
   OpNode(const Op& op, std::vector<Edge> edges, std::span<const Tensor> inputs, const Tensors& outputs)
       : TapeNode(std::move(edges), static_cast<int>(outputs.size())), op_(op.clone()) {
+    if (is_symbolic(outputs[0]) || detects_anomalies()) origin_ = current_origin();
     const Keeps keeps = op.traits().keeps;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool kept = keeps_input(keeps, i, this->inputs());
@@ -42,6 +44,17 @@ class OpNode final : public TapeNode {
   }
 
   Tensors backward(const Tensors& grads, const std::vector<bool>& needed) override {
+    if (!origin_) return apply_rule(grads, needed);
+    const Origin origin = std::make_shared<const std::string>("the gradient of " + *origin_);
+    const OriginScope scope(origin);
+    try {
+      return apply_rule(grads, needed);
+    } catch (...) {
+      rethrow_at(origin);
+    }
+  }
+
+  Tensors apply_rule(const Tensors& grads, const std::vector<bool>& needed) {
     if (holds_data_) require_kept(op_->name());
     std::vector<Backward::Input> inputs = inputs_;
     Tensors outputs = outputs_;
@@ -68,6 +81,8 @@ class OpNode final : public TapeNode {
     return results;
   }
 
+  bool add_gradient(const Tensors& grads, Tensor& total) override { return op_->add_gradient(grads[0], total); }
+
   void release() override {
     TapeNode::release();
     for (Backward::Input& input : inputs_) {
@@ -89,6 +104,7 @@ class OpNode final : public TapeNode {
   }
 
   std::shared_ptr<const Op> op_;
+  Origin origin_;  // only under a trace, or while anomalies are looked for
   std::vector<Backward::Input> inputs_;
   SmallVector<Device, 8> devices_;  // of the inputs
   Tensors outputs_;

@@ -29,6 +29,8 @@ class TapeNode : public History, public std::enable_shared_from_this<TapeNode> {
 
   /// The gradient of each needed input, in its shape and dtype; undefined for zero. Some of `grads` is defined.
   virtual Tensors backward(const Tensors& grads, const std::vector<bool>& needed) = 0;
+  /// See `Op::add_gradient`.
+  virtual bool add_gradient(const Tensors& /*grads*/, Tensor& /*total*/) { return false; }
   /// A node that stands for many operators may compute one output from another. This adds what flows that way to the
   /// gradients of its outputs.
   virtual Tensors with_inner_gradients(const Tensors& grads) { return grads; }

@@ -77,6 +77,18 @@ def resnet50(nn: Any) -> Any:
     return resnet(nn, (3, 4, 6, 3), bottleneck=True)
 
 
+def lstm(nn: Any) -> Any:
+    class Classifier(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(64, 256, 2, batch_first=True), nn.Linear(256, 10)
+
+        def forward(self, x: Any) -> Any:
+            return self.head(self.lstm(x)[0][:, -1])
+
+    return Classifier()
+
+
 def heat_step(u: Any, padded: Any) -> Any:
     neighbours = padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1] + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:]
     return u + DIFFUSION * (neighbours - 4 * u)

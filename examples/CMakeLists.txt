@@ -1,4 +1,4 @@
-set(examples accuracy classify_photo fashion_mnist)
+set(examples accuracy classify_photo fashion_mnist generate)
 # pad_modes draws its captions with this font.
 find_path(EASY_FONT_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb)
 if(EASY_FONT_INCLUDE_DIR)

@@ -59,6 +59,7 @@ struct Setter {
   void operator()(std::string* member) const { *member = expect<std::string>("a string"); }
   void operator()(DType* member) const { *member = parse_dtype(expect<std::string>("the name of a dtype")); }
   void operator()(Device* member) const { *member = expect<std::string>("the name of a device"); }
+  void operator()(Subgraph* /*member*/) const { refuse("a graph, which only a trace can make"); }
   void operator()(const Choice& choice) const {
     const auto& word = expect<std::string>("a string");
     const auto found = std::find(choice.names.begin(), choice.names.end(), word);
@@ -78,6 +79,8 @@ AttributeValue Attribute::get() const {
           return std::string(source.names[*source.index]);
         } else if constexpr (std::is_same_v<Member, Device*>) {
           return to_string(*source);
+        } else if constexpr (std::is_same_v<Member, Subgraph*>) {
+          return text("{}", static_cast<const void*>(source->get()));
         } else {
           return *source;
         }

@@ -37,6 +37,10 @@ using AttributeValues = std::vector<std::pair<std::string, AttributeValue>>;
 
 namespace detail {
 
+struct Dataflow;
+/// The graph that a loop or a branch holds.
+using Subgraph = std::shared_ptr<const Dataflow>;
+
 /// An enum member, with the names of its values.
 struct Choice {
   template <class Enum>
@@ -54,9 +58,10 @@ struct Choice {
 struct Attribute {
   std::string_view name;
   std::variant<bool*, int64_t*, double*, DType*, Device*, std::string*, Scalar*, Ints*, std::vector<Scalar>*, Dim*,
-               Shape*, Choice>
+               Shape*, Choice, Subgraph*>
       member;
 
+  /// A graph gives a text that tells it from all others that exist.
   AttributeValue get() const;
   /// Throws a TypeError or ValueError that starts with `op`.
   void set(std::string_view op, const AttributeValue& given) const;

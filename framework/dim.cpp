@@ -17,7 +17,7 @@ Tensor Dim::to_tensor() const { return symbol_ ? Tensor(symbol_) : detail::scala
 int64_t Dim::pin() const {
   check(hint_ != any_size,
         "this size is not known until the graph runs, so it cannot be compared or turned into an integer; "
-        "keep it as a Dim, or give the graph's input a fixed size");
+        "keep it as a Dim, branch on its tensor with cond, or give the graph's input a fixed size");
   symbol_->tracer->guard(Tensor(symbol_), hint_);
   return hint_;
 }

@@ -1,6 +1,7 @@
 #include "brim/framework/invoke.h"
 
 #include "brim/framework/op.h"
+#include "brim/framework/origin.h"
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tensor_impl.h"
@@ -25,8 +26,23 @@ Tracer* find_tracer(const Op& op, std::span<const Tensor> inputs) {
 
 bool is_large(const Array& array) { return array.count() >= long_work_elements; }
 
+/// What an operator computes on its way may well be infinite, so only its results count. A body's operators do too.
+Tensors execute_watched(const Op& op, std::span<const Tensor> values) {
+  if (op.traits().holds_graphs) return execute(op, values);
+  struct Pause {
+    ~Pause() { set_detects_anomalies(previous); }
+    bool previous = set_detects_anomalies(false);
+  };
+  const Pause pause;
+  Tensors outputs = execute(op, values);
+  require_no_anomaly(op, values, outputs);
+  return outputs;
+}
+
 Tensors dispatch(const Op& op, std::span<const Tensor> values, Tracer* tracer) {
-  Tensors outputs = tracer != nullptr ? tracer->apply(op, values) : execute(op, values);
+  Tensors outputs = tracer != nullptr     ? tracer->apply(op, values)
+                    : detects_anomalies() ? execute_watched(op, values)
+                                          : execute(op, values);
   for (const Tensor& value : values) {
     if (History* history = value.impl().history.get()) {
       if (is_grad_enabled() && op.is_differentiable()) history->record(op, values, outputs);

@@ -25,6 +25,14 @@ SmallVector<Dim*, 16> dims_of(const Attributes& attributes) {
   return dims;
 }
 
+SmallVector<Subgraph*, 2> bodies_of(const Op& op) {
+  SmallVector<Subgraph*, 2> bodies;
+  for (const Attribute& attribute : op.read_attributes()) {
+    if (Subgraph* const* body = std::get_if<Subgraph*>(&attribute.member)) bodies.push_back(*body);
+  }
+  return bodies;
+}
+
 Device common_device(std::string_view op, Arrays inputs) {
   const Array* first = nullptr;
   for (const Array* input : inputs) {
@@ -43,7 +51,7 @@ Outputs infer_checked(const Op& op, Arrays inputs) {
     fail("{}: takes {} {} inputs and was given {}", op.name(), too_few ? "at least" : "at most",
          too_few ? traits.min_inputs : traits.max_inputs, inputs.size());
   }
-  common_device(op.name(), inputs);
+  if (!traits.holds_graphs) common_device(op.name(), inputs);
   return op.infer(inputs);
 }
 

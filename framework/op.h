@@ -57,6 +57,10 @@ struct Traits {
   std::string_view attribute_input = {};
   /// How many members are not attributes. A file loses those, and passes take calls that differ in them for equal.
   size_t unsaved_members = 0;
+  /// Its result is a size that only a run can tell, so a graph is planned anew from there.
+  bool gives_size_from_data = false;
+  /// A loop or a branch. Its inputs may be on several devices.
+  bool holds_graphs = false;
 };
 
 /// What a gradient rule is given.
@@ -123,12 +127,19 @@ class Op {
   /// The gradient of each input that needs one, written in operators. Undefined stands for zero.
   virtual Tensors gradient(const Backward& /*backward*/) const { return {}; }
 
+  /// For an operator that takes a part of its one input: adds the gradient into that part of `total`, the sum of what
+  /// has come for the input so far, and returns true. A loop over rows would otherwise cost their number squared.
+  virtual bool add_gradient(const Tensor& /*grad*/, Tensor& /*total*/) const { return false; }
+
   /// The attributes, for reading.
   Attributes read_attributes() const { return const_cast<Op*>(this)->attributes(); }
 };
 
 /// Every Dim among the attributes, in their order.
 SmallVector<Dim*, 16> dims_of(const Attributes& attributes);
+
+/// The graphs among the attributes.
+SmallVector<Subgraph*, 2> bodies_of(const Op& op);
 
 /// `op.infer`, after checking the number of inputs and their devices.
 Outputs infer_checked(const Op& op, Arrays inputs);

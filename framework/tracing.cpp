@@ -11,7 +11,7 @@ thread_local Tracer* current = nullptr;
 std::atomic<int64_t> tracer_count = 0;
 }  // namespace
 
-Tracer::Tracer() { ++tracer_count; }
+Tracer::Tracer(Tracer* outer) : outer_(outer != nullptr ? outer->shared_from_this() : nullptr) { ++tracer_count; }
 Tracer::~Tracer() { --tracer_count; }
 
 Tracer* current_tracer() { return current; }

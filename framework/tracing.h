@@ -14,7 +14,8 @@ class Op;
 /// Receives operators, sizes and state in place of running them. `graph/` implements it.
 class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
-  Tracer();
+  /// That of a loop's body shares the assumptions of the trace that the loop is in.
+  explicit Tracer(Tracer* outer = nullptr);
   virtual ~Tracer();
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
@@ -29,9 +30,13 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   /// Limits the graph to the inputs for which `scalar` is `expected`.
   virtual void guard(const Tensor& scalar, int64_t expected) = 0;
 
-  Assumptions& assumptions() { return assumptions_; }
+  Assumptions& assumptions() { return outer_ ? outer_->assumptions() : assumptions_; }
+
+ protected:
+  Tracer* outer() const { return outer_.get(); }
 
  private:
+  std::shared_ptr<Tracer> outer_;
   Assumptions assumptions_;
 };
 

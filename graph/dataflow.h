@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "brim/framework/op.h"
+#include "brim/framework/origin.h"
 #include "brim/framework/state/cell.h"
 
 namespace brim::detail {
@@ -25,6 +26,7 @@ struct Node {
   std::vector<ValueId> outputs;
   std::vector<DimSource> dims;
   bool no_grad = false;  // recorded with the tape off, so no gradient passes
+  Origin origin = {};
 };
 
 struct NamedValue {
@@ -71,12 +73,22 @@ struct Dataflow {
   std::vector<ValueId> sinks() const;
 };
 
+struct ReplayOptions {
+  /// For inference, where a size may be `any_size`. A plan checks them all.
+  bool skips_unknown_guards = false;
+  /// Sees, and may replace, each constant and each result of a node.
+  std::function<void(ValueId, Tensor&)> visit = {};
+};
+
 /// Calls every node through `invoke`, so it runs eagerly, goes on the tape, or lands in another trace, as the
 /// caller's scope has it. Returns the sinks. Throws a GuardError if a guard fails.
-Tensors replay(const Dataflow& flow, const Tensors& sources);
+Tensors replay(const Dataflow& flow, const Tensors& sources, const ReplayOptions& options = {});
 
 /// The same, returning every value by its id.
 Tensors replay_all(const Dataflow& flow, const Tensors& sources);
+
+/// True if a size is known only once some of its nodes have run. Its bodies do not count.
+bool takes_sizes_from_data(const Dataflow& flow);
 
 /// A graph that was recorded on the CPU, as those of files and of `Graph` are, made to run on `device`.
 Dataflow placed_on(Dataflow flow, Device device);

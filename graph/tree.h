@@ -43,6 +43,9 @@ void walk_tree(T& value, std::string& key, const Visit& visit) {
   }
 }
 
+/// Marks where a tensor belongs in a structure.
+Tensor placeholder();
+
 template <class T>
 Tensors tensors_in(T& tree, std::string& key) {
   Tensors tensors;

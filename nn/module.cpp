@@ -1,8 +1,11 @@
 #include "brim/nn/module.h"
 
 #include <ostream>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "brim/framework/origin.h"
+#include "brim/framework/runtime/startup.h"
 #include "brim/framework/state/cell.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/util/check.h"
@@ -184,10 +187,32 @@ std::ostream& operator<<(std::ostream& stream, const Module& module) { return st
 
 }  // namespace brim::nn
 
+struct brim::detail::ModuleCall::Paths {
+  std::unordered_map<const void*, std::string> by_state;
+};
+
 brim::detail::ModuleCall::ModuleCall(const nn::Module& module)
     : module(module), outer(std::exchange(nn::Module::State::running, this)) {}
 
 brim::detail::ModuleCall::~ModuleCall() { nn::Module::State::running = outer; }
+
+std::string brim::detail::ModuleCall::running_path() {
+  const ModuleCall* innermost = nn::Module::State::running;
+  if (innermost == nullptr) return "";
+  const ModuleCall* root = innermost;
+  while (root->outer != nullptr) root = root->outer;
+  if (!root->paths_) {
+    const TracerScope untraced(nullptr);  // a name is no reason to trace again
+    root->paths_ = std::make_shared<Paths>();
+    root->module.walk([&](const std::string& prefix, const nn::Module::State& state) {
+      root->paths_->by_state.emplace(&state, prefix.substr(0, prefix.empty() ? 0 : prefix.size() - 1));
+    });
+  }
+  const auto found = root->paths_->by_state.find(innermost->module.state_.get());
+  return found == root->paths_->by_state.end() ? "" : found->second;
+}
+
+BRIM_AT_STARTUP { brim::detail::set_module_path_hook(brim::detail::ModuleCall::running_path); }
 
 void brim::detail::share_state(nn::Module& layer, const nn::Module& owner) {
   layer.state_ = owner.state_;

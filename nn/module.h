@@ -33,6 +33,13 @@ class ModuleCall {
 
   const nn::Module& module;
   const ModuleCall* const outer;
+
+  /// Of the innermost module that is running, within the outermost.
+  static std::string running_path();
+
+ private:
+  struct Paths;
+  mutable std::shared_ptr<Paths> paths_;  // of all its descendants, once one is asked for
 };
 }  // namespace brim::detail
 

@@ -35,7 +35,7 @@ Tensor roll(const Tensor& x, const Shape& shifts, const Ints& axes);
 Tensor tile(const Tensor& x, const Shape& repetitions);
 /// Repeats each element, of the flattened tensor if there is no axis.
 Tensor repeat(const Tensor& x, const Dim& repeats, std::optional<int64_t> axis = {});
-/// With a count for each element. A trace takes only constant counts, or a single one.
+/// With a count for each element.
 Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<int64_t> axis = {});
 
 enum class GridOrder : uint8_t { xy, ij };

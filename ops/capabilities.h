@@ -55,6 +55,10 @@ struct Capabilities {
   bool writes_any_strides = false;
   /// An input whose memory the output may take, or -1.
   int overwritable_input = -1;
+  /// It changes only a part of that input, so in its memory the work does not depend on the input's size.
+  bool writes_a_part = false;
+  /// If set: copies the part that these inputs would have it overwrite, and gives a function that puts it back.
+  std::function<std::function<void()>(Arrays inputs)> save_part = {};
 };
 
 inline Capabilities capabilities_of(const Op& op, Arrays inputs) {

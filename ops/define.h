@@ -75,8 +75,13 @@ class DefinedOp : public Op {
     if constexpr (has_gradient) return definition_.gradient(backward);
     return {};
   }
+  bool add_gradient(const Tensor& grad, Tensor& total) const override {
+    if constexpr (adds_gradient) definition_.add_gradient(grad, total);
+    return adds_gradient;
+  }
 
  private:
+  static constexpr bool adds_gradient = requires { &Definition::add_gradient; };
   static constexpr bool has_program = requires { &Definition::program; };
   static constexpr bool has_prepare = requires { &Definition::prepare; };
   static constexpr bool has_gradient = requires { &Definition::gradient; };

@@ -36,18 +36,14 @@ struct Index {
 };
 
 /// NumPy's `x[indices]`: `index(x, {0, Slice{.step = -1}, newaxis, ellipsis, rows})`.
-/// The size of what a mask selects depends on its data, so a trace takes only a constant one.
 Tensor index(const Tensor& x, const std::vector<Index>& indices);
 
 /// What `x` is after NumPy's `x[indices] = value`. Where positions repeat, the last wins and takes the gradient.
-/// A trace takes any mask that is the only tensor among the indices, if `value` has no axis for it.
 Tensor index_put(const Tensor& x, const std::vector<Index>& indices, const Operand& value);
 
-/// `x[indices] = value`: gives this handle, or the cell, the result of `index_put`. With no tensor among the indices,
+/// `x[indices] = value`: gives this handle, or the cell, the result of `index_put`. Where it can,
 /// it writes into the buffer of `x` if nothing else holds that.
 void index_assign(Tensor& x, const std::vector<Index>& indices, const Operand& value);
-
-// The sizes of these depend on the data, so a trace takes only constants.
 
 /// For each axis, the positions of the elements that are not zero, in row-major order.
 Tensors nonzero(const Tensor& x);

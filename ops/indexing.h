@@ -19,7 +19,7 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates
 namespace detail {
 
 /// The function that the user called, which an error names.
-enum class CalledFrom : uint8_t { itself, take, index, embedding, nll_loss, cross_entropy };
+enum class CalledFrom : uint8_t { itself, take, index, embedding, nll_loss, cross_entropy, lengths };
 
 /// `take`, as a part of `caller`.
 Tensor take_slices(const Tensor& x, const Tensor& indices, int64_t axis, CalledFrom caller);

@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "brim/backends/cuda/api.h"
+#include "brim/framework/origin.h"
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/runtime/thread_limit.h"
@@ -48,6 +49,7 @@ PyObject* new_value_error(const char* name, PyObject* other_base, const char* do
 
 std::atomic<int> unlocked_calls = 0;
 thread_local bool is_unlocked = false;
+unsigned long main_thread = 0;
 
 void relock(PyThreadState* state) {
   try {
@@ -75,6 +77,34 @@ void run_unlocked(void (*work)(const void*), const void* context) {
   if (error) std::rethrow_exception(error);
 }
 
+/// Runs Python's signal handlers, so that Ctrl-C stops a loop. Only the main thread gets them.
+void check_signals() {
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point next;
+  if (PyThread_get_thread_ident() != main_thread || Clock::now() < next) return;
+  next = Clock::now() + std::chrono::milliseconds(50);
+  const nb::gil_scoped_acquire locked;
+  const bool was_unlocked = std::exchange(is_unlocked, false);
+  const int status = PyErr_CheckSignals();
+  is_unlocked = was_unlocked;
+  if (status != 0) throw nb::python_error();
+}
+
+/// The innermost line that is not Brim's own. With no folder, since it goes into files.
+std::string source_line() {
+  if (PyGILState_Check() == 0) return "";
+  for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); frame && !frame.is_none();
+       frame = frame.attr("f_back")) {
+    const nb::object name = frame.attr("f_globals").attr("get")("__name__");
+    const std::string module = nb::str(nb::handle(name)).c_str();
+    if (module == "brim" || module.starts_with("brim.")) continue;
+    const nb::object file = frame.attr("f_code").attr("co_filename").attr("rpartition")("/")[2];
+    const auto bytes = nb::cast<nb::bytes>(file.attr("encode")("utf-8", "replace"));
+    return text("{}:{}", bytes.c_str(), PyFrame_GetLineNumber(reinterpret_cast<PyFrameObject*>(frame.ptr())));
+  }
+  return "";
+}
+
 /// A daemon thread's kernel must end before the libraries that it uses are torn down.
 void await_unlocked_calls() {
   while (unlocked_calls > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -92,9 +122,16 @@ void bind_runtime(Scopes& scopes) {
   nb::register_exception_translator(translate);
 
   detail::set_long_work_hook(run_unlocked);
+  main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  detail::set_interrupt_hook(check_signals);
+  detail::set_source_line_hook(source_line);
+  scopes.detail.def("set_detects_anomalies", detail::set_detects_anomalies);
   Py_AtExit(await_unlocked_calls);
   // The threads that were in a kernel do not exist in a forked child.
-  pthread_atfork(nullptr, nullptr, [] { unlocked_calls = 0; });
+  pthread_atfork(nullptr, nullptr, [] {
+    unlocked_calls = 0;
+    main_thread = PyThread_get_thread_ident();
+  });
 
   scopes.detail.attr("version") = BRIM_VERSION;
   root.def("set_num_threads", set_num_threads, "count"_a, "Sets how many threads a kernel may use.");
@@ -111,9 +148,10 @@ void bind_runtime(Scopes& scopes) {
         result["used_bytes"] = stats.used_bytes;
         result["peak_bytes"] = stats.peak_bytes;
         result["cached_bytes"] = stats.cached_bytes;
+        result["total_bytes"] = stats.total_bytes;
         return result;
       },
-      "The bytes in use, at their peak, and cached, counting CPU buffers of 4 KiB and more.");
+      "The bytes in use, at their peak, cached, and ever asked for, counting CPU buffers of 4 KiB and more.");
   root.def("empty_cache", empty_cache, "Returns the cached buffers to the system, and restarts the peak.");
   scopes.detail.def("is_available", cuda::is_available, "Whether tensors can live on \"cuda\".");
   scopes.detail.def(

@@ -7,9 +7,11 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/graph/consistency.h"
+#include "brim/graph/control.h"
 #include "brim/graph/graph.h"
 #include "brim/graph/pass_switches.h"
 #include "brim/graph/profile.h"
+#include "brim/ops/debug.h"
 #include "module.h"
 #include "updates.h"
 
@@ -78,6 +80,29 @@ void bind_by_hand(nb::module_& root) {
       .def("run", &Executor::run, "feed"_a, "fetch"_a, "The fetched values, for inputs given by name.");
 }
 
+void bind_control(Scopes& scopes) {
+  const auto flat = [](nb::handle function) {
+    return [function](const auto&... tensors) { return from<Tensors>(function(tensors...)); };
+  };
+  scopes.detail.def("scan", [=](const nb::callable& step, const Tensors& carries, const Tensors& xs, bool reverse) {
+    return scan_flat(flat(step), carries, xs, reverse);
+  });
+  scopes.detail.def("while_loop", [=](const nb::callable& condition, const nb::callable& body, const Tensors& state) {
+    return while_loop_flat([&](const Tensors& values) { return from<Tensor>(condition(values)); }, flat(body), state);
+  });
+  scopes.detail.def("cond", [=](const Tensor& predicate, const nb::callable& if_true, const nb::callable& if_false) {
+    return cond_flat(predicate, flat(if_true), flat(if_false));
+  });
+  scopes.root.def(
+      "debug_print",
+      [](const std::string& label, const Tensor& x) {
+        nb::module_::import_("sys").attr("stdout").attr("flush")();  // so that lines come in their order
+        debug_print(label, x);
+      },
+      "label"_a, "x"_a,
+      "Prints the label and the value. In a graph it does so at each call, and in a loop at each step.");
+}
+
 void bind_profile(Scopes& scopes) {
   nb::class_<PlanReport>(scopes.root, "PlanReport", "A graph as it runs: after the passes, and for one set of shapes.")
       .def_ro("text", &PlanReport::text, "One line for each node, with its dtype and shape.")
@@ -131,6 +156,7 @@ void bind_graph(Scopes& scopes) {
   });
 
   bind_by_hand(scopes.root);
+  bind_control(scopes);
   bind_profile(scopes);
   scopes.root.def("invoke", invoke_by_name, "name"_a, "inputs"_a, "attributes"_a,
                   nb::sig("def invoke(name: str, inputs: collections.abc.Iterable[brim._types.TensorLike], "

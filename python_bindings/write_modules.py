@@ -53,7 +53,7 @@ CLASSES = {
     "schedules": ("brim.optim.lr_scheduler", "LRScheduler", "from brim.optim._scheduler import LRScheduler, Optimizer"),
 }
 # Layers with these bases also take `device` and `dtype`.
-WITH_PARAMETERS = {"AttentionLayer", "RunningNorm", "TableLayer", "WeightedLayer"}
+WITH_PARAMETERS = {"AttentionLayer", "RecurrentCell", "RecurrentLayer", "RunningNorm", "TableLayer", "WeightedLayer"}
 PLACEMENT = {"device": "str | None = None", "dtype": "DTypeLike | None = None"}
 
 

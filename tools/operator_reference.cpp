@@ -43,6 +43,7 @@ struct TypeAndDefault {
   std::string operator()(const Ints* values) const { return "integers, " + list(*values); }
   std::string operator()(const Shape* values) const { return "sizes, " + list(values->hints()); }
   std::string operator()(const std::vector<Scalar>* values) const { return "numbers, " + list(*values); }
+  std::string operator()(const Subgraph* /*body*/) const { return "graph"; }
   std::string operator()(const Choice& choice) const {
     return text("one of {}; `{}`", comma_separated(choice.names), choice.names[*choice.index]);
   }

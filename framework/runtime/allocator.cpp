@@ -63,6 +63,7 @@ class BufferCache {
       if (data == nullptr) return nullptr;
     }
     stats_.used_bytes += static_cast<int64_t>(capacity);
+    stats_.total_bytes += static_cast<int64_t>(capacity);
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.used_bytes);
     return data;
   }

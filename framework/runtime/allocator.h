@@ -12,6 +12,7 @@ struct MemoryStats {
   int64_t used_bytes = 0;
   int64_t peak_bytes = 0;    // the most that was in use at once
   int64_t cached_bytes = 0;  // freed by tensors and kept for the next ones
+  int64_t total_bytes = 0;   // of all the buffers that were ever asked for
 };
 
 /// Counts CPU buffers of 4 KiB and more.

@@ -21,4 +21,8 @@ void run_long(const Work& work) {
   run_long([](const void* context) { (*static_cast<const Work*>(context))(); }, &work);
 }
 
+/// Each step of a loop calls the hook, which may throw to stop it, as on Ctrl-C in an interpreter.
+void set_interrupt_hook(void (*hook)());
+void check_interrupt();
+
 }  // namespace brim::detail

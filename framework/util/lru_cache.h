@@ -58,6 +58,11 @@ class LruCache {
     return value;
   }
 
+  bool contains(std::string_view key) {
+    const std::lock_guard lock(mutex_);
+    return index_.contains(key);
+  }
+
   size_t size() {
     const std::lock_guard lock(mutex_);
     return entries_.size();

@@ -108,7 +108,8 @@ void collect_sources(const Json& sizes, int first, std::vector<DimSource>& sourc
 
 }  // namespace
 
-Json attributes_to_json(const Op& op, const std::vector<DimSource>& dims) {
+Json attributes_to_json(const Op& op, const std::vector<DimSource>& dims,
+                        const std::function<Json(const Dataflow&)>& write_body) {
   Json object = Json::object();
   SizeWriter write_sizes{dims};
   for (const Attribute& attribute : op.read_attributes()) {
@@ -117,6 +118,8 @@ Json attributes_to_json(const Op& op, const std::vector<DimSource>& dims) {
       entry = write_sizes(*dim);
     } else if (Shape* const* shape = std::get_if<Shape*>(&attribute.member)) {
       entry = write_sizes(*shape);
+    } else if (Subgraph* const* body = std::get_if<Subgraph*>(&attribute.member)) {
+      if (write_body) entry = write_body(***body);
     } else {
       entry = fixed_to_json(attribute.get());
     }
@@ -124,7 +127,8 @@ Json attributes_to_json(const Op& op, const std::vector<DimSource>& dims) {
   return object;
 }
 
-Node node_from_attributes(std::string_view op, const Json& attributes) {
+Node node_from_attributes(std::string_view op, const Json& attributes,
+                          const std::function<Subgraph(const Json&)>& read_body) {
   check(attributes.is_object(), "field 'attributes' must be an object");
   const std::shared_ptr<Op> made = make_op(op, {});
   const Attributes members = made->attributes();
@@ -139,7 +143,11 @@ Node node_from_attributes(std::string_view op, const Json& attributes) {
         std::holds_alternative<Dim*>(member.member) || std::holds_alternative<Shape*>(member.member);
     if (const auto given = attributes.find(member.name); given != attributes.end()) {
       try {
-        member.set(op, value_from_json(*given, holds_sizes));
+        if (Subgraph* const* body = std::get_if<Subgraph*>(&member.member); body != nullptr && read_body) {
+          **body = read_body(*given);
+        } else {
+          member.set(op, value_from_json(*given, holds_sizes));
+        }
       } catch (const ValueError& error) {
         fail("attribute '{}': {}", member.name, error.what());
       }

@@ -18,13 +18,20 @@ struct Step {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::vector<ValueId> sizes;  // the values that `details` mentions
+  std::vector<std::pair<std::string_view, const Dataflow*>> bodies;
+  Origin origin;
 };
 
-/// The dtype and shape of each value as text, empty where it is unknown. A trace finds them without running a kernel.
-std::vector<std::string> value_types(const Dataflow& flow) {
+std::vector<std::string> source_types(const Dataflow& flow) {
   std::vector<std::string> types(flow.values.size());
   for (const ValueId source : flow.sources()) types[source] = to_string(flow.values[source]);
   for (const Constant& constant : flow.constants) types[constant.value] = to_string(array_of(constant.tensor));
+  return types;
+}
+
+/// The dtype and shape of each value as text, empty where it is unknown. A trace finds them without running a kernel.
+std::vector<std::string> value_types(const Dataflow& flow) {
+  std::vector<std::string> types = source_types(flow);
   try {
     Tensors examples;
     for (const NamedValue& input : flow.inputs) {
@@ -66,11 +73,17 @@ std::string attribute_text(const Json& value) {
 Step node_step(const Node& node) {
   std::vector<std::string> details;
   const Json attributes = attributes_to_json(*node.op, node.dims);
+  Step step{std::string(node.op->name()), "", node.inputs, node.outputs};
   for (const Attribute& attribute : node.op->read_attributes()) {
-    details.push_back(text("{}={}", attribute.name, attribute_text(attributes[std::string(attribute.name)])));
+    if (Subgraph* const* body = std::get_if<Subgraph*>(&attribute.member)) {
+      step.bodies.emplace_back(attribute.name, (*body)->get());
+    } else {
+      details.push_back(text("{}={}", attribute.name, attribute_text(attributes[std::string(attribute.name)])));
+    }
   }
   if (node.no_grad) details.emplace_back("no_grad");
-  Step step{std::string(node.op->name()), comma_separated(details), node.inputs, node.outputs};
+  step.details = comma_separated(details);
+  step.origin = node.origin;
   for (const DimSource& dim : node.dims) step.sizes.push_back(dim.value);
   return step;
 }
@@ -113,33 +126,51 @@ std::string line_of(const Step& step, const std::function<std::string(ValueId)>&
     outputs.push_back(id_text(value) + (type.empty() ? "" : ": " + type));
   }
   const bool has_both = !step.inputs.empty() && !step.details.empty();
-  return text("{}{}{}({}{}{})", comma_separated(outputs), outputs.empty() ? "" : " = ", step.title,
-              id_list(step.inputs), has_both ? ", " : "", escape_controls(step.details));
+  return text("{}{}{}({}{}{}){}", comma_separated(outputs), outputs.empty() ? "" : " = ", step.title,
+              id_list(step.inputs), has_both ? ", " : "", escape_controls(step.details),
+              step.origin ? "  # " + escape_controls(*step.origin) : "");
 }
 
-std::string text_of(const std::vector<Step>& steps, const std::vector<std::string>& types) {
+/// A body stands below its node, indented, and numbers its values anew.
+std::string text_of(const std::vector<Step>& steps, const std::vector<std::string>& types,
+                    const std::string& indent = "") {
   std::string result;
-  for (const Step& step : steps) result += line_of(step, [&](ValueId id) { return types[id]; }) + '\n';
+  for (const Step& step : steps) {
+    result += indent + line_of(step, [&](ValueId id) { return types[id]; }) + '\n';
+    for (const auto& [name, body] : step.bodies) {
+      result += text("{}  {}:\n{}", indent, name, text_of(steps_of(*body, {}), source_types(*body), indent + "    "));
+    }
+  }
+  return result;
+}
+
+/// The names of its boxes start with `prefix`. A body is a frame beside its node.
+std::string dot_boxes(const std::vector<Step>& steps, const std::vector<std::string>& types,
+                      const std::string& prefix) {
+  std::vector<std::string> producers(types.size());
+  std::string result;
+  size_t index = 0;
+  for (const Step& step : steps) {
+    const std::string box = text("{}{}", prefix, index++);
+    result += text("  {} [label=\"{}\\n{}\"];\n", box, dot_escaped(step.title), dot_escaped(step.details));
+    for (const ValueId value : step.inputs)
+      result += text("  {} -> {} [label=\"{}\"];\n", producers[value], box, types[value]);
+    for (const ValueId value : step.sizes) {
+      result += text("  {} -> {} [label=\"{}\", style=dashed];\n", producers[value], box, id_text(value));
+    }
+    for (const ValueId value : step.outputs) producers[value] = box;
+    for (const auto& [name, body] : step.bodies) {
+      const std::string inner = text("{}_{}_", box, name);
+      result += text("  subgraph cluster_{0} {{\n  label=\"{1}\";\n{2}  }}\n  {3} -> {0}0 [style=dotted];\n", inner,
+                     name, dot_boxes(steps_of(*body, {}), source_types(*body), inner), box);
+    }
+  }
   return result;
 }
 
 std::string dot_of(const std::vector<Step>& steps, const std::vector<std::string>& types, std::string_view label) {
-  std::vector<size_t> producers(types.size());
-  std::string result = "digraph brim {\n  node [shape=box];\n";
-  if (!label.empty()) result += text("  label=\"{}\";\n", dot_escaped(label));
-  size_t index = 0;
-  for (const Step& step : steps) {
-    result += text("  n{} [label=\"{}\\n{}\"];\n", index, dot_escaped(step.title), dot_escaped(step.details));
-    for (const ValueId value : step.inputs) {
-      result += text("  n{} -> n{} [label=\"{}\"];\n", producers[value], index, types[value]);
-    }
-    for (const ValueId value : step.sizes) {
-      result += text("  n{} -> n{} [label=\"{}\", style=dashed];\n", producers[value], index, id_text(value));
-    }
-    for (const ValueId value : step.outputs) producers[value] = index;
-    ++index;
-  }
-  return result + "}\n";
+  const std::string title = label.empty() ? "" : text("  label=\"{}\";\n", dot_escaped(label));
+  return text("digraph brim {{\n  node [shape=box];\n{}{}}}\n", title, dot_boxes(steps, types, "n"));
 }
 
 std::vector<std::string> planned_types(const Dataflow& flow) {

@@ -10,7 +10,9 @@ namespace brim::detail {
 
 // docs/file-format.md describes the format.
 inline constexpr const char* graph_metadata_key = "brim.graph";
-inline constexpr int64_t model_format_version = 1;
+/// Version 2 adds the bodies of loops and branches. A file with none is written as version 1.
+inline constexpr int64_t model_format_version = 2;
+inline constexpr int max_body_depth = 8;
 inline constexpr size_t max_model_nodes = 100'000;
 inline constexpr size_t largest_graph_text = size_t{32} << 20U;
 

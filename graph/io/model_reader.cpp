@@ -3,6 +3,7 @@
 
 #include "brim/framework/invoke.h"
 #include "brim/graph/io/attribute_json.h"
+#include "brim/graph/io/describe.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/ops/random.h"
 
@@ -35,15 +36,26 @@ void check_version(const Json& graph) {
   check(version >= 1, "has format_version {}, and the first is 1", version);
 }
 
-void check_operators(const Json& graph) {
+/// Of the graph and its bodies.
+void survey_nodes(const Json& graph, int depth, size_t& count, std::set<std::string>& unknown) {
   constexpr size_t max_listed = 20;
-  const size_t count = list_field(graph, "nodes").size();
+  count += list_field(graph, "nodes").size();
   check(count <= max_model_nodes, "its graph of {} nodes is past the limit of {}", count, max_model_nodes);
-  std::set<std::string> unknown;
+  check(depth <= max_body_depth, "its loops and branches are nested past the limit of {}", max_body_depth);
   for_each_entry(graph, "nodes", [&](const Json& node) {
     const std::string& name = string_field(node, "op");
     if (!is_registered(name) && unknown.size() < max_listed) unknown.insert(text("'{:.80}'", name));
+    if (!node.contains("attributes")) return;
+    for (const Json& attribute : node["attributes"]) {
+      if (attribute.contains("nodes")) survey_nodes(attribute, depth + 1, count, unknown);
+    }
   });
+}
+
+void check_operators(const Json& graph) {
+  size_t count = 0;
+  std::set<std::string> unknown;
+  survey_nodes(graph, 0, count, unknown);
   check(unknown.empty(),
         "uses operators that this program does not have: {}; if a plug-in has them, give it to load_plugin or --plugin "
         "first",
@@ -54,7 +66,8 @@ class ModelReader {
  public:
   explicit ModelReader(const TensorDict& tensors) : tensors_(tensors) {}
 
-  ModelFile read(const Json& graph) {
+  /// A body has no cells.
+  ModelFile read(const Json& graph, bool is_body = false) {
     // In this order every value is defined before it is used.
     const std::array lists{
         std::pair{"cells", &ModelReader::add_cell},         std::pair{"state", &ModelReader::add_state},
@@ -62,7 +75,10 @@ class ModelReader {
         std::pair{"constants", &ModelReader::add_constant}, std::pair{"nodes", &ModelReader::add_node},
         std::pair{"guards", &ModelReader::add_guard},       std::pair{"outputs", &ModelReader::add_output},
         std::pair{"writes", &ModelReader::add_write}};
-    for (const auto& [key, add] : lists) for_each_entry(graph, key, std::bind_front(add, this));
+    const std::set<std::string_view> of_cells{"cells", "state", "reads", "writes"};
+    for (const auto& [key, add] : lists) {
+      if (!is_body || !of_cells.contains(key)) for_each_entry(graph, key, std::bind_front(add, this));
+    }
     flow_.values.resize(inferred_.size());
     return {std::move(flow_), std::move(state_)};
   }
@@ -155,7 +171,13 @@ class ModelReader {
   }
 
   void add_node(const Json& entry) {
-    Node node = node_from_attributes(string_field(entry, "op"), entry.value("attributes", Json::object()));
+    const auto read_body = [&](const Json& body) {
+      return std::make_shared<const Dataflow>(ModelReader(tensors_).read(body, true).flow);
+    };
+    Node node = node_from_attributes(string_field(entry, "op"), entry.value("attributes", Json::object()), read_body);
+    if (entry.contains("origin")) {
+      node.origin = std::make_shared<const std::string>(escape_controls(string_field(entry, "origin")));
+    }
     node.no_grad = flag_field(entry, "no_grad");
     for (const Attribute& attribute : node.op->read_attributes()) {
       if (Device* const* device = std::get_if<Device*>(&attribute.member)) **device = Device();

@@ -12,13 +12,26 @@ namespace {
 
 class ModelWriter {
  public:
-  explicit ModelWriter(const ModelFile& model) : ids_(model.flow.values.size(), no_value) {
-    const Dataflow& flow = model.flow;
-    for (const char* key : {"state", "cells", "inputs", "reads", "constants", "nodes", "guards", "outputs", "writes"}) {
-      graph_[key] = Json::array();
-    }
+  explicit ModelWriter(const ModelFile& model) {
+    for (const char* key : {"state", "cells", "reads", "writes"}) graph_[key] = Json::array();
     // The state comes first, so that generated names can avoid its names.
     for (const StateEntry& entry : model.state) add_state(entry);
+    add_flow(model.flow);
+    graph_["format_version"] = deepest_ > 0 ? 2 : 1;
+    check<FileError>(deepest_ <= max_body_depth, "export: loops and branches are nested {} deep, and the limit is {}",
+                     deepest_, max_body_depth);
+  }
+
+  size_t node_count() const { return node_count_; }
+  Safetensors content() const { return {.tensors = tensors_, .metadata = {{graph_metadata_key, dump_json(graph_)}}}; }
+
+ private:
+  void add(const char* list, Json entry) { graph_[list].push_back(std::move(entry)); }
+
+  void add_flow(const Dataflow& flow) {
+    ids_.assign(flow.values.size(), no_value);
+    node_count_ += flow.nodes.size();
+    for (const char* key : {"inputs", "constants", "nodes", "guards", "outputs"}) graph_[key] = Json::array();
     for (const NamedValue& input : flow.inputs) add_input(input, flow.values[input.value]);
     for (const auto& [cell, value, drops_old_value] : flow.reads)
       add("reads", {{"cell", cell_index(*cell)}, {"value", define(value)}});
@@ -33,10 +46,18 @@ class ModelWriter {
     }
   }
 
-  Safetensors content() const { return {.tensors = tensors_, .metadata = {{graph_metadata_key, dump_json(graph_)}}}; }
-
- private:
-  void add(const char* list, Json entry) { graph_[list].push_back(std::move(entry)); }
+  /// Its values have ids of their own.
+  Json body_json(const Dataflow& body) {
+    Json outer = std::exchange(graph_, Json::object());
+    std::vector<ValueId> outer_ids = std::move(ids_);
+    const ValueId outer_next = std::exchange(next_id_, 0);
+    deepest_ = std::max(deepest_, ++depth_);
+    add_flow(body);
+    --depth_;
+    next_id_ = outer_next;
+    ids_ = std::move(outer_ids);
+    return std::exchange(graph_, std::move(outer));
+  }
 
   ValueId define(ValueId value) { return ids_[value] = next_id_++; }
 
@@ -91,12 +112,16 @@ class ModelWriter {
     Json entry{{"op", name},
                {"inputs", node.inputs},
                {"outputs", node.outputs},
-               {"attributes", attributes_to_json(*node.op, node.dims)}};
+               {"attributes", attributes_to_json(*node.op, node.dims, std::bind_front(&ModelWriter::body_json, this))}};
+    if (node.origin) entry["origin"] = *node.origin;
     if (node.no_grad) entry["no_grad"] = true;
     add("nodes", std::move(entry));
   }
 
-  Json graph_{{"format_version", model_format_version}};
+  Json graph_ = Json::object();
+  int depth_ = 0;
+  int deepest_ = 0;
+  size_t node_count_ = 0;
   TensorDict tensors_;
   std::vector<ValueId> ids_;  // in the file, by the id in the graph
   ValueId next_id_ = 0;
@@ -113,10 +138,15 @@ Safetensors model_content(const ModelFile& model) {
 }
 
 void write_model(const std::string& path, const ModelFile& model) {
-  check<FileError>(model.flow.nodes.size() <= max_model_nodes, "{}: a graph of {} nodes is past the limit of {}", path,
-                   model.flow.nodes.size(), max_model_nodes);
+  const auto require_few = [&](size_t nodes) {
+    check<FileError>(nodes <= max_model_nodes, "{}: a graph of {} nodes is past the limit of {}", path, nodes,
+                     max_model_nodes);
+  };
+  require_few(model.flow.nodes.size());
   const auto untaped = no_grad();
-  const Safetensors content = model_content(model);
+  const ModelWriter writer(model);
+  require_few(writer.node_count());
+  const Safetensors content = writer.content();
   const size_t graph_bytes = content.metadata.at(graph_metadata_key).size();
   check<FileError>(graph_bytes <= largest_graph_text, "{}: a graph of {} bytes is past the limit of {}", path,
                    graph_bytes, largest_graph_text);

@@ -30,13 +30,17 @@ std::string describe(const AttributeValue& attribute) {
 
 }  // namespace
 
-std::string fingerprint(const Op& op, Arrays inputs) {
+std::string attributes_text(const Op& op) {
   std::string key(op.name());
   for (const Attribute& attribute : op.read_attributes()) {
     const std::string value = describe(attribute.get());
     key += text(" {}={}", value.size(), value);
   }
-  return key + program_of(op, inputs).fingerprint();
+  return key;
+}
+
+std::string fingerprint(const Op& op, Arrays inputs) {
+  return attributes_text(op) + program_of(op, inputs).fingerprint();
 }
 
 // It would change the order in which gradients add up, but a draft is differentiated already.

@@ -1,3 +1,4 @@
+#include "brim/graph/control/operators.h"
 #include "brim/graph/passes/passes.h"
 
 namespace brim::detail {
@@ -11,6 +12,7 @@ std::vector<bool> remove_dead_code(Dataflow& flow) {
   };
   for (auto node = flow.nodes.rbegin(); node != flow.nodes.rend(); ++node) {
     if (is_dead(*node)) continue;
+    if (node->outputs.size() > 1 && node->op->traits().holds_graphs) drop_unused_outputs(*node, used);
     for (const ValueId id : node->inputs) used[id] = true;
     for (const DimSource& dim : node->dims) used[dim.value] = true;
   }

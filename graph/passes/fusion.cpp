@@ -179,7 +179,7 @@ class Fusion {
   }
 
   Node fused(const std::vector<int>& members) const {
-    Node node;
+    Node node{.origin = flow_.nodes[members.back()].origin};
     LaidOutProgram op;
     std::unordered_map<ValueId, Term> term_of;
     std::vector<std::string_view> names;

@@ -42,7 +42,7 @@ class Reuse {
 
   void run() {
     if (may_be_replayed_) return;
-    std::vector<bool> is_intermediate(flow_.values.size());
+    std::unordered_map<ValueId, Chain> chains;  // by the intermediate that each ends in
     std::unordered_map<ValueId, Update> updates;
     for (const Update& update : draft_.updates) updates.emplace(flow_.outputs[update.output].value, update);
     for (int i = 0; i < std::ssize(flow_.nodes); ++i) {
@@ -50,21 +50,36 @@ class Reuse {
       for (int k = 0; k < std::ssize(node.outputs); ++k) {
         const ValueId id = node.outputs[k];
         if (owners_[id] != id) continue;
-        is_intermediate[id] = true;
+        const Capabilities capabilities = capabilities_of(*node.op, layouts_of(flow_, node.inputs));
+        Chain& chain = chains[id] = {i, k, capabilities.save_part != nullptr};
+        if (last_reader_[id] != forever || capabilities.writes_a_part) {
+          const auto base =
+              std::ranges::find_if(node.inputs, [&](ValueId x) { return chains.contains(x) && claim(i, x, k); });
+          if (base != node.inputs.end()) {
+            draft_.aliases.emplace(id, Alias{*base, 0, flow_.values[id].strides});
+            chain = {chains[*base].node, chains[*base].output, chain.can_be_undone && chains[*base].can_be_undone};
+          }
+        }
+        // A failed call changes no state. So a cell changes in place once nothing can fail, or in ways that can be
+        // undone.
         const auto update = updates.find(id);
-        // A cell changes in place only once nothing can fail any more, so that a failed call changes no state.
-        if (update != updates.end() && i > last_fallible_ && claim(i, flow_.inputs[update->second.input].value, k)) {
+        const bool is_safe = draft_.updates_carries || chain.node > last_fallible_ || chain.can_be_undone;
+        if (update != updates.end() && is_safe &&
+            claim(chain.node, flow_.inputs[update->second.input].value, chain.output)) {
           draft_.overwrites.push_back(update->second);
         }
-        if (last_reader_[id] == forever) continue;
-        const auto base =
-            std::ranges::find_if(node.inputs, [&](ValueId x) { return is_intermediate[x] && claim(i, x, k); });
-        if (base != node.inputs.end()) draft_.aliases.emplace(id, Alias{*base, 0, flow_.values[id].strides});
       }
     }
   }
 
  private:
+  /// Values that follow one another in one piece of memory, and the first output among them.
+  struct Chain {
+    int node;
+    int output;
+    bool can_be_undone;
+  };
+
   static constexpr int forever = std::numeric_limits<int>::max();
 
   /// If node `index` can write its output `k` over `base`: reserves that, and returns true.

@@ -27,6 +27,8 @@ struct Draft {
   /// By position: the inputs that seldom change, such as weights at inference.
   std::vector<bool> invariant_inputs;
   std::vector<Update> updates;
+  /// The updates are a loop's carries and no cells, so a failure may leave them half made.
+  bool updates_carries = false;
   bool has_prologue = false;
 
   /// From the inputs to values that `flow` takes as further inputs, and that are kept for as long as they hold.
@@ -71,12 +73,15 @@ void write_into_pads(Draft& draft);
 void reuse_memory(Draft& draft);
 
 /// Drops the nodes and constants that no sink or guard depends on. Returns which values are still used.
+/// A loop or a branch loses its unused outputs too.
 std::vector<bool> remove_dead_code(Dataflow& flow);
 
 // For a graph whose values have their true layouts.
 Arrays::List layouts_of(const Dataflow& flow, const std::vector<ValueId>& ids);
 /// In elements from its input's start, if the node is a view.
 std::optional<int64_t> view_offset(const Dataflow& flow, const Node& node);
+/// The operator's name and attributes.
+std::string attributes_text(const Op& op);
 /// Equal for operators that compute the same from the same inputs.
 std::string fingerprint(const Op& op, Arrays inputs);
 

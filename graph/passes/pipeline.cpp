@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "brim/framework/util/check.h"
+#include "brim/graph/control/operators.h"
 #include "brim/graph/pass_switches.h"
 #include "brim/graph/passes/rewriter.h"
 
@@ -38,6 +39,9 @@ uint64_t disabled_passes() { return disabled_bits.load(std::memory_order_relaxed
 
 void optimize(Draft& draft) {
   remove_dead_code(draft.flow);
+  for (Node& node : draft.flow.nodes) {
+    if (node.op->traits().holds_graphs) set_exact(node, draft.exact);
+  }
   Rewriter::lay_out(draft);
   const uint64_t disabled = disabled_passes();
   for (const Pass& pass : pipeline()) {

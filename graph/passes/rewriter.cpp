@@ -41,6 +41,7 @@ void Rewriter::run(Draft& draft, const Rule& rule) {
     for (ValueId& id : old.inputs) id = replacement[id];
     // If the rule replaces it, it is dead code.
     const Node& node = graph->add(std::move(old));
+    const OriginScope origin(node.origin);
     const Tensors results = rule(*graph, node).outputs;
     for (size_t i = 0; i < results.size(); ++i) {
       const ValueId id = replacement[node.outputs[i]] = graph->id_of(results[i]);
@@ -81,7 +82,7 @@ const Node& Rewriter::add(Node given) {
 
 Tensors Rewriter::apply(const Op& op, std::span<const Tensor> inputs) {
   if (std::optional<Tensors> expansion = op.expand(inputs)) return std::move(*expansion);
-  Node node{.op = op.clone()};
+  Node node{.op = op.clone(), .origin = current_origin()};
   for (const Tensor& input : inputs) {
     // A value of the old graph has counted the node that this one replaces.
     int& readers = values_[node.inputs.emplace_back(id_of(input))].readers;

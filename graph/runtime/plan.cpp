@@ -6,6 +6,7 @@
 #include "brim/graph/profile.h"
 #include "brim/graph/runtime/memory_planner.h"
 #include "brim/graph/runtime/prologue.h"
+#include "brim/ops/capabilities.h"
 
 namespace brim::detail {
 namespace {
@@ -15,7 +16,7 @@ std::atomic<uint64_t> plan_count = 0;
 
 }  // namespace
 
-Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++) {
+Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++), updates_carries_(draft.updates_carries) {
   draft.has_prologue = pool != nullptr;
   optimize(draft);
   if (!draft.prologue.outputs.empty()) prologue_ = pool->get(std::move(draft.prologue));
@@ -39,8 +40,15 @@ Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++) {
     blocks_[block].overwrites = static_cast<int>(input);
     first_update_ = std::min<size_t>(first_update_, blocks_[block].first_step);
   }
+  for (size_t i = first_update_; i < steps_.size() && !updates_carries_; ++i) {
+    Step& step = steps_[i];
+    if (blocks_[slots_[step.slots.back()].block].overwrites < 0) continue;
+    step.save_part = capabilities_of(*step.node->op, layouts_of(flow_, step.node->inputs)).save_part;
+  }
   place_blocks();
 
+  // The host decides what a loop or a branch does, so no recording can repeat it.
+  if (std::ranges::any_of(flow_.nodes, [](const Node& node) { return node.op->traits().holds_graphs; })) return;
   const auto is_elsewhere = [](const Arena& arena) { return !arena.device.is_cpu(); };
   if (std::ranges::count_if(arenas_, is_elsewhere) != 1) return;
   const PlanHooks& hooks = plan_hooks(std::ranges::find_if(arenas_, is_elsewhere)->device);
@@ -143,13 +151,19 @@ void Plan::point_arrays(Frame& frame) const {
   for (size_t i = 0; i < slots_.size(); ++i) frame.arrays[i].data = frame.starts[slots_[i].block] + slots_[i].offset;
 }
 
-void Plan::run_steps(const Frame& frame, size_t first, size_t end) const {
+void Plan::run_steps(const Frame& frame, size_t first, size_t end, std::vector<std::function<void()>>* undo) const {
   Profile* profile = Profile::current();
   std::span<const Array* const> arguments = frame.arguments;
   for (size_t i = 0; i < end; arguments = arguments.subspan(steps_[i++].slots.size())) {
     if (i < first) continue;
     const auto start = profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
-    steps_[i].call(arguments);
+    try {
+      if (undo != nullptr && steps_[i].save_part)
+        undo->push_back(steps_[i].save_part(arguments.first(steps_[i].input_count)));
+      steps_[i].call(arguments);
+    } catch (...) {
+      rethrow_at(steps_[i].node->origin);
+    }
     if (profile == nullptr) continue;
     synchronize(steps_[i].device);
     profile->add(*this, i, start, Profile::Clock::now());
@@ -162,19 +176,31 @@ void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell
   for (const int index : overwriting_blocks_) {
     const Block& block = blocks_[index];
     const Tensor& old = inputs[block.overwrites];
-    const bool is_free = !cells.empty() && locks.emplace_back(cells[block.overwrites]->lock_if_sole(old));
+    const bool is_free =
+        updates_carries_
+            ? old.impl_pointer().use_count() == 1 && old.impl().storage && old.impl().storage.use_count() == 1
+            : !cells.empty() && locks.emplace_back(cells[block.overwrites]->lock_if_sole(old));
     frame.storages[index] = is_free ? old.impl().storage : std::make_shared<Storage>(block.bytes, block.device);
     frame.starts[index] = is_free ? array_of(old).data : frame.storages[index]->data();
   }
   point_arrays(frame);
-  run_steps(frame, first_update_, steps_.size());
+  std::vector<std::function<void()>> undo;
+  try {
+    run_steps(frame, first_update_, steps_.size(), &undo);
+  } catch (...) {
+    for (; !undo.empty(); undo.pop_back()) undo.back()();
+    throw;
+  }
 }
+
+Tensors Plan::invariants_for(const Tensors& inputs) const { return prologue_ ? prologue_->compute(inputs) : Tensors(); }
 
 Tensors Plan::run(const Tensors& inputs, std::span<const Cell* const> cells) const {
   return prologue_ ? run_with(inputs, *prologue_->values(inputs), cells) : run_with(inputs, {}, cells);
 }
 
-Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells) const {
+Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells,
+                       std::span<const Array> places) const {
   const auto given = [&](const Block& block) -> const TensorImpl& {
     const auto position = static_cast<size_t>(block.position);
     if (block.kind == Block::Kind::constant) return constants_[position].impl();
@@ -189,11 +215,21 @@ Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::spa
   std::array<std::optional<Storage>, Device::max_count> arenas;
   for (const auto& [device, bytes] : arenas_)
     arenas[device.index()].emplace(replay && !device.is_cpu() ? 0 : bytes, device);
+  for (const int slot : outputs_) {
+    if (!is_given(blocks_[slots_[slot].block])) frame->starts[slots_[slot].block] = nullptr;
+  }
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Slot& slot = slots_[outputs_[outputs_.size() - places.size() + i]];
+    const Block& block = blocks_[slot.block];
+    const bool fits = slot.offset == 0 && block.bytes == places[i].bytes() && block.device == places[i].device &&
+                      slot.layout.strides == places[i].strides;
+    if (fits && block.kind == Block::Kind::result) frame->starts[slot.block] = places[i].data;
+  }
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
     if (block.kind == Block::Kind::arena) {
       frame->starts[i] = arenas[block.device.index()]->data() + block.position;
-    } else if (block.kind == Block::Kind::result && block.overwrites < 0) {
+    } else if (block.kind == Block::Kind::result && block.overwrites < 0 && frame->starts[i] == nullptr) {
       frame->storages[i] = std::make_shared<Storage>(block.bytes, block.device);
       frame->starts[i] = frame->storages[i]->data();
     }

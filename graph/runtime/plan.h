@@ -20,6 +20,12 @@ class Plan {
   /// positions, are those that the inputs were read from. One that the caller will update may be changed in place.
   Tensors run(const Tensors& inputs, std::span<const Cell* const> cells = {}) const;
 
+  // For a loop, which computes its invariants once for all steps. An input that only `inputs` holds may be changed.
+  // The last outputs are written straight into `places`, where their layouts allow it.
+  Tensors invariants_for(const Tensors& inputs) const;
+  Tensors run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells = {},
+                   std::span<const Array> places = {}) const;
+
   /// Tells this plan from all others that there ever were.
   uint64_t id() const { return id_; }
   /// After the passes.
@@ -55,6 +61,8 @@ class Plan {
     size_t input_count;
     Kernel kernel;
     Device device;
+    /// Of a step that changes a part of a cell: see `Capabilities`.
+    std::function<std::function<void()>(Arrays inputs)> save_part = {};
 
     /// `arguments` starts with this step's.
     void call(std::span<const Array* const> arguments) const {
@@ -108,12 +116,14 @@ class Plan {
   int64_t place_arena(Device device);
   std::unique_ptr<Frame> lease_frame() const;
   void point_arrays(Frame& frame) const;
-  void run_steps(const Frame& frame, size_t first, size_t end) const;
+  /// `undo` receives what puts back the parts of cells that they change.
+  void run_steps(const Frame& frame, size_t first, size_t end,
+                 std::vector<std::function<void()>>* undo = nullptr) const;
   /// Runs the steps that may overwrite cells, with those cells locked.
   void run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const;
-  Tensors run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells) const;
 
   uint64_t id_;
+  bool updates_carries_;
   Dataflow flow_;
   std::shared_ptr<const Prologue> prologue_;
   Tensors constants_;

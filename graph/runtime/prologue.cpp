@@ -56,6 +56,12 @@ std::shared_ptr<const Tensors> Prologue::values(const Tensors& inputs) const {
   return values_ = std::make_shared<const Tensors>(plan_.run(seen_));
 }
 
+Tensors Prologue::compute(const Tensors& inputs) const {
+  Tensors used;
+  for (const size_t position : positions_) used.push_back(inputs[position]);
+  return plan_.run(used);
+}
+
 std::shared_ptr<const Prologue> ProloguePool::get(Dataflow flow) {
   const std::vector<bool> is_used = remove_dead_code(flow);
   std::vector<size_t> positions;

@@ -14,6 +14,8 @@ class Prologue {
   Prologue(Dataflow flow, std::vector<size_t> positions);
 
   std::shared_ptr<const Tensors> values(const Tensors& inputs) const;
+  /// The same, and keeps nothing.
+  Tensors compute(const Tensors& inputs) const;
 
  private:
   std::vector<size_t> positions_;

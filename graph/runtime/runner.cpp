@@ -1,5 +1,7 @@
 #include "brim/graph/runtime/runner.h"
 
+#include <deque>
+
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/runtime/threads.h"
 #include "brim/framework/state/cell_lock.h"
@@ -8,6 +10,7 @@
 #include "brim/framework/util/lru_cache.h"
 #include "brim/graph/runtime/call_node.h"
 #include "brim/graph/runtime/prologue.h"
+#include "brim/graph/runtime/stages.h"
 #include "brim/graph/trace/draws.h"
 #include "brim/graph/trace/recorder.h"
 #include "brim/ops/random.h"
@@ -34,6 +37,29 @@ Cells resolve(Cells list, const CellMap& cells) {
 
 bool needs_grad(const Tensor& source) { return source.impl().history && is_grad_enabled(); }
 
+/// Decides when sizes that come from data are worth a plan. Until then the graph runs operator by operator.
+/// Every few plans a signature has to come twice as often, so the number of plans grows as the logarithm of the calls.
+class PlanBudget {
+ public:
+  bool allows(std::string_view signature) {
+    const std::lock_guard lock(mutex_);
+    if (sightings_.size() >= max_signatures) sightings_.clear();
+    const auto entry = sightings_.try_emplace(std::string(signature)).first;
+    if (++entry->second < int64_t{1} << std::min(plans_ / plans_per_doubling, 62)) return false;
+    sightings_.erase(entry);
+    ++plans_;
+    return true;
+  }
+
+ private:
+  static constexpr int plans_per_doubling = 8;
+  static constexpr size_t max_signatures = 4096;
+
+  Mutex mutex_;
+  std::unordered_map<std::string, int64_t> sightings_;
+  int plans_ = 0;
+};
+
 }  // namespace
 
 struct Runner::State {
@@ -47,6 +73,12 @@ struct Runner::State {
   std::optional<Draws> draws = draws_of(flow);
   /// Part of the signature, so that plans whose assumptions have failed are not found again.
   std::atomic<int64_t> generation = 0;
+
+  std::vector<Stage> stages;
+  std::deque<Runner> stage_runners;
+  /// Its sizes may differ at every call, though the shapes of the graph's inputs do not.
+  bool has_unsteady_sizes = std::ranges::count(decides_sizes, true) > 0;
+  PlanBudget budget;
 
   /// Those that a call locks. A reservation stands in for the generator.
   Cells cells_in(const std::vector<CellValue>& entries) const {
@@ -127,7 +159,7 @@ struct Runner::State {
     for (size_t i = 0; i < flow.inputs.size(); ++i) {
       const Ints& example = flow.values[flow.inputs[i].value].sizes;
       const Ints& given = array_of(sources[i]).sizes;
-      if (sizes_agree(given, example)) continue;
+      if (flow.inputs[i].name.empty() || sizes_agree(given, example)) continue;
       note += text("; input '{}' has shape {} and its example had {}", flow.inputs[i].name, given, example);
     }
     return note;
@@ -175,6 +207,26 @@ struct Runner::State {
     return compiled;
   }
 
+  Tensors run_stages(const Tensors& sources, const CellMap* cells) const {
+    Tensors values(flow.values.size());
+    const std::vector<ValueId> ids = flow.sources();
+    for (size_t i = 0; i < ids.size(); ++i) values[ids[i]] = sources[i];
+    for (size_t i = 0;; ++i) {
+      Tensors given;
+      for (const ValueId id : stages[i].sources) given.push_back(values[id]);
+      for (const ValueId id : stages[i].last_uses) values[id] = Tensor();
+      Tensors results = stage_runners[i].run(given, cells);
+      if (i + 1 == stages.size()) return results;
+      for (size_t k = 0; k < results.size(); ++k) values[stages[i].outputs[k]] = std::move(results[k]);
+    }
+  }
+
+  bool is_worth_a_plan(const Tensors& sources) {
+    if (!has_unsteady_sizes) return true;
+    const CacheKey key = signature(sources);
+    return cache.contains(key.bytes()) || budget.allows(key.bytes());
+  }
+
   std::shared_ptr<const Compiled> compiled_for(const Tensors& sources) {
     bool is_new = false;
     const auto look_up = [&] {
@@ -191,14 +243,28 @@ struct Runner::State {
 };
 
 Runner::Runner(Dataflow flow, bool exact, std::vector<const Cell*> stand_ins)
-    : state_(new State{std::move(flow), exact, std::move(stand_ins)}) {}
+    : state_(new State{std::move(flow), exact, std::move(stand_ins)}) {
+  state_->stages = split_into_stages(state_->flow);
+  // An early stage does not know which cells the last will write, and must not take them for invariant.
+  std::vector<const Cell*> changing = state_->stand_ins;
+  changing.insert(changing.end(), state_->written_cells.begin(), state_->written_cells.end());
+  for (Stage& stage : state_->stages) {
+    // Its own last node gives a size, which is no reason to split it again.
+    Runner& runner = state_->stage_runners.emplace_back(Runner(new State{std::move(stage.flow), exact, changing}));
+    runner.state_->has_unsteady_sizes |= state_->stage_runners.size() > 1;
+  }
+}
+
+Runner::Runner(State* state) : state_(state) {}
 
 Runner::~Runner() = default;
 
 const Dataflow& Runner::flow() const { return state_->flow; }
 
 Tensors Runner::run(const Tensors& sources, const CellMap* cells) const {
-  if (current_tracer() != nullptr) return replay(flow(), sources);
+  if (current_tracer() != nullptr || detects_anomalies()) return replay(flow(), sources);
+  if (!state_->stages.empty()) return state_->run_stages(sources, cells);
+  if (!state_->is_worth_a_plan(sources)) return replay(flow(), sources);
   const std::shared_ptr<const Compiled> compiled = state_->compiled_for(sources);
   std::vector<const Cell*> read_from;
   if (cells != nullptr && !flow().writes.empty()) {

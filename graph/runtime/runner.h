@@ -39,6 +39,8 @@ class Runner {
  private:
   struct State;
 
+  explicit Runner(State* state);
+
   /// `cells` is given if the caller will write the sinks to the graph's cells, whose old values may then go.
   Tensors run(const Tensors& sources, const CellMap* cells) const;
 

@@ -5,6 +5,7 @@
 #include "brim/framework/util/check.h"
 #include "brim/graph/trace/stand_ins.h"
 #include "brim/graph/trace/trace.h"
+#include "brim/graph/tree.h"
 #include "brim/ops/autocast.h"
 
 namespace brim::detail {

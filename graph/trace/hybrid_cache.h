@@ -16,9 +16,6 @@ struct FlatResult {
   std::any structure;
 };
 
-/// Marks where a tensor belongs in a structure.
-Tensor placeholder();
-
 using FlatFunction = std::function<FlatResult(const Tensors&)>;
 
 /// The traces of one hybridized function or module. Any number of threads may call it at once.

@@ -39,16 +39,16 @@ void require_general(Recorder::Mode mode) {
 
 }  // namespace
 
-ValueId Recorder::add_value(Array layout, Origin origin) {
+ValueId Recorder::add_value(Array layout, ValueFacts facts) {
   layout.data = nullptr;
   flow_.values.push_back(std::move(layout));
-  origins_.push_back(std::move(origin));
-  return static_cast<ValueId>(origins_.size() - 1);
+  facts_.push_back(std::move(facts));
+  return static_cast<ValueId>(facts_.size() - 1);
 }
 
 ValueId Recorder::add_source(Array layout, const Tensor& example) {
-  const bool may_decide_sizes = example.defined() && !is_inexact(layout.dtype) && is_small(layout);
-  return add_value(std::move(layout), {.known = may_decide_sizes ? example : Tensor()});
+  const bool is_data = is_inexact(layout.dtype) || !is_small(layout);
+  return add_value(std::move(layout), {.known = is_data ? Tensor() : example, .is_data = is_data});
 }
 
 Tensor Recorder::symbol(ValueId id) {
@@ -64,12 +64,38 @@ Tensor Recorder::add_input(std::string name, Array layout, const Tensor& example
   return symbol(flow_.inputs.back().value);
 }
 
+Tensor Recorder::add_varying_input(Array layout) {
+  const Tensor input = add_input("input", std::move(layout));
+  facts_.back().is_data = true;
+  return input;
+}
+
+Tensor Recorder::add_size_input(int64_t hint) {
+  return add_input("size", {.dtype = int64}, hint == any_size ? Tensor() : scalar_tensor(hint, int64));
+}
+
+ValueId Recorder::capture(const Tensor& tensor) {
+  auto& outside = dynamic_cast<Recorder&>(*outer());
+  const ValueId id = outside.id_of(tensor);
+  // One value may have several places on the tape, and each gets its own gradient.
+  const TensorImpl& impl = tensor.impl();
+  const std::string key = text("%{} {} {}", id, static_cast<const void*>(impl.history.get()), impl.history_output);
+  const auto [entry, is_new] = constants_.try_emplace(key);
+  if (is_new) {
+    const bool is_size = impl.array.dtype == int64 && impl.array.rank() == 0 && !outside.facts_[id].is_data;
+    entry->second = add_value(impl.array, {.known = is_size ? outside.evaluate(id) : Tensor(), .is_data = !is_size});
+    captures_.push_back({Tensor(tensor.impl_pointer()), entry->second});
+  }
+  return entry->second;
+}
+
 ValueId Recorder::id_of(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
   if (impl.tracer) {
+    if (impl.tracer.get() != this && outer() != nullptr && !closed_) return capture(tensor);
     check(impl.tracer.get() == this && !closed_,
           "this tensor belongs to another graph, or to a trace that has ended, and has no data; "
-          "return it from the hybridized function, or assign it to a Buffer");
+          "return it from the hybridized function, the step or the branch, or assign it to a Buffer");
     return impl.graph_value;
   }
   // A replay has no outside: there a constant gets its history from an operator that expanded to it.
@@ -102,7 +128,7 @@ Tensors Recorder::apply(const Op& op, std::span<const Tensor> inputs) {
   }
 
   const std::shared_ptr<Op> copy = op.clone();
-  Node node{.op = copy, .no_grad = !is_grad_enabled()};
+  Node node{.op = copy, .no_grad = !is_grad_enabled(), .origin = current_origin()};
   for (const Tensor& input : inputs) node.inputs.push_back(id_of(input));
   int position = 0;
   for (Dim* dim : dims_of(copy->attributes())) {
@@ -110,14 +136,18 @@ Tensors Recorder::apply(const Op& op, std::span<const Tensor> inputs) {
     *dim = dim->hint();
     ++position;
   }
+  const Traits traits = op.traits();
+  const bool reads_data =
+      traits.holds_graphs || std::ranges::any_of(node.inputs, [&](ValueId id) { return facts_[id].is_data; });
   Tensors outputs;
   for (const Array& layout : layouts) {
-    node.outputs.push_back(add_value(layout, {.node = static_cast<int>(flow_.nodes.size())}));
+    const bool is_data = !traits.reads_only_sizes && !traits.gives_size_from_data && (reads_data || !is_small(layout));
+    node.outputs.push_back(add_value(layout, {.node = static_cast<int>(flow_.nodes.size()), .is_data = is_data}));
     outputs.push_back(symbol(node.outputs.back()));
   }
-  if (op.traits().reads_only_sizes) {
+  if (traits.reads_only_sizes) {
     const Tensor size = execute(op, inputs)[0];
-    if (size.item<int64_t>() != any_size) origins_[node.outputs[0]].known = size;
+    if (size.item<int64_t>() != any_size) facts_[node.outputs[0]].known = size;
   }
   flow_.nodes.push_back(std::move(node));
   return outputs;
@@ -126,18 +156,22 @@ Tensors Recorder::apply(const Op& op, std::span<const Tensor> inputs) {
 Tensor Recorder::read_initial(const std::shared_ptr<Cell>& cell) {
   CellState& state = cells_[cell.get()];
   if (!std::exchange(state.was_read, true)) {
-    const Tensor value = cell->load();
+    const TracerScope outside(outer());
+    const Tensor value = cell->read();
     std::optional<Array> seen;
     if (value.defined()) {
       seen = array_of(value);
-      state.initial = add_source(*seen, value);
+      // In a loop it may change from step to step.
+      state.initial = outer() != nullptr ? add_value(*seen, {.is_data = true}) : add_source(*seen, value);
       flow_.reads.push_back({cell, state.initial});
     } else {
       flow_.empty_reads.push_back(cell);
     }
-    assumptions().add_for_cell([cell, seen, required_grad = cell->leaf() != nullptr] {
-      return look_alike(cell->load(), seen, required_grad);
-    });
+    if (outer() == nullptr) {
+      assumptions().add_for_cell([cell, seen, required_grad = cell->leaf() != nullptr] {
+        return look_alike(cell->load(), seen, required_grad);
+      });
+    }
   }
   return state.initial == no_value ? Tensor() : with_history(symbol(state.initial), cell->leaf());
 }
@@ -176,56 +210,59 @@ Dim Recorder::size(const Tensor& tensor, int axis) {
   const int64_t hint = array_of(tensor).sizes[axis];
   if (mode_ == Mode::specific || (mode_ == Mode::by_hand && hint != any_size)) return hint;
   const ValueId id = id_of(tensor);
-  origins_[id].sizes.resize(tensor.ndim(), no_value);
-  if (origins_[id].sizes[axis] == no_value) {
+  facts_[id].sizes.resize(tensor.ndim(), no_value);
+  if (facts_[id].sizes[axis] == no_value) {
+    const TracerScope scope(this);  // and not a body that uses this graph's tensor
     const ValueId measured = id_of(size_tensor(symbol(id), axis));
-    origins_[id].sizes[axis] = measured;
+    facts_[id].sizes[axis] = measured;
   }
-  return Dim::from_symbol(symbol(origins_[id].sizes[axis]), hint);
+  return Dim::from_symbol(symbol(facts_[id].sizes[axis]), hint);
 }
 
 Tensor Recorder::evaluate(ValueId id) {
   std::vector<ValueId> wanted{id};
   while (!wanted.empty()) {
     const ValueId next = wanted.back();
-    if (origins_[next].known.defined()) {
+    if (facts_[next].known.defined()) {
       wanted.pop_back();
       continue;
     }
-    const Array& layout = flow_.values[next];
-    const bool is_source = origins_[next].node < 0;
-    check(!is_source || !is_inexact(layout.dtype),
-          "a size or width in a graph cannot be computed from floating data; compute it outside, and pass it in as an "
-          "integer tensor");
-    if (mode_ == Mode::by_hand && (is_source || !is_small(layout))) return {};
-    check(is_small(layout),
-          "a size or width in a graph cannot be computed from the data of {}: the limit is {} elements", layout,
-          largest_size_tensor);
-    if (is_source) return {};
-
-    const Node& node = flow_.nodes[origins_[next].node];
-    if (node.op->traits().reads_only_sizes || (mode_ == Mode::by_hand && !node.dims.empty())) return {};
+    if (facts_[next].node < 0 || !is_small(flow_.values[next])) return {};
+    const Node& node = flow_.nodes[facts_[next].node];
+    const auto is_unknown = [](const Dim* dim) { return dim->hint() == any_size; };
+    if (node.op->traits().reads_only_sizes || node.op->traits().gives_size_from_data ||
+        std::ranges::any_of(dims_of(node.op->read_attributes()), is_unknown)) {
+      return {};
+    }
     Tensors inputs;
     for (const ValueId input : node.inputs) {
-      inputs.push_back(origins_[input].known);
+      inputs.push_back(facts_[input].known);
       if (!inputs.back().defined()) wanted.push_back(input);
     }
     if (wanted.back() != next) continue;
     const Tensors outputs = execute(*node.op, inputs);
-    for (size_t i = 0; i < outputs.size(); ++i) origins_[node.outputs[i]].known = outputs[i];
+    for (size_t i = 0; i < outputs.size(); ++i) facts_[node.outputs[i]].known = outputs[i];
   }
-  return origins_[id].known;
+  return facts_[id].known;
 }
 
 Dim Recorder::to_dim(const Tensor& scalar) {
-  const Tensor known = evaluate(id_of(scalar));
+  const ValueId id = id_of(scalar);
+  if (mode_ != Mode::specific && facts_[id].is_data) {
+    const TracerScope scope(this);
+    return size_from_data(scalar);
+  }
+  const Tensor known = evaluate(id);
+  check(known.defined() || mode_ != Mode::specific,
+        "this graph takes a size from up to {} integers, as in its example, and was given other data",
+        largest_size_tensor);
   const int64_t hint = known.defined() ? int64_t{Dim(known)} : any_size;
   return mode_ == Mode::specific ? Dim(hint) : Dim::from_symbol(scalar, hint);
 }
 
 void Recorder::guard(const Tensor& scalar, int64_t expected) {
   const ValueId id = id_of(scalar);
-  if (!std::exchange(origins_[id].is_guarded, true)) flow_.guards.push_back({id, expected});
+  if (!std::exchange(facts_[id].is_guarded, true)) flow_.guards.push_back({id, expected});
 }
 
 }  // namespace brim::detail

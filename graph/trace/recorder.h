@@ -19,10 +19,24 @@ class Recorder final : public Tracer {
     specific,  // no size is symbolic: size arithmetic is folded and operators are expanded
   };
 
-  explicit Recorder(Mode mode) : mode_(mode) {}
+  /// A value of an outer graph, and the source that stands for it here.
+  struct Capture {
+    Tensor tensor;
+    ValueId value;
+  };
+
+  /// With `outer`, it records the body of a loop or a branch of that graph.
+  explicit Recorder(Mode mode, Tracer* outer = nullptr) : Tracer(outer), mode_(mode) {}
 
   /// `example`, if given, supplies the values of an input from which sizes are computed.
   Tensor add_input(std::string name, Array layout, const Tensor& example = {});
+  /// An input whose data changes from step to step.
+  Tensor add_varying_input(Array layout);
+  /// A 0-d int64 that sizes may come from, with its value or `any_size`.
+  Tensor add_size_input(int64_t hint);
+  /// The cell's value before anything that was recorded.
+  Tensor read_initial(const std::shared_ptr<Cell>& cell);
+  const std::vector<Capture>& captures() const { return captures_; }
   /// A tensor in memory becomes a constant.
   ValueId id_of(const Tensor& tensor);
   /// What has been recorded so far, with its writes and with no outputs.
@@ -38,11 +52,13 @@ class Recorder final : public Tracer {
   void guard(const Tensor& scalar, int64_t expected) override;
 
  private:
-  struct Origin {
+  struct ValueFacts {
     int node = -1;  // -1 for a source or a constant
     Tensor known;   // its value for the example, once needed
     std::vector<ValueId> sizes;
     bool is_guarded = false;
+    /// It comes from floats, from many integers or from a loop, so a size that is taken from it is known only in a run.
+    bool is_data = false;
   };
 
   struct CellState {
@@ -52,21 +68,22 @@ class Recorder final : public Tracer {
     ValueId trained = no_value;  // the written value, with its gradient passed to the cell
   };
 
-  ValueId add_value(Array layout, Origin origin);
+  ValueId add_value(Array layout, ValueFacts facts);
   ValueId add_source(Array layout, const Tensor& example);
   Tensor symbol(ValueId id);
-  Tensor read_initial(const std::shared_ptr<Cell>& cell);
+  ValueId capture(const Tensor& tensor);
   std::optional<Tensors> simplify(const Op& op, std::span<const Tensor> inputs, const Outputs& layouts);
-  /// The example's value of `id`. Undefined if it depends on an input of a graph built by hand.
+  /// The example's value of `id`. Undefined if only a run can tell it.
   Tensor evaluate(ValueId id);
 
   Mode mode_;
   bool closed_ = false;
   Dataflow flow_;
   // Ids and never symbolic tensors, which would keep this recorder alive for ever.
-  std::vector<Origin> origins_;
+  std::vector<ValueFacts> facts_;
   std::unordered_map<const Cell*, CellState> cells_;
-  std::unordered_map<std::string, ValueId> constants_;
+  std::unordered_map<std::string, ValueId> constants_;  // and captures
+  std::vector<Capture> captures_;
 };
 
 }  // namespace brim::detail

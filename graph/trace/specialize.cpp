@@ -68,15 +68,20 @@ Specialization specialize(const Dataflow& flow, const Tensors& sources, const st
   return result;
 }
 
-std::vector<bool> sources_that_decide_sizes(const Dataflow& flow) {
+std::vector<bool> values_that_decide_sizes(const Dataflow& flow) {
   std::vector<bool> decides(flow.values.size());
   for (const Guard& guard : flow.guards) decides[guard.value] = true;
   for (auto node = flow.nodes.rbegin(); node != flow.nodes.rend(); ++node) {
     for (const DimSource& dim : node->dims) decides[dim.value] = true;
-    if (node->op->traits().reads_only_sizes) continue;
+    if (node->op->traits().reads_only_sizes || node->op->traits().gives_size_from_data) continue;
     if (std::none_of(node->outputs.begin(), node->outputs.end(), [&](ValueId id) { return decides[id]; })) continue;
     for (const ValueId id : node->inputs) decides[id] = true;
   }
+  return decides;
+}
+
+std::vector<bool> sources_that_decide_sizes(const Dataflow& flow) {
+  const std::vector<bool> decides = values_that_decide_sizes(flow);
   std::vector<bool> result;
   for (const ValueId id : flow.sources()) result.push_back(decides[id]);
   return result;

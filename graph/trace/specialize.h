@@ -27,7 +27,8 @@ struct Specialization {
 Specialization specialize(const Dataflow& flow, const Tensors& sources, const std::vector<bool>& needs_grad,
                           const std::vector<bool>* incoming = nullptr);
 
-/// For each source, whether sizes are computed from its data.
+/// For each value, or each source, whether a plan computes sizes from its data.
+std::vector<bool> values_that_decide_sizes(const Dataflow& flow);
 std::vector<bool> sources_that_decide_sizes(const Dataflow& flow);
 
 }  // namespace brim::detail

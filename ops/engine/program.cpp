@@ -1,5 +1,7 @@
 #include "brim/ops/program.h"
 
+#include <cstring>
+
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/define.h"
@@ -39,6 +41,14 @@ struct Evaluate {
 
   void program(Arrays /*inputs*/, Program& program) const { program = body; }
 };
+
+bool is_row_major(const Array& array) {
+  int64_t stride = 1;
+  for (int axis = array.rank(); axis-- > 0; stride *= array.sizes[axis]) {
+    if (array.sizes[axis] != 1 && array.strides[axis] != stride) return false;
+  }
+  return true;
+}
 
 /// Only dense bytes cross between devices, so each side rearranges its own. A broadcast element crosses once.
 void transfer(Array source, const Array& destination) {
@@ -153,7 +163,17 @@ Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs) {
 }
 
 void copy_array(const Array& source, const Array& destination) {
+  const bool is_same_form = source.dtype == destination.dtype && source.sizes == destination.sizes;
+  // An operator that works in its input's memory.
+  if (is_same_form && source.data == destination.data && source.strides == destination.strides) return;
   if (destination.count() == 0) return;
+  // A row of a loop is copied in less time than a program takes to set up.
+  constexpr int64_t small_bytes = 32768;
+  if (is_same_form && source.device.is_cpu() && destination.device.is_cpu() && source.bytes() <= small_bytes &&
+      is_row_major(source) && is_row_major(destination)) {
+    std::memmove(destination.data, source.data, source.bytes());
+    return;
+  }
   const bool is_kernel_argument = source.device.is_cpu() && source.rank() == 0;
   if (source.device != destination.device && !is_kernel_argument) return transfer(source, destination);
   Program program;

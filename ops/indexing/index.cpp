@@ -12,8 +12,8 @@
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/indexing/put_slices.h"
 #include "brim/ops/indexing/selection.h"
-#include "brim/ops/kernels.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
 
@@ -21,24 +21,6 @@ namespace brim {
 namespace {
 
 using namespace detail;
-
-/// For each i below `size`: `size + j` for the last j at which the input is i, or else i. Taking these from the old
-/// elements followed by the new ones makes an assignment, with its gradient, for every dtype.
-struct LastWriters {
-  static constexpr std::string_view name = "last_writers";
-  static constexpr Traits traits{.has_gradient = false};
-  Dim size = 0;
-
-  Attributes attributes() { return {{"size", &size}}; }
-  Outputs infer(Arrays inputs) const {
-    check<TypeError>(inputs[0].dtype == int64 && inputs[0].rank() == 1,
-                     "last_writers: the positions must be int64 with one axis, not {}", inputs[0]);
-    return {dense_array(name, int64, inputs[0].device, {size.hint()})};
-  }
-  static void run(Arrays inputs, Arrays outputs) { kernels::last_writers[outputs[0].device](inputs[0], outputs[0]); }
-};
-
-BRIM_AT_STARTUP { register_ops<LastWriters>(); }
 
 /// `shape` with the axes that tensors index replaced by `sizes`.
 Shape with_indexed_axes(const Selection& selection, const Shape& shape, const Shape& sizes) {
@@ -65,27 +47,30 @@ Tensor spread(const Tensor& values, const Shape& shape) {
   return broadcast_to(extra > 0 ? squeeze(values, axis_range(0, extra)) : values, shape);
 }
 
+/// `values` as `put_slices` takes them: shaped as `ordered`, with `sizes` for the axes that tensors index.
+Tensor arranged(const Selection& selection, const Tensor& narrowed, const Tensor& ordered, const Tensor& values,
+                const Shape& looked_up, const Shape& sizes) {
+  return reshape(spread(values, selection.result_shape(narrowed, looked_up)),
+                 with_indexed_axes(selection, ordered.shape(), sizes));
+}
+
 /// The new value of `narrowed`, where tensors pick the elements that change.
 Tensor put_by_tensors(const Selection& selection, const Tensor& narrowed, const Tensor& values) {
   const Ints order = selection.order();
   const Tensor ordered = transpose(narrowed, order);
   const Shape shape = ordered.shape();
-  const auto arranged = [&](const Shape& looked_up, const Shape& sizes) {
-    return reshape(spread(values, selection.result_shape(narrowed, looked_up)),
-                   with_indexed_axes(selection, shape, sizes));
-  };
-
   Tensor result;
   if (const Tensor mask = selection.only_mask(); mask.defined() && values.ndim() <= selection.trailing_count()) {
     Shape mask_shape(shape.size(), 1);
     std::copy_n(shape.begin() + selection.first_axis(), mask.ndim(), mask_shape.begin() + selection.first_axis());
-    result = where(reshape(mask.to(narrowed.device()), mask_shape), arranged({1}, Shape(mask.ndim(), 1)), ordered);
+    result = where(reshape(mask.to(narrowed.device()), mask_shape),
+                   arranged(selection, narrowed, ordered, values, {1}, Shape(mask.ndim(), 1)), ordered);
   } else {
-    const int axis = selection.first_axis();
-    const Tensor positions = selection.positions(narrowed, true);
-    const Tensor old = merge_indexed_axes(selection, ordered);
-    const Tensor both = concatenate({old, arranged(positions.shape(), {positions.numel()}).to(old.device())}, axis);
-    result = reshape(take(both, call(LastWriters{old.size(axis)}, {flatten(positions)}), axis), shape);
+    const Tensor positions = selection.positions(narrowed);
+    const Tensor slices = arranged(selection, narrowed, ordered, values, positions.shape(), {positions.numel()});
+    result = reshape(put_slices(merge_indexed_axes(selection, ordered), flatten(positions),
+                                slices.to(narrowed.device()), selection.first_axis()),
+                     shape);
   }
   Ints inverse(order.size());
   for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
@@ -101,13 +86,32 @@ Tensor put(const Selection& selection, const Tensor& x, const Tensor& values) {
   return narrowed.is_same(whole) ? where(scalar_tensor(false, bool_), whole, part) : selection.widen(whole, part);
 }
 
-/// False if the write could be seen elsewhere, or has to be recorded.
+/// Writes into the memory of `x`, which nothing else holds. False, with nothing done, if that has to be recorded.
 bool put_in_place(const Selection& selection, const Tensor& x, const Tensor& values) {
-  if (selection.has_tensors() || !is_exclusive(x) || (is_grad_enabled() && values.requires_grad())) return false;
+  if (current_tracer() != nullptr || is_symbolic(values) || (is_grad_enabled() && values.requires_grad())) return false;
   const Tensor narrowed = selection.narrow(x);
-  const Tensor part = reshape(spread(values, selection.result_shape(narrowed, {})), narrowed.shape());
-  if (is_symbolic(narrowed) || is_symbolic(part)) return false;
-  copy_array(array_of(part), array_of(narrowed));
+  if (is_symbolic(narrowed)) return false;
+  if (!selection.has_tensors()) {
+    copy_array(array_of(reshape(spread(values, selection.result_shape(narrowed, {})), narrowed.shape())),
+               array_of(narrowed));
+    return true;
+  }
+  if (selection.indexed_count() != 1 || selection.only_mask().defined()) return false;
+  const Tensor positions = selection.positions(narrowed);
+  const Tensor ordered = transpose(narrowed, selection.order());
+  return !is_symbolic(positions) &&
+         put_slices_in_place(ordered, flatten(positions),
+                             arranged(selection, narrowed, ordered, values, positions.shape(), {positions.numel()}),
+                             selection.first_axis());
+}
+
+bool put_in_cell(const Selection& selection, Cell& cell, const Tensor& values) {
+  const Tensor present = cell.load();
+  // No other thread can take the value meanwhile: readers wait for the end of an update that has begun to store.
+  if (cell.is_local() || current_tracer() != nullptr || is_broadcast(array_of(present)) ||
+      !cell.lock_if_sole(present) || !put_in_place(selection, present, values))
+    return false;
+  cell.store(present);
   return true;
 }
 
@@ -122,7 +126,7 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
   const Selection selection(x, indices);
   const Tensor narrowed = selection.narrow(x);
   if (!selection.has_tensors()) return reshape(narrowed, selection.result_shape(narrowed, {}));
-  const Tensor positions = selection.positions(narrowed, false);
+  const Tensor positions = selection.positions(narrowed);
   const Tensor merged = merge_indexed_axes(selection, transpose(narrowed, selection.order()));
   return reshape(take_slices(merged, flatten(positions), selection.first_axis(), CalledFrom::index),
                  selection.result_shape(narrowed, positions.shape()));
@@ -138,26 +142,15 @@ void index_assign(Tensor& x, const std::vector<Index>& indices, const Operand& v
   if (x.is_cell()) {
     const auto untaped = no_grad();
     const CellLock lock({x.impl().cell.get()});
-    x.assign(put(selection, x, values));
-  } else if (!put_in_place(selection, x, values)) {
+    if (!put_in_cell(selection, *x.impl().cell, values)) x.assign(put(selection, x, values));
+  } else if (!is_exclusive(x) || !put_in_place(selection, x, values)) {
     x = put(selection, x, values);
   }
 }
 
-// The count has to reach the host before the result can be made, so the host does it all.
 Tensor flatnonzero(const Tensor& x) {
-  check(is_constant(x),
-        "nonzero: the size of the result depends on the data, which a graph does not know; "
-        "choose with `where`, or call it outside the graph");
-  const TracerScope untraced(nullptr);
-  const Tensor mask = x.astype(bool_).readable(bool_);
-  const std::span flags(static_cast<const uint8_t*>(mask.data()), int64_t{mask.numel()});
-  const int64_t count = std::ssize(flags) - std::count(flags.begin(), flags.end(), 0);
-  const Tensor positions = allocate(dense_array("nonzero", int64, Device(), {count}));
-  auto* out = array_of(positions).as<int64_t>();
-  // No branch on the data, which a processor could not predict.
-  for (int64_t i = 0, found = 0; found < count; found += flags[i++]) out[found] = i;
-  return positions.to(x.device());
+  const TracerScope scope(is_constant(x) ? nullptr : current_tracer());
+  return repeated_positions("nonzero", flatten(x.astype(bool_)));
 }
 
 Tensors nonzero(const Tensor& x) {

@@ -27,8 +27,8 @@ Ints picked_sizes(std::string_view op, const Array& x, const Array& indices, int
 }
 
 /// In the order of `CalledFrom`.
-constexpr std::array<std::string_view, 6> caller_names{"itself",    "take",     "index",
-                                                       "embedding", "nll_loss", "cross_entropy"};
+constexpr std::array<std::string_view, 7> caller_names{"itself",   "take",          "index",  "embedding",
+                                                       "nll_loss", "cross_entropy", "lengths"};
 
 /// How indices point into an axis.
 struct Lookup {
@@ -45,7 +45,10 @@ struct Lookup {
   }
   IndexedAxis indexed_axis(std::string_view op, const Array& x) const {
     const bool has_labels = !allow_negative && caller != CalledFrom::embedding;
-    return {shown_name(op), normalize_axis(op, axis, x.rank()), allow_negative, has_labels ? "label" : "index"};
+    return {shown_name(op), normalize_axis(op, axis, x.rank()), allow_negative,
+            caller == CalledFrom::lengths ? "length"
+            : has_labels                  ? "label"
+                                          : "index"};
   }
 };
 
@@ -99,6 +102,8 @@ struct ScatterAdd : Lookup {
   void run(Arrays inputs, Arrays outputs) const {
     kernels::scatter_add[outputs[0].device](indexed_axis(name, inputs[0]), inputs[0], inputs[1], inputs[2], outputs[0]);
   }
+
+  static Capabilities capabilities(Arrays /*inputs*/) { return {.overwritable_input = 0, .writes_a_part = true}; }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();

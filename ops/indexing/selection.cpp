@@ -6,6 +6,7 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/indexing/put_slices.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
 
@@ -25,14 +26,6 @@ std::optional<Dim> as_position(const Index& index) {
   if (tensor == nullptr || tensor->ndim() > 0 || !is_signed_integer(tensor->dtype())) return {};
   if (!is_constant(*tensor) || !tensor->device().is_cpu()) return {};
   return tensor->item<int64_t>();
-}
-
-/// `indices` along an axis of `size`, checked and counted from the start, by looking them up in 0, 1, 2, ...
-Tensor checked_positions(const Tensor& indices, int axis, const Dim& size) {
-  Shape shape(axis + 1, 1);  // so that an error names the right axis
-  shape[axis] = size;
-  const Tensor all = reshape(arange(size, int64, indices.device()), shape);
-  return reshape(take_slices(all, flatten(indices), axis, CalledFrom::index), indices.shape());
 }
 
 }  // namespace
@@ -131,18 +124,15 @@ Ints Selection::order() const {
   return order;
 }
 
-Tensor Selection::positions(const Tensor& narrowed, bool normalized) const {
+Tensor Selection::positions(const Tensor& narrowed) const {
   const bool stays = lookups_.size() == 1 && lookups_[0].axis == first_axis_;
   Tensor total;
   for (const auto& [tensor, axis, axis_count] : lookups_) {
     Dim size = 1;
     for (int i = 0; i < axis_count; ++i) size *= narrowed.size(axis + i);
     const bool is_mask = tensor.dtype() == bool_;
-    check(!is_mask || is_constant(tensor),
-          "index: the number of elements that a mask selects depends on its data, which a graph does not know; "
-          "choose with `where`, or index outside the graph");
     Tensor term = (is_mask ? flatnonzero(tensor) : tensor).to(narrowed.device());
-    if (!is_mask && (normalized || !stays)) term = checked_positions(term, axis, size);
+    if (!is_mask && !stays) term = checked_positions(term, axis, size);
     if (!total.defined()) {
       total = term;
       continue;

@@ -22,9 +22,9 @@ class Selection {
   Ints order() const;
   int first_axis() const { return first_axis_; }
   int indexed_count() const;
-  /// Where the tensors point, in the indexed axes of `narrowed` taken as one. Unless `normalized`, it may be left to
-  /// `take` to check the positions and count them from the end.
-  Tensor positions(const Tensor& narrowed, bool normalized) const;
+  /// Where the tensors point, in the indexed axes of `narrowed` taken as one. It may be left to the caller
+  /// to check the positions and count them from the end.
+  Tensor positions(const Tensor& narrowed) const;
 
   /// The shape of the result, if the tensors broadcast to `looked_up`.
   Shape result_shape(const Tensor& narrowed, const Shape& looked_up) const;

@@ -12,6 +12,7 @@
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/masked_multiply.h"
+#include "brim/ops/indexing.h"
 #include "brim/ops/kernels.h"
 #include "brim/ops/matmul.h"
 #include "brim/ops/reduce.h"
@@ -91,6 +92,46 @@ Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor
   const Tensor wild = wild_part(values);
   const Tensor is_reached = product(weights.detach(), any(wild, -1, true).astype(weights.dtype())) > 0;
   return product(weights, finite_part(values)) + where(is_reached, sum(wild, -2, true), 0);
+}
+
+/// Of the query, the key, the value and the scores, as far as `needs` asks. `first` is the first query's position.
+Tensors gradients_of(const Tensor& given, const Tensor& query, const Tensor& key, const Tensor& value,
+                     const Tensor& mask, const AttentionForm& form, std::array<bool, 4> needs, int64_t first = 0) {
+  const Tensor keys = per_head(key, query, form);
+  const Tensor weights = weights_of(query, keys, mask, form, first);
+  const Tensor grad = widened(given);
+  Tensors grads(4);
+  if (needs[2]) grads[2] = sum_of_groups(product(transposed(weights), grad), value, form);
+  if (!needs[0] && !needs[1] && !needs[3]) return grads;
+
+  // Hidden keys and values, and queries that see nothing, meet weights of 0.
+  const bool hides = hides_keys(mask, form);
+  const auto weighted = [&](const Tensor& x) { return hides ? masked_multiply(weights, x) : weights * x; };
+  const auto usable = [&](const Tensor& x) { return hides ? finite_part(x) : x; };
+  const Tensor of_weights = product(grad, transposed(per_head(value, query, form)));
+  grads[3] = weighted(of_weights - sum(weighted(of_weights), -1, true));
+  if (needs[0]) grads[0] = scaled(product(grads[3], usable(keys)), form);
+  if (needs[1]) {
+    grads[1] = sum_of_groups(product(transposed(grads[3]), scaled(usable(widened(query)), form)), key, form);
+  }
+  return grads;
+}
+
+/// How many queries make a block.
+int64_t queries_per_block(const Array& result, int64_t keys) {
+  const int64_t heads = element_count("attention", Ints(result.sizes.begin(), result.sizes.end() - 2));
+  return std::max<int64_t>(1, scores_per_block / std::max<int64_t>(1, heads) / std::max<int64_t>(1, keys));
+}
+
+Tensor rows_of_mask(const Tensor& mask, int64_t first, int64_t count) {
+  return mask.defined() && mask.ndim() >= 2 && mask.size(-2) > 1 ? slice(mask, -2, first, first + count) : mask;
+}
+
+/// `total + part`. A plan would fuse a chain of plain sums, and keep every part until the last.
+Tensor accumulated(const Tensor& total, const Tensor& part) {
+  Shape shape = Ints(total.ndim(), 1);
+  shape[total.ndim() - 2] = total.size(-2);
+  return scatter_add(total, reshape(arange(total.size(-2), int64, total.device()), shape), part, -2);
 }
 
 struct Attention {
@@ -175,15 +216,13 @@ struct Attention {
   Tensor in_blocks(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                    const Array& result) const {
     const int64_t length = query.size(-2);
-    const int64_t scores_per_query = result.count() / length / result.sizes.back() * key.size(-2);
-    const int64_t step = std::max<int64_t>(1, scores_per_block / scores_per_query);
-    const bool mask_has_rows = mask.defined() && mask.ndim() >= 2 && mask.size(-2) > 1;
+    const int64_t step = queries_per_block(result, key.size(-2));
     const Tensor keys = per_head(key, query, form);
     const Tensor values = per_head(value, query, form);
     Tensors blocks;
     for (int64_t first = 0; first < length; first += step) {
-      const auto rows = [&](const Tensor& x) { return slice(x, -2, first, first + step); };
-      const Tensor weights = weights_of(rows(query), keys, mask_has_rows ? rows(mask) : mask, form, first);
+      const Tensor queries = slice(query, -2, first, first + step);
+      const Tensor weights = weights_of(queries, keys, rows_of_mask(mask, first, step), form, first);
       blocks.push_back(weighted_values(weights, values, mask, form));
     }
     return (blocks.size() == 1 ? blocks[0] : concatenate(blocks, -2)).astype(result.dtype);
@@ -197,32 +236,65 @@ struct Attention {
     kernels::attention[outputs[0].device](inputs, outputs[0], static_cast<float>(scale), form.causal);
   }
 
-  Tensors gradient(const Backward& b) const {
-    const Tensor& query = b.input(0);
-    const Tensor keys = per_head(b.input(1), query, form);
-    const Tensor weights = weights_of(query, keys, b.input_count() == 4 ? b.input(3) : Tensor(), form);
-    const Tensor grad = widened(b.grad());
-    Tensors grads(b.input_count());
-    if (b.needs(2)) grads[2] = sum_of_groups(product(transposed(weights), grad), b.input(2), form);
-    if (!b.needs(0) && !b.needs(1) && !b.needs(3)) return grads;
+  Tensors gradient(const Backward& b) const;
+};
 
-    // Hidden keys and values, and queries that see nothing, meet weights of 0.
-    const bool hides = b.input_count() == 4 || form.causal;
-    const auto weighted = [&](const Tensor& x) { return hides ? masked_multiply(weights, x) : weights * x; };
-    const auto usable = [&](const Tensor& x) { return hides ? finite_part(x) : x; };
-    const Tensor of_weights = product(grad, transposed(per_head(b.input(2), query, form)));
-    const Tensor of_scores = weighted(of_weights - sum(weighted(of_weights), -1, true));
-    if (b.needs(0)) grads[0] = scaled(product(of_scores, usable(keys)), form);
-    if (b.needs(1)) {
-      const Tensor queries = scaled(usable(widened(query)), form);
-      grads[1] = sum_of_groups(product(transposed(of_scores), queries), b.input(1), form);
+/// Takes the gradient of the result and then the inputs, and gives the gradients of the query, the key and the value.
+/// It is an operator because it goes through the queries in blocks, whose count a trace does not know.
+struct AttentionGradient {
+  static constexpr std::string_view name = "attention_gradient";
+  static constexpr Traits traits{.min_inputs = 4, .max_inputs = 5, .has_gradient = false};
+
+  Attention forward;
+
+  Attributes attributes() { return forward.attributes(); }
+
+  Outputs infer(Arrays inputs) const {
+    const Arrays::List others(inputs.begin() + 1, inputs.end());
+    const Array result = forward.infer(others)[0];
+    const auto agree = [](int64_t a, int64_t b) { return sizes_agree(a, b); };
+    check(inputs[0].dtype == result.dtype && std::ranges::equal(inputs[0].sizes, result.sizes, agree),
+          "{}: the gradient is {}, and the result {}", name, inputs[0], result);
+    Outputs outputs;
+    for (const int i : {1, 2, 3}) outputs.push_back(dense_array(name, result.dtype, result.device, inputs[i].sizes));
+    return outputs;
+  }
+
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Tensor mask = inputs.size() == 5 ? inputs[4] : Tensor();
+    const int64_t length = inputs[1].size(-2);
+    const int64_t step = queries_per_block(array_of(inputs[0]), inputs[2].size(-2));
+    Tensors of_queries;
+    Tensors grads(3);
+    for (int64_t first = 0; first < std::max<int64_t>(length, 1); first += step) {
+      const auto rows = [&](const Tensor& x) { return step < length ? slice(x, -2, first, first + step) : x; };
+      const Tensors parts = gradients_of(rows(inputs[0]), rows(inputs[1]), inputs[2], inputs[3],
+                                         rows_of_mask(mask, first, step), forward.form, {true, true, true}, first);
+      of_queries.push_back(parts[0]);
+      for (const int i : {1, 2}) grads[i] = first == 0 ? parts[i] : accumulated(grads[i], parts[i]);
     }
-    if (b.needs(3)) grads[3] = of_scores;
+    grads[0] = of_queries.size() == 1 ? of_queries[0] : concatenate(of_queries, -2);
+    for (const int i : {0, 1, 2}) grads[i] = sum_to(grads[i], inputs[i + 1].shape()).astype(inputs[1].dtype());
     return grads;
   }
 };
 
-BRIM_AT_STARTUP { register_ops<Attention>(); }
+Tensors Attention::gradient(const Backward& b) const {
+  Tensors inputs{b.grad(), b.input(0), b.input(1), b.input(2)};
+  const Tensor mask = b.input_count() == 4 ? b.input(3) : Tensor();
+  if (mask.defined()) inputs.push_back(mask);
+  // A higher derivative, and a mask's gradient, need all the scores anyway.
+  Tensors grads = is_grad_enabled() || b.needs(3) ? gradients_of(b.grad(), inputs[1], inputs[2], inputs[3], mask, form,
+                                                                 {b.needs(0), b.needs(1), b.needs(2), b.needs(3)})
+                                                  : call_all(AttentionGradient{*this}, inputs);
+  grads.resize(b.input_count());
+  for (int i = 0; i < std::ssize(grads); ++i) {
+    if (!b.needs(i)) grads[i] = Tensor();
+  }
+  return grads;
+}
+
+BRIM_AT_STARTUP { register_ops<Attention, AttentionGradient>(); }
 
 Tensors inputs_of(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
   return mask.defined() ? Tensors{query, key, value, mask} : Tensors{query, key, value};

@@ -5,6 +5,7 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/indexing.h"
+#include "brim/ops/indexing/put_slices.h"
 #include "brim/ops/named_after.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/shape/sizes.h"
@@ -120,25 +121,12 @@ Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<int64_t> axi
   check<TypeError>(is_integer(repeats.dtype()), "repeat: the counts must be integers, not {}", repeats.dtype());
   const Ints& given = array_of(repeats).sizes;
   if (given.empty() || given == Ints{1}) return repeat(x, Dim(repeats), axis);
-  check(is_constant(repeats),
-        "repeat: the size of the result depends on the counts, which a graph does not know; "
-        "give one count for all elements, or repeat outside the graph");
   const Tensor source = axis && x.ndim() > 0 ? x : flatten(x);
   const int index = normalize_axis("repeat", axis.value_or(0), source.ndim());
-  check(given.size() == 1 && is_same_size(source.size(index), given[0]),
+  check(given.size() == 1 && is_same_size(source.size(index), repeats.size(0)),
         "repeat: the counts have shape {} and must be one, or one for each of {} elements", given,
         source.size(index).hint());
-
-  const std::vector<int64_t> counts = repeats.to_vector<int64_t>();
-  int64_t total = 0;
-  for (const int64_t count : counts) {
-    check(count >= 0, "repeat: the count {} is negative", count);
-    total = add_sizes("repeat", total, count);
-  }
-  const Tensor positions = allocate(dense_array("repeat", int64, Device(), {total}));
-  auto* next = array_of(positions).as<int64_t>();
-  for (int64_t i = 0; i < std::ssize(counts); ++i) next = std::fill_n(next, counts[i], i);
-  return take(source, positions.to(x.device()), index);
+  return take(source, repeated_positions("repeat", repeats).to(x.device()), index);
 }
 
 Tensors meshgrid(const Tensors& coordinates, GridOrder order) {

@@ -29,7 +29,19 @@ struct Size {
   }
 };
 
-BRIM_AT_STARTUP { register_ops<Size>(); }
+/// Hands its input on. It marks where a graph has to run before it can be planned further.
+struct SizeFromData {
+  static constexpr std::string_view name = "size_from_data";
+  static constexpr Traits traits{.has_gradient = false, .gives_size_from_data = true};
+
+  static Outputs infer(Arrays inputs) {
+    check<TypeError>(inputs[0].dtype == int64 && inputs[0].rank() == 0, "{}: takes int64 (), not {}", name, inputs[0]);
+    return {Array{.dtype = int64}};
+  }
+  static std::optional<Tensors> expand(std::span<const Tensor> inputs) { return Tensors{inputs[0].to(Device())}; }
+};
+
+BRIM_AT_STARTUP { register_ops<Size, SizeFromData>(); }
 
 // clang-format off
 int64_t compute(DimOp op, int64_t a, int64_t b) {
@@ -69,6 +81,8 @@ Tensor record(DimOp op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor size_tensor(const Tensor& x, int axis) { return call(Size{axis}, {x}); }
+
+Dim size_from_data(const Tensor& count) { return Dim(call(SizeFromData{}, {count})); }
 
 bool is_same_size(const Dim& a, const Dim& b) { return a.hint() == any_size || b.hint() == any_size || a == b; }
 

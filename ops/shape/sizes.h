@@ -7,6 +7,9 @@ namespace brim::detail {
 /// The size of an axis as a 0-d int64 tensor.
 Tensor size_tensor(const Tensor& x, int axis);
 
+/// The size that a 0-d int64 tensor holds. A trace does not know it, and cannot compare it.
+Dim size_from_data(const Tensor& count);
+
 /// `a == b`, which guards a trace, or true if a size is not known yet.
 bool is_same_size(const Dim& a, const Dim& b);
 /// Refuses a negative count, with a message that starts with `op`. It records no guard.

@@ -4,8 +4,11 @@
 
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/util/check.h"
+#include "brim/ops/capabilities.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/named_after.h"
 #include "brim/ops/shape.h"
 
@@ -79,6 +82,14 @@ struct Slice : Range {
   Tensors gradient(const Backward& b) const {
     return {update_range(broadcast_zeros(b.shape(), b.dtype(), b.grad().device()), b.grad(), *this)};
   }
+  void add_gradient(const Tensor& grad, Tensor& total) const {
+    const Tensor sum = call(*this, {total}) + grad;
+    if (is_symbolic(sum) || sum.requires_grad() || !is_exclusive(total)) {
+      total = update_range(total, sum, *this);
+    } else {
+      copy_array(array_of(sum), part_of(name, array_of(total)));
+    }
+  }
 };
 
 struct UpdateSlice : Range {
@@ -97,8 +108,15 @@ struct UpdateSlice : Range {
     return {dense_array(name, x.dtype, x.device, x.sizes, memory_order(model))};
   }
   void run(Arrays inputs, Arrays outputs) const {
-    if (inputs[0].data != outputs[0].data) copy_array(inputs[0], outputs[0]);
+    copy_array(inputs[0], outputs[0]);
     copy_array(inputs[1], part_of(name, outputs[0]));
+  }
+  Capabilities capabilities(Arrays /*inputs*/) const {
+    const auto save = [*this](Arrays inputs) {
+      const Array part = part_of(name, inputs[0]);
+      return std::function<void()>([part, old = dense_copy(part)] { copy_array(array_of(old), part); });
+    };
+    return {.overwritable_input = 0, .writes_a_part = true, .save_part = save};
   }
   Tensors gradient(const Backward& b) const {
     return {b.needs(0) ? update_range(b.grad(), scalar_tensor(0, b.dtype()), *this) : Tensor(),

@@ -10,6 +10,7 @@ from brim import experimental as experimental
 from brim import nn as nn
 from brim import onnx as onnx
 from brim import optim as optim
+from brim._anomaly import detect_anomaly as detect_anomaly
 from brim._autocast import autocast as autocast
 from brim._autograd import custom_function as custom_function
 from brim._autograd import enable_grad as enable_grad
@@ -17,6 +18,9 @@ from brim._autograd import no_grad as no_grad
 from brim._autograd import set_grad_enabled as set_grad_enabled
 from brim._checkpoint import load_checkpoint as load_checkpoint
 from brim._checkpoint import save_checkpoint as save_checkpoint
+from brim._control import cond as cond
+from brim._control import scan as scan
+from brim._control import while_loop as while_loop
 from brim._core import *  # noqa: F403
 from brim._core import DType as _DType
 from brim._core import detail as _detail

@@ -56,8 +56,9 @@ class EveryOp : public OnGpu, public ::testing::WithParamInterface<std::vector<s
     const Tensors expected = results_on("cpu", false);
     Tensors results = results_on("cuda", hybridized);
     ASSERT_EQ(results.size(), expected.size()) << label;
-    // A size is known without the GPU.
-    if (detail::make_op(op, {})->traits().reads_only_sizes) results[0] = results[0].to("cuda");
+    // Sizes are on the host.
+    const detail::Traits traits = detail::make_op(op, {})->traits();
+    if (traits.reads_only_sizes || traits.gives_size_from_data) results[0] = results[0].to("cuda");
     for (size_t i = 0; i < results.size(); ++i) {
       expect_agrees(results[i], expected[i], text("{}, result {}", label, i), precision);
     }
@@ -75,9 +76,9 @@ TEST_P(EveryOp, FollowsTheCpu) {
 
 /// A test for each, so that they run side by side and fail alone. The stand-in is faster with all at once.
 std::vector<std::vector<std::string>> groups_of_ops() {
-  if (is_brief()) return {list_ops()};
+  if (is_brief()) return {plain_ops()};
   std::vector<std::vector<std::string>> groups;
-  for (const std::string& op : list_ops()) groups.push_back({op});
+  for (const std::string& op : plain_ops()) groups.push_back({op});
   return groups;
 }
 

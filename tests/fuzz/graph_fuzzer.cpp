@@ -3,6 +3,7 @@
 
 #include <brim/brim.h>
 #include <brim/framework/io/json.h>
+#include <brim/framework/runtime/long_work.h>
 #include <brim/graph/io/describe.h>
 #include <brim/graph/runtime/runner.h>
 #include <brim/graph/trace/specialize.h>
@@ -19,6 +20,9 @@ using detail::Json;
 
 /// A graph may take any time and memory, so those with larger values are not run.
 constexpr int64_t max_elements = 1 << 15;
+
+constexpr int max_steps = 200;
+int steps_left = 0;
 
 void require_small(const Ints& sizes) {
   int64_t count = 1;
@@ -41,10 +45,15 @@ void run(const detail::Dataflow& flow, const Tensors& inputs, bool differentiate
     needs_grad.push_back(differentiates && is_inexact(source.dtype()));
     if (needs_grad.back()) source = source.detach().requires_grad_().value();
   }
-  const detail::Specialization found = detail::specialize(flow, sources, needs_grad);
-  for (const detail::Dataflow* part : {&found.forward, &found.backward}) {
-    for (const detail::Array& value : part->values) require_small(value.sizes);
+  // Where sizes come from data or lie within a body, only the allocator can tell that they are too large.
+  if (!detail::takes_sizes_from_data(flow)) {
+    const detail::Specialization found = detail::specialize(flow, sources, needs_grad);
+    for (const detail::Dataflow* part : {&found.forward, &found.backward}) {
+      for (const detail::Array& value : part->values) require_small(value.sizes);
+    }
   }
+  steps_left = max_steps;
+  detail::set_interrupt_hook([] { check(--steps_left > 0, "it loops for too long"); });
   const detail::Runner runner(flow);
   if (!differentiates) return static_cast<void>(runner.call(inputs));
   for (const Tensor& sink : runner.apply(sources)) {

@@ -42,6 +42,9 @@ void write_graphs(const fs::path& folder) {
       write_graph(next(), [&](const Tensors& x) { return invoke(op, x, sample.attributes); }, inputs);
     }
   }
+  const nn::GRU gru(2, 2);
+  write_graph(next(), [&](const Tensors& x) { return gru(x); }, {ones({3, 1, 2})});
+  write_graph(next(), [](const Tensors& x) { return load(data_file("format-2.brim"))(x); }, {ones({3})});
   for (uint32_t seed = 0; seed < 12; ++seed) {
     const RandomProgram program(seed);
     write_graph(next(), std::cref(program), program.images());

@@ -41,7 +41,7 @@ TEST(Hybridize, ReadsSizesFromIntegerTensors) {
   EXPECT_TRUE(same(head(arange(9), tensor(1)), arange(2)));
   EXPECT_TRUE(same(head(arange(9), tensor(3)), arange(6)));
   const auto from_floats = hybridize([](const Tensor& x) { return zeros({Dim(x.sum().astype(int64))}); });
-  EXPECT_TRUE(fails_with("floating data", [&] { from_floats(ones({2})); }));
+  for (const int count : {1, 3}) EXPECT_TRUE(same(from_floats(full({2}, count * 1.0)), zeros({2 * count})));
 }
 
 TEST(Hybridize, TakesNestedArgumentsAndPlainValues) {

@@ -194,7 +194,7 @@ TEST_F(ModelFiles, RefuseAnUnregisteredOperatorAtExport) {
 
 TEST_F(ModelFiles, NameEachFaultInTheGraph) {
   const std::vector<std::array<const char*, 3>> faults{
-      {"/format_version", "2", "has format_version 2, and this Brim reads up to 1"},
+      {"/format_version", "3", "has format_version 3, and this Brim reads up to 2"},
       {"/nodes", R"([{"op": "warp"}, {"op": "fold_space"}])", "does not have: 'fold_space', 'warp'"},
       {"/nodes", "{}", "field 'nodes' must be a list"},
       {"/nodes/0/inputs/0", "99", "nodes[0]: value 99 is used before it is defined"},

@@ -11,14 +11,14 @@ class RandomProgram::Builder {
       : program_(program), random_(program.seed_), values_(std::move(images)) {}
 
   Tensors build() {
-    constexpr std::array steps{&Builder::padded,    &Builder::padded,    &Builder::sliced,   &Builder::mapped,
-                               &Builder::combined,  &Builder::combined,  &Builder::reduced,  &Builder::convolved,
-                               &Builder::convolved, &Builder::convolved, &Builder::pooled,   &Builder::normalized,
-                               &Builder::scaled,    &Builder::cast,      &Builder::enlarged, &Builder::shifted,
-                               &Builder::multiplied};
+    constexpr std::array steps{&Builder::padded,     &Builder::padded,    &Builder::sliced,   &Builder::mapped,
+                               &Builder::combined,   &Builder::combined,  &Builder::reduced,  &Builder::convolved,
+                               &Builder::convolved,  &Builder::convolved, &Builder::pooled,   &Builder::normalized,
+                               &Builder::scaled,     &Builder::cast,      &Builder::enlarged, &Builder::shifted,
+                               &Builder::multiplied, &Builder::looped,    &Builder::branched, &Builder::masked};
     for (int i = 0, count = 3 + below(10); i < count; ++i) {
       const Tensor x = below(4) == 0 ? any_value() : values_.back();
-      values_.push_back((this->*steps[below(steps.size())])(x));
+      values_.push_back((this->*steps[below(steps.size() - (program_.has_control_ ? 0 : 3))])(x));
     }
     Tensors outputs{values_.back(), any_value(), mean(square(any_value()))};
     outputs.insert(outputs.end(), halves_.begin(), halves_.end());
@@ -136,6 +136,42 @@ class RandomProgram::Builder {
     return nn::linear(x, matrix, weight({width + 2}));
   }
 
+  /// A step that keeps the shape. It makes the same choices and takes the same weights, however often it is called.
+  std::function<Tensor(const Tensor&)> repeatable(const Tensor& x) {
+    const int64_t channels = x.sizes()[1];
+    const Tensor filters = weight({channels, channels, 3, 3}, 1 / std::sqrt(9.0 * static_cast<double>(channels)));
+    const Tensor scale = per_channel(x);
+    const auto mode = one_of({PadMode::constant, PadMode::edge, PadMode::wrap});
+    return [=, choice = below(3)](const Tensor& y) {
+      if (choice == 0) return tanh(convolution(pad(y, {{0, 0}, {0, 0}, {1, 1}, {1, 1}}, {mode}), filters, {}, {}));
+      return choice == 1 ? sin(y * scale) : softmax(y + scale, 1);
+    };
+  }
+
+  Tensor looped(const Tensor& x) {
+    const auto body = repeatable(x);
+    if (below(2) == 0) {
+      const auto step = [&](const Tensor& h, const Tensor& row) { return std::pair(body(h) + row, mean(h, 3, true)); };
+      const auto [last, means] = scan(step, x, weight({1 + below(3), x.sizes()[3]}), below(2) == 0);
+      return last + sum(means, 0);
+    }
+    using State = std::pair<Tensor, Tensor>;
+    const auto step = [&](const State& state) { return State(body(state.first), state.second - 1); };
+    return while_loop([](const State& state) { return state.second > 0; }, step, State(x, tensor(below(3)))).first;
+  }
+
+  // These two decide by a weight, on which rounding has no effect.
+  Tensor branched(const Tensor& x) {
+    const auto first = repeatable(x);
+    const auto second = repeatable(x);
+    return cond(weight({1}) > 0, first, second, x);
+  }
+
+  Tensor masked(const Tensor& x) {
+    const Tensor chosen = index(x, {Slice{}, weight({x.sizes()[1]}) > 0});
+    return x + tanh(sum(sin(chosen), 1, true));
+  }
+
   const RandomProgram& program_;
   std::mt19937 random_;
   Tensors values_;
@@ -143,7 +179,8 @@ class RandomProgram::Builder {
   size_t next_weight_ = 0;
 };
 
-RandomProgram::RandomProgram(uint32_t seed, Device device) : seed_(seed), device_(device) {
+RandomProgram::RandomProgram(uint32_t seed, Device device, bool has_control)
+    : seed_(seed), device_(device), has_control_(has_control) {
   manual_seed(seed);
   const Ints sizes{1 + seed % 3, seed % 2 == 0 ? 16 : 3, 7 + seed % 11, 9 + seed % 7};
   const Tensor channels_last = moveaxis(randn({sizes[0], sizes[2], sizes[3], sizes[1]}), 3, 1);

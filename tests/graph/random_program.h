@@ -5,10 +5,11 @@
 namespace brim::testing {
 
 /// A function of images and weights, made up from a seed: pads, slices, broadcasts, reductions, convolutions, pools,
-/// norms and casts, with values that are used several times, and several outputs.
+/// norms and casts, with values that are used several times, and several outputs. With `has_control`, also loops,
+/// branches and masks.
 class RandomProgram {
  public:
-  explicit RandomProgram(uint32_t seed, Device device = {});
+  explicit RandomProgram(uint32_t seed, Device device = {}, bool has_control = true);
 
   Tensors operator()(const Tensors& images) const;
 
@@ -27,6 +28,7 @@ class RandomProgram {
 
   uint32_t seed_;
   Device device_;
+  bool has_control_;
   Tensors images_;
   // The first call, which the constructor makes, fills these.
   mutable Tensors weights_;

@@ -11,7 +11,8 @@ enum class Use : uint8_t { inference, tape, whole_step };
 
 void expect_as_eager(uint32_t seed, Use use, bool exact) {
   SCOPED_TRACE("seed " + std::to_string(seed) + ", use " + std::to_string(static_cast<int>(use)));
-  const RandomProgram program(seed);
+  // `exact` does not hold for the order in which gradients add up across steps, branches and stages.
+  const RandomProgram program(seed, {}, !exact || use == Use::inference);
   const auto function = [&](const Tensors& images) { return program(images); };
   const Tensors expected = program.results(function, use != Use::inference);
   const Tensors actual = use == Use::whole_step ? hybridize([&] { return program.results(function, true); }, exact)()

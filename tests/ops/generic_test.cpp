@@ -276,7 +276,7 @@ TEST_P(EveryOp, KeepsItsAttributesInJson) {
 }
 
 // GoogleTest evaluates the list from `main`, when every operator has registered.
-INSTANTIATE_TEST_SUITE_P(Generic, EveryOp, ::testing::ValuesIn(list_ops()),
+INSTANTIATE_TEST_SUITE_P(Generic, EveryOp, ::testing::ValuesIn(plain_ops()),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

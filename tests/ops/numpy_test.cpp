@@ -67,13 +67,12 @@ TEST(IndexAssign, ReusesOnlyABufferThatNothingElseHolds) {
   EXPECT_TRUE(same(snapshot, zeros({2})));
 }
 
-TEST(Index, TracesAMaskOnlyWhereNoSizeDependsOnIt) {
+TEST(Index, TracesAMask) {
   const Tensor x = tensor({-1.0, 2.0});
   const Tensor constant = tensor({false, true});
   EXPECT_TRUE(same(hybridize([](const Tensor& a) { return index_put(a, {a < 0}, 0); })(x), tensor({0.0, 2.0})));
   EXPECT_TRUE(same(hybridize([&](const Tensor& a) { return index(a, {constant}); })(x), full({1}, 2.0)));
-  EXPECT_TRUE(
-      fails_with("choose with `where`", [&] { hybridize([](const Tensor& a) { return index(a, {a < 0}); })(x); }));
+  EXPECT_TRUE(same(hybridize([](const Tensor& a) { return index(a, {a < 0}); })(x), full({1}, -1.0)));
 }
 
 TEST(Arrange, MatchesNumPy) {

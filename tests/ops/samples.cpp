@@ -1,5 +1,7 @@
 #include "samples.h"
 
+#include <brim/framework/op.h>
+
 #include <map>
 
 namespace brim::testing {
@@ -13,6 +15,14 @@ std::map<std::string, std::vector<std::function<Samples()>>>& makers() {
 }  // namespace
 
 OpSamples::OpSamples(const std::string& op, std::function<Samples()> make) { makers()[op].push_back(std::move(make)); }
+
+std::vector<std::string> plain_ops() {
+  std::vector<std::string> names = list_ops();
+  std::erase_if(names, [](const std::string& name) {
+    return name == "debug_print" || detail::make_op(name, {})->traits().holds_graphs;
+  });
+  return names;
+}
 
 std::vector<std::string> sampled_ops() {
   std::vector<std::string> names;

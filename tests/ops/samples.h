@@ -35,6 +35,8 @@ struct OpSamples {
   OpSamples(const std::string& op, std::function<Samples()> make);
 };
 
+/// The operators that must have samples: all but those that hold graphs or print, which have tests of their own.
+std::vector<std::string> plain_ops();
 /// The names that have samples, sorted.
 std::vector<std::string> sampled_ops();
 /// Everything that is listed for `op`.

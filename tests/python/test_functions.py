@@ -17,10 +17,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserW
 ELSEWHERE = """tensor from_dlpack grad no_grad enable_grad is_grad_enabled gradcheck custom_function hybridize
     check_consistency invoke list_ops load save_tensors load_tensors save_checkpoint load_checkpoint manual_seed
     set_num_threads get_num_threads memory_stats empty_cache pad pad_image save_npy load_npy empty empty_like
-    promote_types autocast topk load_metadata load_plugin thread_limit""".split()
+    promote_types autocast topk load_metadata load_plugin thread_limit scan while_loop cond debug_print
+    detect_anomaly""".split()
 RANDOM = ["rand", "randn", "randint", "randperm", "rand_like", "randn_like"]
-# They return a bool, or a size that depends on the data.
-EAGER_ONLY = ["allclose", "array_equal", "nonzero", "flatnonzero", "argwhere"]
+# They return a bool.
+EAGER_ONLY = ["allclose", "array_equal"]
 # A few units in the last place.
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "complex64": 1e-5}
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 1e-20, 1e20, -1e20, 3e38, np.inf, -np.inf, np.nan]

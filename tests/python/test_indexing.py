@@ -196,8 +196,6 @@ def test_other_mistakes():
         x[0] = [1, 2]
     with pytest.raises(ValueError, match="300 is out of range for uint8"):
         x[0] = 300
-    with pytest.raises(ValueError, match="where"):
-        brim.hybridize(lambda a: a[a > 0])(x)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,11 @@ def test_layer(name, shape, args, kwargs, hybridized, dtype, tolerance):
 
 def test_every_layer_is_compared():
     layers = {name for name, kind in vars(nn).items() if isinstance(kind, type) and issubclass(kind, nn.Module)}
-    elsewhere = {name for name in layers if any(part in name for part in ("Pad", "Module", "Parameter", "Sequential"))}
+    elsewhere = {
+        name
+        for name in layers
+        if any(part in name for part in ("Pad", "Module", "Parameter", "Sequential", "RNN", "GRU", "LSTM"))
+    }
     assert layers - elsewhere == {found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}
 
 

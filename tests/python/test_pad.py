@@ -297,9 +297,10 @@ def test_widths_may_differ_from_call_to_call(mode):
             assert_same(run(brim.tensor(array)), np.pad(array, (0, -size % 4), mode))
 
 
-def test_widths_from_floating_data_are_refused_in_a_graph():
-    with pytest.raises(ValueError, match="floating"):
-        brim.hybridize(lambda x: brim.pad(x, brim.max(x).astype("int64")))(brim.ones(3))
+def test_widths_from_floating_data_in_a_graph():
+    run = brim.hybridize(lambda x: brim.pad(x, brim.max(x).astype("int64")))
+    for width in (1, 2):
+        assert run(brim.full(3, float(width))).tolist() == np.pad([width] * 3, width).tolist()
 
 
 def marks_sides(vector, widths, axis, options):

@@ -31,6 +31,7 @@ class Convolution {
       : op_(op),
         is_narrow_(op.algorithm == Algorithm::narrow),
         is_depthwise_(op.algorithm == Algorithm::depthwise),
+        is_one_row_(!is_narrow_ && !is_depthwise_ && output.count() == op.channels),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
         panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * op.axes[0].window.kernel *
@@ -75,11 +76,15 @@ class Convolution {
     const int64_t steps = is_narrow_ ? 1 : group_panels_;
     const int64_t tasks = groups_ * patches_.count() * steps;
     const int64_t work = outputs[0].count() * divide_up(panel_depth_, is_depthwise_ ? 4 : 16) + inputs[1].count();
+    // A loop multiplies by one weight again and again. Every other time it starts with what is still in the cache.
+    thread_local bool goes_back = false;
+    const bool is_reversed = is_one_row_ && (goes_back = !goes_back);
     parallel_for(tasks, divide_up(work, tasks), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end;) {
         const int64_t count = std::min(end - task, steps - task % steps);
         const int64_t first = task / steps / patches_.count() * steps;
-        run_block(inputs, outputs[0], patches_[task / steps % patches_.count()], first, task % steps, count);
+        run_block(inputs, outputs[0], patches_[task / steps % patches_.count()], first,
+                  is_reversed ? steps - task % steps - count : task % steps, count);
         task += count;
       }
     });
@@ -160,6 +165,21 @@ class Convolution {
 
     const Rows left{patch.data, windows};
     if (is_narrow_) return run_narrow(left, inputs[1], block, out, epilogue);
+    if (is_one_row_) {
+      const int64_t first = (first_panel + step) * kernels_.width;
+      const int64_t whole = std::clamp<int64_t>((columns_ - first) / kernels_.width, 0, count);
+      kernels_.multiply_row({.left = left,
+                             .rows = 1,
+                             .segments = segments_,
+                             .depth = segment_depth_,
+                             .panel = inputs[1].as<float>() + first * panel_depth_,
+                             .columns = kernels_.width,
+                             .out = {out.data + first, out.offsets},
+                             .epilogue = epilogue + first},
+                            whole);
+      step += whole;
+      count -= whole;
+    }
     for (int64_t i = step; i < std::min(step + count, panels_ - first_panel); ++i) {
       multiply(left, rows, inputs[1], first_panel + i, std::min(panels_ - 1, first_panel + (i + 1) % group_panels_),
                out, epilogue);
@@ -238,6 +258,7 @@ class Convolution {
   bool has_padding_ = has_padding(op_.axes);
   bool is_narrow_;
   bool is_depthwise_;
+  bool is_one_row_;
   int64_t columns_;
   int64_t panels_;
   int64_t panel_depth_;

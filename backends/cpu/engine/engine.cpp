@@ -319,10 +319,11 @@ void Loop::run(Arrays inputs, Arrays outputs) const {
     next += divide_up(splits_ * array.strides[0] * item_size(array.dtype), 64) * 64;
   }
 
-  parallel_for(kept_tiles_ * splits_, tiles_per_task_ * tile_rows_ * tile_columns_, [&](int64_t begin, int64_t end) {
-    Worker worker(*this, arguments);
-    for (int64_t task = begin; task < end; ++task) worker.run_task(task);
-  });
+  parallel_for(kept_tiles_ * splits_, tiles_per_task_ * tile_rows_ * tile_columns_ * cost_,
+               [&](int64_t begin, int64_t end) {
+                 Worker worker(*this, arguments);
+                 for (int64_t task = begin; task < end; ++task) worker.run_task(task);
+               });
 
   for (const Partial& partial : partials) {
     Array output = outputs[partial.output];

@@ -64,6 +64,7 @@ class Loop {
   int64_t kept_tiles_ = 1;
   int64_t reduced_tiles_ = 1;
   int64_t tiles_per_task_ = 1;
+  int64_t cost_ = 1;    // of an element, where a copy takes 1
   int64_t splits_ = 1;  // tasks per kept tile
 
   SmallVector<Step, 12> steps_;

@@ -104,6 +104,10 @@ void Loop::choose_kernel(Step& step) {
 }
 
 void Loop::compile(const Program& program, Arrays inputs) {
+  const auto is_function = [](const Instruction& step) {
+    return step.opcode >= Opcode::exp && step.opcode <= Opcode::erf;
+  };
+  cost_ = 1 + std::ranges::count_if(program.code(), is_function);
   for (const Instruction& instruction : program.code()) {
     Step step{.instruction = instruction, .invariant = true, .uniform = true};
     for (const int operand : instruction.operands) {

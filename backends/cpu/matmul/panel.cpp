@@ -205,6 +205,42 @@ void multiply(const PanelProduct& p) {
   if (in_full_blocks < p.rows) by_rows[count - 2](p, in_full_blocks, p.rows, lookahead);
 }
 
+/// One row has too few sums in a panel to keep the multipliers busy, so it takes several whole panels side by side.
+void multiply_row(const PanelProduct& product, int64_t panels) {
+  constexpr int64_t pitch = max_vectors * lanes;
+  constexpr int together = 8 / max_vectors;
+  const int64_t panel_size = product.depth * std::ssize(product.segments) * pitch;
+  PanelProduct p = product;
+  const auto advance = [&] {
+    p.panel += panel_size;
+    p.out.data += pitch;
+    p.epilogue = p.epilogue + pitch;
+  };
+  for (; panels >= together; panels -= together) {
+    Vector sums[together][1][max_vectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < together * max_vectors; ++i) {
+      sums[i / max_vectors][0][i % max_vectors] =
+          p.epilogue.bias == nullptr ? hn::Zero(d) : hn::LoadU(d, p.epilogue.bias + i * lanes);
+    }
+    const float* panel = p.panel;
+    for (const int64_t segment : p.segments) {
+      const float* left = p.left[0] + segment;
+      for (int64_t k = 0; k < p.depth; ++k, panel += pitch) {
+        const Vector factor = hn::Set(d, left[k * p.step]);
+#pragma GCC unroll 8
+        for (int i = 0; i < together * max_vectors; ++i) {
+          Vector& sum = sums[i / max_vectors][0][i % max_vectors];
+          sum = hn::MulAdd(factor, hn::LoadU(d, panel + i / max_vectors * panel_size + i % max_vectors * lanes), sum);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < together; ++i, advance()) finish<true>(p, 0, sums[i]);
+  }
+  for (; panels > 0; --panels, advance()) multiply<false>(p);
+}
+
 /// `from` holds up to a vector's worth of columns, of as many rows, and each column is contiguous.
 template <bool IsWhole>
 HWY_INLINE void transpose_square(Matrix to, Matrix from, int64_t rows, int64_t columns) {
@@ -294,8 +330,8 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 }  // namespace
 
 const PanelKernels* find_kernels() {
-  static constexpr PanelKernels kernels{lanes,           max_vectors * lanes, HWY_NATIVE_FMA != 0,
-                                        multiply<false>, multiply<true>,      copy};
+  static constexpr PanelKernels kernels{
+      lanes, max_vectors * lanes, HWY_NATIVE_FMA != 0, multiply<false>, multiply<true>, multiply_row, copy};
   return &kernels;
 }
 

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from brim._core import Tensor, detail
+from brim._core import Tensor, detail, tensor
 from brim.nn._cells import Buffer, Parameter
 from brim.nn._module import Module
 
 if TYPE_CHECKING:
     from brim._types import DTypeLike, TensorLike
 
-__all__ = ["AttentionLayer", "Layer", "Loss", "RunningNorm", "TableLayer", "WeightedLayer", "WeightedLoss", "as_tuple"]
+__all__ = [
+    "AttentionLayer",
+    "Layer",
+    "Loss",
+    "RecurrentCell",
+    "RecurrentLayer",
+    "RunningNorm",
+    "TableLayer",
+    "WeightedLayer",
+    "WeightedLoss",
+    "as_tuple",
+]
 
 
 def as_tuple(sizes: Any, length: int) -> Any:
@@ -112,6 +123,30 @@ class Loss(Layer):
 class WeightedLoss(Loss):
     _cells: ClassVar[dict[str, type]] = {"weight": Buffer}
     weight: Buffer | None
+
+
+def _listed(states: Any) -> list[Any]:
+    return [] if states is None else [*states] if isinstance(states, tuple | list) else [states]
+
+
+class RecurrentCell(Layer):
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """The next h, or for an LSTM the next (h, c)."""
+        states = self._layer.call_many([input, *_listed(hx)])
+        return states[0] if len(states) == 1 else tuple(states)
+
+
+class RecurrentLayer(Layer):
+    def forward(self, input: Tensor, hx: Any = None, lengths: TensorLike | None = None) -> tuple[Tensor, Any]:  # type: ignore[override]
+        """The outputs, and the last h or (h, c). Past its own length, a sample keeps its state and gives zeros."""
+        limits = [] if lengths is None else [lengths if isinstance(lengths, Tensor) else tensor(lengths)]
+        if limits and "int" not in limits[0].dtype.name:
+            raise TypeError(f"{type(self).__name__}: lengths must be integers, not {limits[0].dtype.name}")
+        output, *states = self._layer.call_many([input, *_listed(hx), *limits])
+        return output, states[0] if len(states) == 1 else tuple(states)
+
+    def flatten_parameters(self) -> None:
+        """Does nothing: a graph packs the weights by itself."""
 
 
 class AttentionLayer(Layer):

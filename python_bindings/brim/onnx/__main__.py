@@ -45,7 +45,7 @@ def _examples(inputs: Sequence[Any], given: dict[str, list[int]]) -> list[brim.T
 
 
 def _require_free(net: Any, examples: list[brim.Tensor], given: dict[str, list[int]]) -> None:
-    """A size that was only guessed must not be the one size that the file serves, as the length of an LSTM would."""
+    """A size that was only guessed must not be the one size that the file serves, as after a branch on that size."""
     guessed = {
         (x.name, axis)
         for x in net._interface.inputs
@@ -94,7 +94,7 @@ def main() -> None:
         default=[],
         metavar="INPUT=N,...",
         help=f"an example shape to trace with, by default {_BATCH} for a free first axis and {_OTHER_SIZES} for any "
-        "other; free axes stay free, except the length of a recurrent layer",
+        "other; free axes stay free where the model allows it",
     )
     arguments = parser.parse_args()
     try:

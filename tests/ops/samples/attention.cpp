@@ -24,5 +24,13 @@ const OpSamples attention_samples("attention", [] {
        {{values({4, 2, 3}), values({3, 2, 3}), values({3, 2, 3})}, {{"grouped", true}}, "cannot be shared evenly"}}};
 });
 
+const OpSamples attention_gradient_samples("attention_gradient", [] {
+  const Tensor x = values({2, 3});
+  return Samples{{{{values({2, 5, 2}), values({2, 5, 3}), values({4, 3}), values({2, 4, 2})}, {{"causal", true}}},
+                  {{x, x, x, x, tensor({true, false})}},
+                  {{values({0, 3}), values({0, 3}), x, x}}},
+                 {{{values({3}), x, x, x}, {}, "the gradient is"}}};
+});
+
 }  // namespace
 }  // namespace brim::testing

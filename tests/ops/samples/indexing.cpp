@@ -37,6 +37,28 @@ const OpSamples last_writers_samples("last_writers", [] {
                   {{values({2})}, {{"size", 2}}, "must be int64 with one axis"}}};
 });
 
+const OpSamples put_slices_samples("put_slices", [] {
+  return Samples{
+      {{{tensor({1, 2, 3}, float64), tensor({-1, 0, 2}), tensor({7, 8, 9}, float64)}, {}, {tensor({8, 2, 9}, float64)}},
+       {{values({2, 4}), tensor({2}, uint8), values({2, 1})}, {{"axis", 1}}},
+       {{integers({3, 90, 2}), tensor({1, 1}), integers({3, 2, 2})}, {{"axis", 1}}},
+       {{values({2, 3}), zeros({0}, int64), values({0, 3})}}},
+      {{{values({3}), tensor({3}), values({1})}, {}, "index 3 is out of range for axis 0"},
+       {{values({3}), tensor({0, -4}), values({2})}, {}, "index -4 is out of range for axis 0"},
+       {{values({3}), tensor({0}), values({2})}, {}, "the values must be"}}};
+});
+
+const OpSamples repeated_positions_samples("repeated_positions", [] {
+  return Samples{{{{tensor({2, 0, 1})}, {{"total", 3}}, {tensor({0, 0, 2})}},
+                  {{tensor({false, true, true, false})}, {{"total", 2}}, {tensor({1, 2})}}},
+                 {{{tensor({true, true, true})}, {{"total", 1}}, "the sum of the counts is not 1"},
+                  {{tensor({3, -1})}, {{"total", 2}}, "a count is negative"}}};
+});
+
+const OpSamples size_from_data_samples("size_from_data", [] {
+  return Samples{{{{tensor(3)}, {}, {tensor(3)}}}, {{{values({})}, {}, "takes int64"}}};
+});
+
 const OpSamples embedding_samples("embedding", [] {
   const Tensor table = values({4, 3});
   return Samples{{{{table, tensor({2, 0, 2})}},

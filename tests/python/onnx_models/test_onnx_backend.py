@@ -34,12 +34,10 @@ ROUNDED = (
 
 # These are right eagerly, and refused by a graph, which cannot read the data of an input. They do not count as passed.
 EAGER_ONLY = [
-    (r"test_(compress|nonzero)_.*", "the size of the result depends on the data"),
-    (r"test_(resize_\w+_scales|onehot|range_b?float\d*|upsample)_.*", "cannot be computed from floating data"),
     (r"test_training_dropout_zero_ratio(_mask)?", "lacks a seed for one node"),  # which only a ratio of 0 does not need
 ]
 
-ACCOUNTS = {"1.24": {"passed": 1725, "rounded": 30, "eager only": 37, "refused": 459}}
+ACCOUNTS = {"1.24": {"passed": 1760, "rounded": 30, "eager only": 2, "refused": 459}}
 
 
 def stored(case):
@@ -105,7 +103,7 @@ def test_the_account_is_exact(outcomes):
     assert {verdict: len(names) for verdict, names in outcomes.items() if names} == ACCOUNTS[release]
 
 
-def test_a_graph_refuses_only_sizes_that_come_from_data(outcomes):
+def test_a_graph_refuses_only_what_is_listed(outcomes):
     everything = {name for verdict in ("passed", "rounded", "eager only") for name in outcomes[verdict]}
     expected = {name: reason for name in everything for names, reason in EAGER_ONLY if re.fullmatch(names, name)}
     assert outcomes["eager only"].keys() == expected.keys()

@@ -329,12 +329,16 @@ def test_the_command(tmp_path):
 
 def test_the_command_neither_guesses_a_length_nor_overwrites_its_source(tmp_path):
     source, target = tmp_path / "net.onnx", tmp_path / "net.brim"
-    text = "g (float[T, N, 3] x) => (y) { y = RNN <hidden_size=2> (x, w, r) }"
-    onnx.save(model_of(text, w=normal(1, 2, 3), r=normal(1, 2, 2)), source)
-    assert "only one size on axis 0 of 'x'" in convert(source, target).stderr and not target.exists()
-    assert "the ONNX model itself" in convert(source, source, "--shape", "x=5,2,3").stderr
-    assert convert(source, target, "--shape", "x=5,2,3").returncode == 0
-    assert_alike(brim.load(target)(normal(5, 4, 3)), runtime(source)(normal(5, 4, 3)))
+    text = """g (float[T, N, 1] x) => (y) {
+        length = Shape <start=1, end=2> (x)
+        fits = Equal(length, usual)
+        y = If(fits) <then_branch = a () => (t) { t = Relu(x) }, else_branch = b () => (e) { e = Neg(x) }>
+    }"""
+    onnx.save(model_of(text, usual=np.array([64])), source)
+    assert "only one size on axis 1 of 'x'" in convert(source, target).stderr and not target.exists()
+    assert "the ONNX model itself" in convert(source, source, "--shape", "x=5,4,1").stderr
+    assert convert(source, target, "--shape", "x=5,4,1").returncode == 0
+    assert_alike(brim.load(target)(normal(2, 4, 1)), runtime(source)(normal(2, 4, 1)))
 
 
 def test_brim_does_not_need_onnx():

@@ -1,6 +1,6 @@
 """Collects the nodes and initializers of an ONNX graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,14 @@ from brim.onnx._dtypes import ELEMENT_TYPES
 Size = int | str
 
 
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """With all that its bodies read."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
 class Builder:
     """Values are their names. Equal nodes are made once, and those that no output needs are left out."""
 
@@ -23,14 +31,20 @@ class Builder:
         self._arrays: dict[str, np.ndarray] = {}
         self._made: dict[Any, list[str]] = {}
 
-    def _fresh(self, name: str) -> str:
+    def fresh(self, name: str) -> str:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
         return name
 
+    def nested(self) -> "Builder":
+        """For a body, whose names must differ from those of every graph around it."""
+        inner = Builder(())
+        inner._taken = self._taken
+        return inner
+
     def initializer(self, name: str, array: np.ndarray) -> str:
-        name = self._fresh(name)
+        name = self.fresh(name)
         self._arrays[name] = array
         return name
 
@@ -44,7 +58,7 @@ class Builder:
         key = len(self._nodes) if op.startswith("Random") else node.SerializeToString()
         if key not in self._made:
             node.name = f"{op}_{len(self._nodes)}"
-            node.output.extend(self._fresh(f"{node.name}:{i}" if i else node.name) for i in range(count))
+            node.output.extend(self.fresh(f"{node.name}:{i}" if i else node.name) for i in range(count))
             self._nodes.append(node)
             self._made[key] = list(node.output)
         return self._made[key]
@@ -85,7 +99,7 @@ class Builder:
             if node.op_type == "MaxPool" and node.output[1] not in needed:
                 del node.output[1]
             nodes.append(node)
-            needed.update(node.input)
+            needed.update(_reads(node))
         graph.node.extend(reversed(nodes))
         for name, array in self._arrays.items():
             if name in needed:

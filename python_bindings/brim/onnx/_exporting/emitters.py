@@ -78,9 +78,11 @@ EMITTERS |= {
     "cumsum": lambda b, x, axis: b("CumSum", x.name, b.constant(axis)),
     "gelu_tanh": lambda b, x: b("Gelu", x.name, approximate="tanh"),
     "not_equal": lambda b, x, y: b("Not", b("Equal", x.name, y.name)),
+    "repeated_positions": lambda b, mask, total: b("Squeeze", b("NonZero", mask.name), b.constant([0])),
     "rsqrt": lambda b, x: b("Reciprocal", b("Sqrt", x.name)),
     "silu": lambda b, x: b("Mul", x.name, b("Sigmoid", x.name)),
     "size": lambda b, x, axis: b.size(x.name, axis),
+    "size_from_data": lambda b, x: x.name,
 }
 
 

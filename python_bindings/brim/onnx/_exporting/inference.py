@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import brim
-from brim import DType
+from brim import DType, Tensor
 from brim._core import detail
-from brim.onnx._exporting.program import Program, invoke
+from brim.onnx._exporting.program import Body, Node, Program, invoke, invoke_control
 
 Shape = Sequence[int | None]  # None for a free size
 
@@ -24,20 +24,35 @@ class Facts:
         for i, ((_, value), shape) in enumerate(zip(program.inputs, shapes, strict=True)):
             self._values[value] = graph.input(str(i), list(shape), program.tensors[value].dtype)
         self.sizes: dict[int, int] = {}  # the values that are sizes, and fixed
+        self._shapes = {value: self._shape_of(x) for value, x in self._values.items()}
         # Within the graph's scope, operators on weights alone are inferred too, and not computed.
-        detail.call_in_graph(lambda _: self._infer(program), (graph.input("scope", []),), {})
-        self._shapes = {value: [_known(size) for size in x.shape] for value, x in self._values.items()}
+        detail.call_in_graph(lambda _: self._infer(program.nodes, program.guards), (graph.input("scope", []),), {})
 
-    def _infer(self, program: Program) -> None:
-        for node in program.nodes:
-            results = invoke(node.op, [self._values[value] for value in node.inputs], node.bind(self._size))
-            self._values.update(zip(node.outputs, results, strict=True))
+    @staticmethod
+    def _shape_of(x: Tensor) -> Shape:
+        return [_known(size) for size in x.shape]
+
+    def _define(self, values: list[int], tensors: list[Tensor]) -> None:
+        self._values.update(zip(values, tensors, strict=True))
+        self._shapes.update(zip(values, map(self._shape_of, tensors), strict=True))
+
+    def _infer(self, nodes: list[Node], guards: dict[int, int]) -> None:
+        for node in nodes:
+            call = node.op, [self._values[value] for value in node.inputs], node.bind(self._size)
+            if node.op == "cond":  # a constant would choose its branch now, and leave the other unseen
+                call[1][0] = brim.invoke("detach", call[1][:1])
+            self._define(node.outputs, invoke_control(*call, self._infer_body) if node.bodies() else invoke(*call))
             if node.op == "size":
                 self._size(node.outputs[0])
-        for value, expected in program.guards.items():
+        for value, expected in guards.items():
             self._size(value)
             if self.sizes.get(value, expected) != expected:
                 raise ValueError("a guard fails")
+
+    def _infer_body(self, body: Body, inputs: list[Tensor]) -> list[Tensor]:
+        self._define(body.inputs, inputs)
+        self._infer(body.nodes, body.guards)
+        return [self._values[value] for value in body.outputs]
 
     def _size(self, value: int) -> Any:
         size = detail.as_size(self._values[value])

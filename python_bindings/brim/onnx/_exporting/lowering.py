@@ -12,7 +12,7 @@ from brim.onnx._exporting import rules as rules
 from brim.onnx._exporting.calls import RULES, Call
 from brim.onnx._exporting.emitters import EMITTERS
 from brim.onnx._exporting.inference import Facts, Shape
-from brim.onnx._exporting.program import Named, Program, invoke, trace
+from brim.onnx._exporting.program import Body, Named, Node, Program, invoke, invoke_control, trace
 
 
 @dataclass
@@ -44,11 +44,11 @@ def _replay(program: Program, facts: Facts, sources: Sequence[Tensor]) -> tuple[
     def size_of(value: int) -> Any:
         return facts.sizes[value] if value in facts.sizes else detail.as_size(values[value])
 
-    for node in program.nodes:
-        if node.outputs[0] in facts.sizes:
-            values[node.outputs[0]] = brim.tensor(facts.sizes[node.outputs[0]])
-            continue
+    def rewritten(node: Node) -> list[Tensor]:
+        nonlocal has_changed
         inputs = [values[value] for value in node.inputs]
+        if node.bodies():
+            return invoke_control(node.op, inputs, node.bind(size_of), run)
         shapes = [facts.shape(value) for value in node.inputs]
         call = Call(node.op, inputs, node.bind(size_of), shapes, [facts.dtype(value) for value in node.outputs])
         results = next((found for rule in RULES[node.op] if (found := rule(call)) is not None), None)
@@ -57,11 +57,20 @@ def _replay(program: Program, facts: Facts, sources: Sequence[Tensor]) -> tuple[
         has_changed |= results is not None
         if results is None:
             results = invoke(call.op, inputs, call.attributes)
-        results = results if isinstance(results, list) else [results]
-        values.update((value, x.astype(facts.dtype(value))) for value, x in zip(node.outputs, results, strict=True))
-    for value in program.guards:
-        int(size_of(value))  # records the guard again
-    return [values[value] for _, value in program.outputs], has_changed
+        return results if isinstance(results, list) else [results]
+
+    def run(body: Body, inputs: list[Tensor]) -> list[Tensor]:
+        values.update(zip(body.inputs, inputs, strict=True))
+        for node in body.nodes:
+            is_fixed = node.outputs[0] in facts.sizes and len(node.outputs) == 1
+            results = [brim.tensor(facts.sizes[node.outputs[0]])] if is_fixed else rewritten(node)
+            values.update((value, x.astype(facts.dtype(value))) for value, x in zip(node.outputs, results, strict=True))
+        for value in body.guards:
+            int(size_of(value))  # records the guard again
+        return [values[value] for value in body.outputs]
+
+    outputs = run(Body([], program.nodes, program.guards, [value for _, value in program.outputs]), [])
+    return outputs, has_changed
 
 
 def _renamed(values: Sequence[Named], originals: Sequence[Named]) -> list[Named]:

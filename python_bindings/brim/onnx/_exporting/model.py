@@ -19,10 +19,11 @@ from brim.onnx._dtypes import ELEMENT_TYPES
 from brim.onnx._exporting import layer_emitters as layer_emitters
 from brim.onnx._exporting.builder import Builder
 from brim.onnx._exporting.calls import RULES
+from brim.onnx._exporting.control import emit_control
 from brim.onnx._exporting.emitters import EMITTERS, Value
 from brim.onnx._exporting.inference import Facts, input_shapes
 from brim.onnx._exporting.lowering import lowered
-from brim.onnx._exporting.program import Program, trace
+from brim.onnx._exporting.program import Body, Node, Program, all_nodes, trace
 from brim.onnx._metadata import BUFFERS_KEY
 
 OPSET = 20
@@ -48,10 +49,12 @@ def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], *
 
 def _refuse_what_onnx_lacks(program: Program, facts: Facts) -> None:
     lacking = {"state that changes from call to call"} if program.changes_state else set()
-    for node in program.nodes:
+    for node in all_nodes(program.nodes):
         if any(facts.dtype(value) in (brim.complex64, brim.complex128) for value in node.inputs + node.outputs):
             lacking.add(f"{node.op} of complex numbers")
-        elif node.op not in EMITTERS and not RULES[node.op] and not detail.is_elementwise(node.op):
+        elif (
+            node.op not in EMITTERS and not RULES[node.op] and not detail.is_elementwise(node.op) and not node.bodies()
+        ):
             lacking.add(node.op)
     if lacking:
         raise UnsupportedError(f"onnx.export: the model needs what ONNX lacks: {', '.join(sorted(lacking))}")
@@ -67,22 +70,55 @@ def _sources(b: Builder, program: Program, facts: Facts) -> dict[int, Value]:
     return values | {value: Value(b.constant(x, x.dtype), x.dtype, x.shape, data=x) for value, x in constants.items()}
 
 
-def _model(program: Program, facts: Facts, name: str) -> onnx.ModelProto:
-    b = Builder([name for name, _ in program.inputs + program.outputs])
-    values = _sources(b, program, facts)
-    for node in program.nodes:
+def _emit(b: Builder, nodes: list[Node], values: dict[int, Value], facts: Facts) -> None:
+    for node in nodes:
         operands = [values[value] for value in node.inputs]
         attributes = node.bind(lambda value: facts.sizes.get(value, values[value].name))
-        results = EMITTERS[node.op](b, *operands, **attributes)
+        if node.bodies():
+            results: str | list[str] = emit_control(
+                b, node, operands, attributes["sizes"], functools.partial(_graph, b, values, facts)
+            )
+        else:
+            results = EMITTERS[node.op](b, *operands, **attributes)
         for value, result in zip(node.outputs, [results] if isinstance(results, str) else results, strict=True):
             values[value] = Value(result, facts.dtype(value), facts.shape(value), node.op, operands)
 
-    outputs = {name: values[value].name for name, value in program.outputs}
-    # A guard that fixing an axis has not settled is checked at each run, on the way to every output.
-    guards = [b("Equal", values[value].name, b.constant(expected)) for value, expected in program.guards.items()]
-    if guards:
-        zero = b.check(functools.reduce(lambda x, y: b("And", x, y), guards), "the graph does not serve these sizes")
-        outputs = {name: b("Reshape", x, b("Add", b("Shape", x), zero), allowzero=1) for name, x in outputs.items()}
+
+def _guarded(b: Builder, outputs: dict[str, str], guards: dict[int, int], values: dict[int, Value]) -> dict[str, str]:
+    """A guard that fixing an axis has not settled is checked at each run, on the way to every output."""
+    conditions = [b("Equal", values[value].name, b.constant(expected)) for value, expected in guards.items()]
+    if not conditions:
+        return outputs
+    zero = b.check(functools.reduce(lambda x, y: b("And", x, y), conditions), "the graph does not serve these sizes")
+    return {name: b("Reshape", x, b("Add", b("Shape", x), zero), allowzero=1) for name, x in outputs.items()}
+
+
+def _graph(
+    outer: Builder,
+    values: dict[int, Value],
+    facts: Facts,
+    body: Body,
+    own: int,
+    captured: list[Value],
+    leading: list[Value],
+) -> onnx.GraphProto:
+    b = outer.nested()
+    inputs = [Value(b.fresh("input"), facts.dtype(value), facts.shape(value)) for value in body.inputs[:own]]
+    values.update(zip(body.inputs, inputs + captured, strict=True))
+    _emit(b, body.nodes, values, facts)
+    outputs = {b.fresh("output"): values[value] for value in body.outputs}
+    graph = onnx.GraphProto(name=b.fresh("body"))
+    graph.input.extend(_declaration(x.name, x) for x in leading + inputs)
+    graph.output.extend(_declaration(name, x) for name, x in outputs.items())
+    b.finish(_guarded(b, {name: x.name for name, x in outputs.items()}, body.guards, values), graph)
+    return graph
+
+
+def _model(program: Program, facts: Facts, name: str) -> onnx.ModelProto:
+    b = Builder([name for name, _ in program.inputs + program.outputs])
+    values = _sources(b, program, facts)
+    _emit(b, program.nodes, values, facts)
+    outputs = _guarded(b, {name: values[value].name for name, value in program.outputs}, program.guards, values)
 
     opsets = [helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(

@@ -85,6 +85,14 @@ def attention(call: Call) -> Tensor:
     return _weighted_values(brim.where(scores.max(-1, keepdims=True) == -math.inf, 0, scores.softmax()), value)
 
 
+@rewrites("attention_gradient")
+def attention_gradient(call: Call) -> list[Tensor]:
+    """With `create_graph`, the gradient is written in other operators."""
+    inputs = [x.detach().requires_grad_() for x in call.inputs[1:4]]
+    result = brim.invoke("attention", inputs + call.inputs[4:], **call.attributes)
+    return list(brim.grad(result, inputs, call.inputs[0], create_graph=True))
+
+
 def _weighted_values(weights: Tensor, value: Tensor) -> Tensor:
     """A value that is not finite reaches only the queries that give it weight."""
     is_finite = abs(value) < math.inf

@@ -40,6 +40,24 @@ def update_slice(call: Call) -> Tensor:
     return result
 
 
+@rewrites("put_slices")
+def put_slices(call: Call) -> Tensor:
+    x, indices, values = call.inputs
+    size = x.shape[call["axis"]]
+    writers = brim.invoke("last_writers", [brim.arange(size).take(indices)], size=size)
+    return brim.concatenate([x, values], call["axis"]).take(writers, call["axis"])
+
+
+@rewrites("repeated_positions")
+def repeat_by_counts(call: Call) -> Tensor | None:
+    """The position grows by 1 where each count ends. A mask has NonZero."""
+    counts = call.inputs[0]
+    if counts.dtype == brim.bool:
+        return None
+    ends = counts.astype(brim.int64).cumsum(0)
+    return brim.scatter_add(brim.zeros(call["total"] + 1, brim.int64), ends, brim.ones_like(ends), 0)[:-1].cumsum(0)
+
+
 @rewrites("sum_to")
 def sum_to(call: Call) -> Tensor:
     x = call.inputs[0]

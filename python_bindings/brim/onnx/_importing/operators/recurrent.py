@@ -1,4 +1,4 @@
-"""Recurrent layers with their usual activations. A trace unrolls the steps, and so serves one length."""
+"""Recurrent layers with their usual activations."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -33,21 +33,24 @@ def _activations(names: list[str] | None, usual: list[str], sides: int) -> list[
     return [_ACTIVATIONS[name.lower()] for name in names or usual * sides]
 
 
-def _unroll(
+def _run(
     step: Step, side: _Side, projected: Tensor, states: list[Tensor], lengths: Tensor | None, is_reversed: bool
 ) -> list[Tensor]:
     """All outputs, and the last states."""
-    times = range(len(projected))
-    outputs = {}
-    for time in reversed(times) if is_reversed else times:
-        new = step(side, projected[time], states)
-        if lengths is None:
-            states, outputs[time] = new, new[0]
-        else:
-            is_within = (time < lengths)[:, None]
-            states = [brim.where(is_within, a, b) for a, b in zip(new, states, strict=True)]
-            outputs[time] = brim.where(is_within, new[0], 0)
-    return [brim.stack([outputs[time] for time in times]), *states]
+
+    def masked_step(states: list[Tensor], row: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
+        new, is_within = step(side, row[0], states), row[1]
+        if is_within is None:
+            return new, new[0]
+        return [brim.where(is_within, a, b) for a, b in zip(new, states, strict=True)], brim.where(is_within, new[0], 0)
+
+    mask = (
+        None
+        if lengths is None
+        else (brim.arange(projected.shape[0], device=lengths.device)[:, None] < lengths)[..., None]
+    )
+    last, outputs = brim.scan(masked_step, states, (projected, mask), is_reversed)
+    return [outputs, *last]
 
 
 def _layer(
@@ -71,7 +74,7 @@ def _layer(
         side = _Side(i, recurrences[i], state_bias, functions[i * len(usual) : (i + 1) * len(usual)])
         states = [blank if given is None else given[:, i] if layout else given[i] for given in initial]
         projected = F.linear(x, weights[i], input_bias)
-        results.append(_unroll(step, side, projected, states, lengths, i == 1 or direction == "reverse"))
+        results.append(_run(step, side, projected, states, lengths, i == 1 or direction == "reverse"))
     y, *last = (brim.stack(parts, -3) for parts in zip(*results, strict=True))
     return [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)] if layout else [y, *last]
 

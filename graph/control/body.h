@@ -1,0 +1,64 @@
+#pragma once
+
+#include "brim/graph/control/operators.h"
+#include "brim/graph/runtime/plan.h"
+#include "brim/graph/runtime/runner.h"
+
+// Inferring and running the body of a loop or a branch.
+namespace brim::detail {
+
+using Layouts = std::vector<Array>;
+
+Layouts layouts_from(Arrays inputs, int first = 0);
+
+/// The body's outputs. Its first `carries` must be as its inputs are.
+Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inputs, const Shape& sizes,
+                   int64_t carries = 0);
+
+/// Refuses a carry whose dtype or shape has changed.
+void require_same_form(std::string_view op, size_t index, const Array& before, const Array& after);
+/// Refuses an output whose size stays unknown though those of the inputs are known.
+void require_fixed_sizes(std::string_view op, Arrays inputs, const Shape& sizes, const Outputs& outputs);
+void require_flag(std::string_view op, const Array& flag);
+bool is_true(const Tensor& flag);
+
+/// `copy_array` for a result, whose shape only a run can tell.
+void store_result(std::string_view op, const Tensor& result, const Array& output);
+
+/// A body that is set up for the layouts of its inputs. Thread-safe.
+class BodyPlan {
+ public:
+  /// The first `carries` inputs are replaced by the first outputs at each step. Those from `first_capture` on stay.
+  BodyPlan(std::string_view op, const Dataflow& body, Layouts inputs, const HoldsBodies& holder, size_t carries,
+           size_t first_capture);
+
+  /// One run of the loop.
+  class Loop {
+   public:
+    /// `arrays` are the operator's, which may have any strides where they are carries.
+    Loop(const BodyPlan& plan, const Layouts& arrays);
+
+    /// Moves the carries on, and returns the other outputs. A carry that nothing else holds may change in place.
+    /// `places`, if given, are where the caller wants those, and some may be there already.
+    Tensors step(std::span<const Array> places = {});
+
+    Tensors inputs;
+
+   private:
+    const BodyPlan& plan_;
+    std::optional<Tensors> invariants_;
+  };
+
+ private:
+  Tensor as_carry(size_t index, Tensor value) const;
+
+  std::string_view op_;
+  Layouts layouts_;
+  size_t carries_;
+  Tensors sizes_;
+  // A body that takes sizes from data needs a plan for each of them.
+  std::optional<Plan> plan_;
+  std::optional<Runner> runner_;
+};
+
+}  // namespace brim::detail

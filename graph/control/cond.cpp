@@ -1,0 +1,73 @@
+#include "brim/framework/util/check.h"
+#include "brim/graph/control/body.h"
+#include "brim/graph/control/pull_back.h"
+
+namespace brim::detail {
+
+Outputs Cond::infer(Arrays inputs) const {
+  require_flag(name, inputs[0]);
+  const Layouts first = infer_body(name, if_true, layouts_from(inputs, 1), sizes);
+  const Layouts second = infer_body(name, if_false, layouts_from(inputs, 1), sizes);
+  check(first.size() == second.size() && !first.empty(), "cond: its branches have {} and {} results", first.size(),
+        second.size());
+  Outputs outputs;
+  for (size_t i = 0; i < first.size(); ++i) {
+    const auto& [a, b] = std::tie(first[i], second[i]);
+    check(a.dtype == b.dtype && sizes_agree(a.sizes, b.sizes),
+          "cond: tensor {} of the result is {} in one branch and {} in the other, and a graph needs them alike", i, a,
+          b);
+    outputs.push_back(dense_like(name, a, a.dtype, a.sizes));
+  }
+  require_fixed_sizes(name, inputs, sizes, outputs);
+  return outputs;
+}
+
+Kernel Cond::prepare(Arrays layouts, Arrays /*outputs*/) const {
+  const auto plan_of = [&](const Subgraph& body) {
+    return std::make_shared<BodyPlan>(name, *body, layouts_from(layouts, 1), *this, 0, body->inputs.size());
+  };
+  return [first = plan_of(if_true), second = plan_of(if_false)](Arrays inputs, Arrays outputs) {
+    BodyPlan::Loop branch(is_true(share(inputs[0], nullptr)) ? *first : *second, layouts_from(inputs, 1));
+    int next = 0;
+    for (const Tensor& result : branch.step()) store_result(name, result, outputs[next++]);
+  };
+}
+
+/// A branch again, whose bodies take the captures and then the gradients that have come.
+Tensors Cond::gradient(const Backward& b) const {
+  const int captures = b.input_count() - 1;
+  Tensors inputs{b.input(0)};
+  std::vector<bool> wanted;
+  std::vector<bool> arriving;
+  for (int i = 1; i <= captures; ++i) {
+    inputs.push_back(b.input(i));
+    wanted.push_back(b.needs(i));
+  }
+  for (int i = 0; i < std::ssize(if_true->outputs); ++i) {
+    arriving.push_back(b.grad(i).defined());
+    if (arriving.back()) inputs.push_back(b.grad(i));
+  }
+  const Activity first(*if_true, wanted, arriving, 0);
+  const Activity second(*if_false, wanted, arriving, 0);
+  for (int i = 0; i < captures; ++i) wanted[i] = first.inputs[i] || second.inputs[i];
+  Tensors grads(b.input_count());
+  if (std::ranges::count(wanted, true) == 0) return grads;
+
+  std::vector<Array> forms;
+  for (size_t i = 1; i < inputs.size(); ++i) forms.push_back(form_of(inputs[i]));
+  const auto backward_of = [&](const Subgraph& body) {
+    return std::make_shared<const Dataflow>(trace_closed(forms, sizes, [&](Tensors given) {
+      auto next = given.begin() + captures;
+      Tensors incoming;
+      for (const bool arrives : arriving) incoming.push_back(arrives ? *next++ : Tensor());
+      given.erase(given.begin() + captures, next);
+      return pull_back(*body, given, wanted, incoming);
+    }));
+  };
+  const Tensors results = call_all(Cond{{sizes}, backward_of(if_true), backward_of(if_false)}, inputs);
+  auto next = results.begin();
+  for (int i = 0; i < captures; ++i) grads[i + 1] = wanted[i] ? *next++ : Tensor();
+  return grads;
+}
+
+}  // namespace brim::detail

@@ -1,0 +1,138 @@
+// scan, while_loop and cond: plain loops when run eagerly, with the same checks as in a graph.
+
+#include "brim/framework/runtime/long_work.h"
+#include "brim/framework/util/check.h"
+#include "brim/graph/control.h"
+#include "brim/graph/control/body.h"
+#include "brim/graph/control/record.h"
+#include "brim/graph/trace/trace.h"
+#include "brim/ops/creation.h"
+#include "brim/ops/index.h"
+#include "brim/ops/shape.h"
+#include "brim/ops/shape/sizes.h"
+
+namespace brim::detail {
+namespace {
+
+Tensors present_values(const Tensors& tensors) {
+  Tensors values;
+  for (const Tensor& tensor : tensors) values.push_back(tensor.value());
+  return values;
+}
+
+Tensors joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// For `TracerScope`: a graph that is built by hand is known by its values.
+Tensor any_symbolic(const Tensors& tensors) {
+  const auto found = std::ranges::find_if(tensors, is_symbolic);
+  return found == tensors.end() ? Tensor() : *found;
+}
+
+/// `step`, which also checks that the first `carries` come out as they went in.
+TensorFunction keeping_forms(std::string_view op, const TensorFunction& step, size_t carries) {
+  return [=, &step](const Tensors& inputs) {
+    const Tensors outputs = present_values(step(inputs));
+    for (size_t i = 0; i < carries; ++i) {
+      require_same_form(op, i, array_of(inputs[i]), array_of(outputs[i]));
+      check(inputs[i].device() == outputs[i].device(),
+            "{}: tensor {} of the carry goes into a step on {} and comes out on {}; start with it there", op, i,
+            inputs[i].device(), outputs[i].device());
+    }
+    return outputs;
+  };
+}
+
+Tensor as_flag(std::string_view op, const Tensor& condition) {
+  const Ints& sizes = array_of(condition).sizes;
+  check(sizes_agree(element_count(op, sizes), 1),
+        "{}: the condition must have one element, and has shape {}; use any or all", op, sizes);
+  return (sizes.empty() ? condition.value() : reshape(condition, {})).astype(bool_);
+}
+
+/// With no step to run, only a trace can tell what the ys would be.
+Tensors scan_of_nothing(const TensorFunction& step, Tensors carries, const Tensors& xs) {
+  const auto untaped = no_grad();
+  const auto whole = [&](const Tensors& given) { return scan_flat(step, carries, given, false); };
+  const Dataflow flow = trace(whole, xs);
+  for (size_t i = carries.size(); i < flow.outputs.size(); ++i) {
+    const Array& y = flow.values[flow.outputs[i].value];
+    carries.push_back(zeros(y.sizes, y.dtype, y.device));
+  }
+  return carries;
+}
+
+}  // namespace
+
+Tensors scan_flat(const TensorFunction& step, const Tensors& carries, const Tensors& xs, bool reverse) {
+  check(!xs.empty(), "scan: xs has no tensor; to take n steps, pass arange(n)");
+  const TracerScope scope(any_symbolic(joined(carries, xs)));
+  Tensors state = present_values(carries);
+  const Tensors sequences = present_values(xs);
+  for (const Tensor& x : sequences) {
+    check(x.ndim() > 0, "scan: a tensor of xs has no axis to loop over");
+    const int64_t first = array_of(sequences[0]).sizes[0];
+    check(sizes_agree(array_of(x).sizes[0], first), "scan: the tensors of xs have {} and {} rows", first,
+          array_of(x).sizes[0]);
+  }
+  const TensorFunction checked = keeping_forms("scan", step, state.size());
+  if (current_tracer() != nullptr) return record_loop("scan", checked, state, sequences, reverse);
+
+  const int64_t length = sequences[0].size(0);
+  if (length == 0) return scan_of_nothing(step, state, sequences);
+  std::vector<Tensors> ys;
+  for (int64_t done = 0; done < length; ++done) {
+    check_interrupt();
+    const int64_t position = reverse ? length - 1 - done : done;
+    for (const Tensor& x : sequences) state.push_back(index(x, {position}));
+    state = checked(state);
+    ys.resize(state.size() - carries.size());
+    for (size_t i = 0; i < ys.size(); ++i) {
+      const Tensor& y = ys[i].emplace_back(state[carries.size() + i]);
+      check(y.dtype() == ys[i][0].dtype() && y.sizes() == ys[i][0].sizes(),
+            "scan: tensor {} of y is {} in one step and {} in another", i, array_of(ys[i][0]), array_of(y));
+    }
+    state.resize(carries.size());
+  }
+  for (Tensors& rows : ys) {
+    if (reverse) std::ranges::reverse(rows);
+    state.push_back(stack(rows, 0));
+  }
+  return state;
+}
+
+Tensors while_loop_flat(const std::function<Tensor(const Tensors&)>& condition, const TensorFunction& body,
+                        const Tensors& state) {
+  constexpr std::string_view op = "while_loop";
+  const TracerScope scope(any_symbolic(state));
+  Tensors values = present_values(state);
+  const TensorFunction checked = keeping_forms(op, body, state.size());
+  if (current_tracer() == nullptr) {
+    for (; as_flag(op, condition(values)).item<bool>(); check_interrupt()) values = checked(values);
+    return values;
+  }
+  // The first condition stands before the loop, and each step ends with the next.
+  const auto step = [&](const Tensors& inputs) {
+    const Tensors next = checked({inputs.begin() + 1, inputs.end()});
+    return joined({as_flag(op, condition(next))}, next);
+  };
+  const Tensors results = record_loop(op, step, joined({as_flag(op, condition(values))}, values), {}, false);
+  return {results.begin() + 1, results.end()};
+}
+
+Tensors cond_flat(const Tensor& predicate, const std::function<Tensors()>& if_true,
+                  const std::function<Tensors()>& if_false) {
+  const TracerScope scope(predicate);
+  if (is_constant(predicate)) {
+    const bool holds = [&] {
+      const TracerScope untraced(nullptr);
+      return as_flag("cond", predicate).item<bool>();
+    }();
+    return present_values(holds ? if_true() : if_false());
+  }
+  return record_cond(as_flag("cond", predicate), if_true, if_false);
+}
+
+}  // namespace brim::detail
