@@ -19,7 +19,7 @@ std::atomic<uint64_t> plan_count = 0;
 Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++), updates_carries_(draft.updates_carries) {
   draft.has_prologue = pool != nullptr;
   optimize(draft);
-  if (!draft.prologue.outputs.empty()) prologue_ = pool->get(std::move(draft.prologue));
+  if (!draft.prologue.outputs.empty()) invariants_ = pool->get(std::move(draft.prologue));
   flow_ = std::move(draft.flow);
 
   std::vector<int> slot_of(flow_.values.size(), no_slot);
@@ -193,10 +193,12 @@ void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell
   }
 }
 
-Tensors Plan::invariants_for(const Tensors& inputs) const { return prologue_ ? prologue_->compute(inputs) : Tensors(); }
+Tensors Plan::invariants_for(const Tensors& inputs) const {
+  return invariants_ ? invariants_->compute(inputs) : Tensors();
+}
 
 Tensors Plan::run(const Tensors& inputs, std::span<const Cell* const> cells) const {
-  return prologue_ ? run_with(inputs, *prologue_->values(inputs), cells) : run_with(inputs, {}, cells);
+  return invariants_ ? run_with(inputs, *invariants_->values(inputs), cells) : run_with(inputs, {}, cells);
 }
 
 Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells,

@@ -5,7 +5,7 @@
 
 namespace brim::detail {
 
-class Prologue;
+class Invariants;
 class ProloguePool;
 
 /// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
@@ -125,7 +125,7 @@ class Plan {
   uint64_t id_;
   bool updates_carries_;
   Dataflow flow_;
-  std::shared_ptr<const Prologue> prologue_;
+  std::shared_ptr<const Invariants> invariants_;
   Tensors constants_;
   std::vector<Block> blocks_;
   std::vector<Slot> slots_;

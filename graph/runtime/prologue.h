@@ -26,14 +26,42 @@ class Prologue {
   mutable std::shared_ptr<const Tensors> values_;
 };
 
-/// Lets the plans of one graph share a prologue, so that a new image size does not pack the weights again.
-class ProloguePool {
+/// A plan's invariant values, each of which is an output of some prologue.
+class Invariants {
  public:
-  std::shared_ptr<const Prologue> get(Dataflow flow);
+  std::shared_ptr<const Tensors> values(const Tensors& inputs) const;
+  /// The same, and keeps nothing.
+  Tensors compute(const Tensors& inputs) const;
 
  private:
+  friend class ProloguePool;
+
+  struct Use {
+    std::shared_ptr<const Prologue> prologue;
+    std::vector<std::pair<size_t, size_t>> outputs;  // one of the prologue's, and which invariant it is
+  };
+
+  template <class Run>
+  Tensors collect(const Run& run) const;
+
+  std::vector<Use> uses_;
+  size_t count_ = 0;
+};
+
+/// Lets the plans of one graph share what their prologues have in common, so that a new size does not pack the weights
+/// again.
+class ProloguePool {
+ public:
+  std::shared_ptr<const Invariants> get(Dataflow flow);
+
+ private:
+  struct Provider {
+    std::weak_ptr<const Prologue> prologue;
+    std::vector<size_t> outputs;
+  };
+
   Mutex mutex_;
-  std::map<std::string, std::weak_ptr<const Prologue>> prologues_;
+  std::map<std::string, Provider> providers_;  // by the fingerprint of a part
 };
 
 }  // namespace brim::detail

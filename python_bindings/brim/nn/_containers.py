@@ -41,9 +41,10 @@ class _List(_Container):
         return iter([getattr(self, name) for name in self._names()])
 
     def _name_at(self, index: int) -> str:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"index {index} is out of range for a {type(self).__name__} of {len(self)}")
-        return self._names()[index]
+        names = self._names()
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexError(f"index {index} is out of range for a {type(self).__name__} of {len(names)}")
+        return names[index]
 
     def __getitem__(self, index: int | slice) -> Any:
         return self._slice(index) if isinstance(index, slice) else getattr(self, self._name_at(index))
@@ -65,15 +66,14 @@ class _List(_Container):
         self.extend(items)
 
     def append(self, item: Any) -> Self:
-        number = len(self)
-        while str(number) in self._kinds:  # a slice of a Sequential keeps its names
-            number += 1
-        self._put(str(number), item)
-        return self
+        return self.extend([item])
 
     def extend(self, items: Iterable[Any]) -> Self:
+        number = len(self)
         for item in list(items):
-            self.append(item)
+            while str(number) in self._kinds:  # a slice of a Sequential keeps its names
+                number += 1
+            self._put(str(number), item)
         return self
 
     __iadd__ = extend

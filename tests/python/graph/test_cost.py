@@ -133,3 +133,21 @@ def test_the_backward_pass_of_attention_takes_linear_memory(hybridized):
     assert peak(8000) < 11 * peak(800)
     x = brim.randn(2, 2500, 4).astype("float64")  # three blocks
     np.testing.assert_allclose(run(x), gradients(x, create_graph=True).detach(), atol=1e-10)
+
+
+def test_a_position_embedding_does_not_have_weights_packed_for_each_length():
+    positions, layer = nn.Embedding(64, 256), nn.Linear(256, 2048)
+
+    def model(x):
+        return layer(x + positions(brim.arange(x.shape[0])))
+
+    run, used = brim.hybridize(model), []
+    with brim.no_grad():
+        for length in range(1, 41):
+            x = brim.ones((length, 256))
+            np.testing.assert_allclose(run(x), model(x), atol=1e-4)
+            used.append(brim.memory_stats()["used_bytes"])
+        assert used[39] - used[3] < layer.weight.nbytes
+        layer.weight *= 2
+        positions.weight += 1
+        np.testing.assert_allclose(run(x), model(x), atol=1e-4)
