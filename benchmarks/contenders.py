@@ -40,7 +40,7 @@ WORKLOADS = {
     "style-train": Workload(networks.style, (2, 3, 128, 128), (8, 3, 256, 256), "mse_loss", 1.7),
     "resnet50-infer": Workload(networks.resnet50, (1, 3, 224, 224), (1, 3, 224, 224), None, 1.2),
     "resnet18-train": Workload(networks.resnet18, (16, 3, 112, 112), (256, 3, 224, 224), "cross_entropy", 1.4),
-    "lstm-train": Workload(networks.lstm, (32, 100, 64), (256, 100, 64), "cross_entropy", 1.3),
+    "lstm-train": Workload(networks.lstm, (32, 100, 64), (32, 100, 64), "cross_entropy", 1.3),
     "stencil": Workload(networks.stencil, (1, 1, 1024, 1024), (1, 1, 8192, 8192), None, 1.5),
 }
 

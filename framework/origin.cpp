@@ -55,7 +55,11 @@ OriginScope::~OriginScope() { earlier_origin = previous_; }
 
 void rethrow_at(const Origin& origin) {
   if (!origin) throw;
-  const auto located = [&](const Error& error) { return text("{} (at {})", error.what(), *origin); };
+  // An error from a body keeps the innermost place.
+  const auto located = [&](const Error& error) {
+    const std::string what = error.what();
+    return what.find(" (at ") == std::string::npos ? text("{} (at {})", what, *origin) : what;
+  };
   try {
     throw;
   } catch (const GuardError&) {

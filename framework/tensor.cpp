@@ -59,7 +59,8 @@ const Ints& Tensor::sizes() const {
 const void* Tensor::data() const {
   check(!used(*this).tracer && !(impl_->cell && detail::current_tracer() != nullptr),
         "a tensor's data cannot be read while it is traced, nor after it has been kept from a trace; choose between "
-        "tensors with `where`, or return the tensor, or assign it to a Buffer, and read it outside");
+        "tensors with `where`, branch with `cond` or `while_loop`, or return the tensor, or assign it to a Buffer, and "
+        "read it outside");
   check(!impl_->cell, "data: a cell's memory changes with its value; call `readable` first");
   return impl_->array.data;
 }

@@ -17,6 +17,27 @@ bool needs_many_plans(const Dataflow& body, size_t size_count) {
   return takes_sizes_from_data(body) || std::count(decides.begin(), decides.end() - size_count, true) > 0;
 }
 
+void require_fitting_body(std::string_view op, const Subgraph& body, const Layouts& inputs, const Shape& sizes,
+                          int64_t carries) {
+  check(body != nullptr, "{}: it has no body; call the function of that name, and not `invoke`", op);
+  check(body->inputs.size() == inputs.size() + sizes.size(), "{}: its body takes {} inputs, and would be given {}", op,
+        body->inputs.size(), inputs.size() + sizes.size());
+  check(carries >= 0 && carries <= std::min(std::ssize(inputs), std::ssize(body->outputs)),
+        "{}: its body has too few inputs or outputs for {} carries", op, carries);
+}
+
+/// Nothing if an operator refuses its sizes.
+template <class Work>
+auto unless_refused(const Work& work) -> std::optional<decltype(work())> {
+  try {
+    return work();
+  } catch (const GuardError&) {
+    throw;
+  } catch (const ValueError&) {
+    return {};
+  }
+}
+
 }  // namespace
 
 Layouts layouts_from(Arrays inputs, int first) {
@@ -27,11 +48,7 @@ Layouts layouts_from(Arrays inputs, int first) {
 
 Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inputs, const Shape& sizes,
                    int64_t carries) {
-  check(body != nullptr, "{}: it has no body; call the function of that name, and not `invoke`", op);
-  check(body->inputs.size() == inputs.size() + sizes.size(), "{}: its body takes {} inputs, and would be given {}", op,
-        body->inputs.size(), inputs.size() + sizes.size());
-  check(carries >= 0 && carries <= std::min(std::ssize(inputs), std::ssize(body->outputs)),
-        "{}: its body has too few inputs or outputs for {} carries", op, carries);
+  require_fitting_body(op, body, inputs, sizes, carries);
   const auto recorder = std::make_shared<Recorder>(Recorder::Mode::by_hand);
   const TracerScope scope(recorder.get());
   const auto untaped = no_grad();
@@ -41,6 +58,14 @@ Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inp
   Layouts outputs;
   for (const Tensor& sink : replay(*body, sources, {.skips_unknown_guards = true})) outputs.push_back(array_of(sink));
   for (int64_t i = 0; i < carries; ++i) require_same_form(op, i, inputs[i], outputs[i]);
+  return outputs;
+}
+
+std::optional<Layouts> infer_guarded_body(std::string_view op, const Subgraph& body, const Layouts& inputs,
+                                          const Shape& sizes, int64_t carries) {
+  require_fitting_body(op, body, inputs, sizes, carries);
+  std::optional<Layouts> outputs = unless_refused([&] { return infer_body(op, body, inputs, sizes); });
+  for (int64_t i = 0; outputs && i < carries; ++i) require_same_form(op, i, inputs[i], (*outputs)[i]);
   return outputs;
 }
 
@@ -70,7 +95,8 @@ bool is_true(const Tensor& flag) {
 
 void store_result(std::string_view op, const Tensor& result, const Array& output) {
   const Array& found = array_of(result);
-  check(found.sizes == output.sizes, "{}: a result has shape {}, where another has {}", op, found.sizes, output.sizes);
+  check(found.sizes == output.sizes && found.dtype == output.dtype, "{}: a result is {}, where another is {}", op,
+        found, output);
   copy_array(found, output);
 }
 
@@ -84,14 +110,15 @@ BodyPlan::BodyPlan(std::string_view op, const Dataflow& body, Layouts inputs, co
     layout.data = nullptr;
     sources.push_back(share(layout, nullptr));
   }
-  if (needs_many_plans(body, sizes_.size()) || detects_anomalies()) {
+  sources.insert(sources.end(), sizes_.begin(), sizes_.end());
+  const auto specialized = [&] { return specialize(body, sources, std::vector<bool>(sources.size())).forward; };
+  std::optional<Dataflow> flow;
+  if (!needs_many_plans(body, sizes_.size()) && !detects_anomalies()) flow = unless_refused(specialized);
+  if (!flow) {
     runner_.emplace(body, holder.exact);
     return;
   }
-  sources.insert(sources.end(), sizes_.begin(), sizes_.end());
-  Draft draft{.flow = specialize(body, sources, std::vector<bool>(sources.size())).forward,
-              .exact = holder.exact,
-              .updates_carries = true};
+  Draft draft{.flow = std::move(*flow), .exact = holder.exact, .updates_carries = true};
   for (size_t i = 0; i < sources.size(); ++i) draft.invariant_inputs.push_back(i >= first_capture);
   for (size_t i = 0; i < carries; ++i) draft.updates.push_back({i, i});
   ProloguePool pool;

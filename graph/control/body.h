@@ -14,6 +14,9 @@ Layouts layouts_from(Arrays inputs, int first = 0);
 /// The body's outputs. Its first `carries` must be as its inputs are.
 Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inputs, const Shape& sizes,
                    int64_t carries = 0);
+/// Nothing if the body refuses these sizes. That is an error only if it runs, which its condition may prevent.
+std::optional<Layouts> infer_guarded_body(std::string_view op, const Subgraph& body, const Layouts& inputs,
+                                          const Shape& sizes, int64_t carries = 0);
 
 /// Refuses a carry whose dtype or shape has changed.
 void require_same_form(std::string_view op, size_t index, const Array& before, const Array& after);
@@ -56,7 +59,7 @@ class BodyPlan {
   Layouts layouts_;
   size_t carries_;
   Tensors sizes_;
-  // A body that takes sizes from data needs a plan for each of them.
+  // A body that takes sizes from data needs a plan for each of them. One that refuses its sizes says so if it runs.
   std::optional<Plan> plan_;
   std::optional<Runner> runner_;
 };

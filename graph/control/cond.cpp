@@ -6,10 +6,13 @@ namespace brim::detail {
 
 Outputs Cond::infer(Arrays inputs) const {
   require_flag(name, inputs[0]);
-  const Layouts first = infer_body(name, if_true, layouts_from(inputs, 1), sizes);
-  const Layouts second = infer_body(name, if_false, layouts_from(inputs, 1), sizes);
-  check(first.size() == second.size() && !first.empty(), "cond: its branches have {} and {} results", first.size(),
-        second.size());
+  const Layouts captures = layouts_from(inputs, 1);
+  const std::optional<Layouts> when_true = infer_guarded_body(name, if_true, captures, sizes);
+  const std::optional<Layouts> when_false = infer_guarded_body(name, if_false, captures, sizes);
+  const Layouts first = when_true ? *when_true : when_false ? *when_false : infer_body(name, if_true, captures, sizes);
+  const Layouts second = when_false.value_or(first);
+  check(if_true->outputs.size() == if_false->outputs.size() && !first.empty(),
+        "cond: its branches have {} and {} results", if_true->outputs.size(), if_false->outputs.size());
   Outputs outputs;
   for (size_t i = 0; i < first.size(); ++i) {
     const auto& [a, b] = std::tie(first[i], second[i]);

@@ -9,7 +9,8 @@ namespace {
 
 Outputs infer_carries(std::string_view op, const Subgraph& body, const Layouts& inputs, const Shape& sizes,
                       int64_t carries) {
-  const size_t count = infer_body(op, body, inputs, sizes, carries).size();
+  infer_guarded_body(op, body, inputs, sizes, carries);
+  const size_t count = body->outputs.size();
   check(carries >= 1 && std::cmp_equal(count, carries), "{}: its body has {} outputs for {} carries", op, count,
         carries);
   Outputs outputs;

@@ -79,3 +79,24 @@ def test_plans_grow_far_slower_than_the_sizes_seen(function):
         return len(profile.plans())
 
     assert plans(400) == plans(40) <= 17
+
+
+def test_a_condition_keeps_a_body_from_sizes_that_it_refuses(in_mode):
+    def largest(x, guards):
+        y = x[x > 0]
+        return brim.cond(guards & (brim.tensor(y.shape[0]) == 0), lambda: x.sum(), lambda: y.max())
+
+    def clear_one_by_one(x):
+        def step(state):
+            y, count = state
+            y[y.argmax()] = 0
+            return y, count + 1
+
+        return brim.while_loop(lambda state: state[0].any(), step, (x[x > 0], brim.tensor(0)))[1]
+
+    largest, clear_one_by_one = in_mode(largest), in_mode(clear_one_by_one)
+    for values, expected, count in [([1.0, -2.0, 3.0], 3, 2), ([-1.0, -2.0, -3.0], -6, 0)]:
+        assert largest(brim.tensor(values), brim.tensor(True)).item() == expected
+        assert clear_one_by_one(brim.tensor(values)).item() == count
+    with pytest.raises(ValueError, match="is empty"):
+        largest(-brim.ones(3), brim.tensor(False))
