@@ -1,6 +1,7 @@
 // scan, while_loop and cond: plain loops when run eagerly, with the same checks as in a graph.
 
 #include "brim/framework/runtime/long_work.h"
+#include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 #include "brim/graph/control.h"
 #include "brim/graph/control/body.h"

@@ -2,6 +2,7 @@
 
 #include "brim/ops/indexing/put_slices.h"
 
+#include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
