@@ -28,7 +28,9 @@ class Workload:
     def shape_on(self, device: str) -> tuple[int, ...]:
         if is_rehearsal(device):
             batch, *others = self.gpu_shape
-            largest = {networks.style: 16, networks.lstm: 64}.get(self.network, 32)
+            if self.network is networks.lstm:
+                return (2, 3, others[-1])
+            largest = 16 if self.network is networks.style else 32
             return (min(batch, 8), *(min(size, largest) for size in others))
         return self.cpu_shape if device == "cpu" else self.gpu_shape
 
