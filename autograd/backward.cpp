@@ -59,12 +59,6 @@ bool adds_to_total(PendingMap& pending, TapeNode& node, const Tensors& grads) {
   return !totals.empty() && totals[edge.output].defined() && node.add_gradient(grads, totals[edge.output]);
 }
 
-Tensors values_of(const Tensors& tensors) {
-  Tensors values;
-  for (const Tensor& tensor : tensors) values.push_back(tensor.value());
-  return values;
-}
-
 /// The gradient that an output starts with.
 Tensor seed(std::string_view caller, const Tensor& output, const Tensor& given) {
   check(output.requires_grad(),

@@ -7,6 +7,9 @@ namespace brim {
 /// The base of everything that Brim throws.
 struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
+
+  /// The message ends with the module and the source line that it comes from.
+  bool has_origin = false;
 };
 
 /// An argument has the right type and a wrong value or shape.

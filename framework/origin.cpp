@@ -32,6 +32,15 @@ bool has_infinity(const Tensor& x) {
   return any_element(x, [](double value) { return std::isinf(value); });
 }
 
+/// An error from a body keeps the innermost place.
+template <class E>
+[[noreturn]] void throw_at(const E& error, const Origin& origin) {
+  if (!origin || error.has_origin) throw E(error);
+  E located(text("{} (at {})", error.what(), *origin));
+  located.has_origin = true;
+  throw E(located);
+}
+
 }  // namespace
 
 Origin current_origin() {
@@ -55,21 +64,16 @@ OriginScope::~OriginScope() { earlier_origin = previous_; }
 
 void rethrow_at(const Origin& origin) {
   if (!origin) throw;
-  // An error from a body keeps the innermost place.
-  const auto located = [&](const Error& error) {
-    const std::string what = error.what();
-    return what.find(" (at ") == std::string::npos ? text("{} (at {})", what, *origin) : what;
-  };
   try {
     throw;
   } catch (const GuardError&) {
     throw;
   } catch (const IndexError& error) {
-    throw IndexError(located(error));
+    throw_at(error, origin);
   } catch (const TypeError& error) {
-    throw TypeError(located(error));
+    throw_at(error, origin);
   } catch (const ValueError& error) {
-    throw ValueError(located(error));
+    throw_at(error, origin);
   }
 }
 
@@ -87,8 +91,7 @@ void require_no_anomaly(const Op& op, std::span<const Tensor> inputs, const Tens
       text("detect_anomaly: {} {} {}", op.name(), is_nan && std::ranges::any_of(inputs, has_nan) ? "was given" : "made",
            is_nan ? "a NaN" : "an infinity");
   // A replay adds the origin of its node to any error.
-  const Origin origin = earlier_origin == nullptr ? current_origin() : nullptr;
-  throw ValueError(origin ? text("{} (at {})", what, *origin) : what);
+  throw_at(ValueError(what), earlier_origin == nullptr ? current_origin() : nullptr);
 }
 
 }  // namespace brim::detail

@@ -33,6 +33,13 @@ struct TensorImpl {
 };
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
+/// With each cell replaced by its present value.
+inline Tensors values_of(const Tensors& tensors) {
+  Tensors values;
+  for (const Tensor& tensor : tensors) values.push_back(tensor.value());
+  return values;
+}
+
 inline bool is_symbolic(const Tensor& tensor) { return tensor.impl().tracer != nullptr; }
 Arrays::List arrays_of(std::span<const Tensor> tensors);
 

@@ -90,7 +90,7 @@ Tensors LoadedModule::forward_many(const Tensors& inputs) const {
   detail::CellMap replaced;
   for (size_t i = 0; i < cells.size(); ++i) {
     const Tensor& original = (*entries_)[i].cell;
-    if (!cells[i].is_same(original)) replaced.emplace_back(original.impl().cell.get(), cells[i].impl().cell.get());
+    if (!cells[i].is_same(original)) replaced.emplace(original.impl().cell.get(), cells[i].impl().cell.get());
   }
   return runner_->call(inputs, replaced);
 }

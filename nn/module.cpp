@@ -172,7 +172,7 @@ void Module::requires_grad_(bool required) const {
 void Module::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
 
 void Module::hybridize(bool active, bool exact) const {
-  state_->traces = active ? std::make_shared<const detail::HybridCache>(exact) : nullptr;
+  state_->traces = active ? std::make_shared<const detail::HybridCache>(exact, type_name()) : nullptr;
 }
 
 std::string Module::type_name() const {

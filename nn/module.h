@@ -165,6 +165,8 @@ class Module {
   // One of this module's own cells; undefined if there is none of that name.
   Parameter find_parameter(std::string_view name) const;
   Buffer find_buffer(std::string_view name) const;
+  /// A parameter, a buffer or a child.
+  bool has_member(const std::string& name) const;
 
   /// The names that `export_to` uses where it is given none.
   virtual ExportOptions default_export_options() const { return {}; }

@@ -222,6 +222,8 @@ void Module::remove(const std::string& name) const {
   state_->remove(name);
 }
 
+bool Module::has_member(const std::string& name) const { return state_->names.contains(name); }
+
 Parameter Module::find_parameter(std::string_view name) const {
   state_->observe();
   const Parameter* found = find_named(state_->parameters, name);

@@ -1,7 +1,5 @@
 #include "brim/nn/sequential.h"
 
-#include <algorithm>
-
 #include "brim/framework/util/check.h"
 
 namespace brim::nn {
@@ -15,8 +13,7 @@ const Module& ModuleList::operator[](int64_t index) const {
 // After `remove`, the count may be the name of a child.
 std::string ModuleList::free_name() const {
   for (int64_t number = size();; ++number) {
-    std::string name = std::to_string(number);
-    if (std::ranges::none_of(named_children(), [&](const auto& child) { return child.first == name; })) return name;
+    if (std::string name = std::to_string(number); !has_member(name)) return name;
   }
 }
 

@@ -53,8 +53,8 @@ BRIM_KERNEL(prepare_program, Kernel(const Program& program, Arrays inputs, Array
 
 // Their outputs are dense and row-major.
 BRIM_KERNEL(arange, void(int64_t start, int64_t step, const Array& output));
-/// `state` holds the seed and the draw. Block i is Philox at the counter (i, draw): four floats or two doubles.
-BRIM_KERNEL(uniform, void(const Array& state, const Array& output));
+/// `state` holds the seed and the draw. Block i is Philox at the counter (skip + i, draw): four floats or two doubles.
+BRIM_KERNEL(uniform, void(const Array& state, int64_t skip, const Array& output));
 
 // A device that queues its work may skip an index that is out of range, and report it at the next wait.
 BRIM_KERNEL(take_along_axis, void(const IndexedAxis& along, const Array& x, const Array& indices, const Array& output));

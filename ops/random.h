@@ -24,8 +24,12 @@ namespace detail {
 /// The generator's cell: int64 (seed, draws so far).
 const Tensor& random_state();
 
-/// As `rand` in float32, but other on each rank of a job that has one seed.
-Tensor rand_by_rank(const Shape& shape, Device device);
+/// Takes the generator's next state, changed to be other on each rank of a job that has one seed.
+Tensor draw_by_rank(Device device);
+/// What `rand` makes of that in float32, after its first `skip` numbers. `skip` is a multiple of 4.
+Tensor numbers_of(const Tensor& draw, const Shape& shape, int64_t skip = 0);
+/// Dropout, by uniform numbers.
+Tensor drop(const Tensor& x, const Tensor& numbers, double p);
 
 }  // namespace detail
 }  // namespace brim

@@ -139,7 +139,14 @@ FlatResult call_flat(nb::handle function, const Tensors& tensors) {
 
 void bind_graph(Scopes& scopes) {
   nb::module_& detail = scopes.detail;
-  nb::class_<HybridCache>(detail, "HybridCache").def(nb::init<bool>()).def("call", call_cached);
+  nb::class_<HybridCache>(detail, "HybridCache")
+      .def(nb::init<bool, std::string>())
+      .def("call", call_cached)
+      .def_prop_ro("trace_count", &HybridCache::trace_count);
+  HybridCache::warn = [](const std::string& message) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 2) < 0) throw nb::python_error();
+  };
   detail.def("call_in_graph", call_in_graph);
   detail.def("call_module", [](const Native& tree, nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
     const ModuleCall call(*tree.module);

@@ -134,10 +134,10 @@ void bind_watching(Scopes& scopes) {
   detail.def("traced_cells", traced_cells);
   detail.def("argument_cells", argument_cells);
   detail.def("is_traced", [](const Tensor& x) { return is_symbolic(x); });
-  detail.def("assume", [](const nb::callable& still_true) {
-    current_tracer()->assumptions().add([still_true] { return nb::cast<bool>(still_true()); });
+  detail.def("assume", [](const nb::callable& change) {
+    current_tracer()->assumptions().add([change] { return nb::cast<std::string>(change()); });
   });
-  detail.def("forbid_reuse", [] { current_tracer()->assumptions().forbid_reuse(); });
+  detail.def("forbid_reuse", [](const std::string& reason) { current_tracer()->assumptions().forbid_reuse(reason); });
 }
 
 }  // namespace brim::python

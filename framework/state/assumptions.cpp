@@ -67,7 +67,7 @@ void Assumptions::finish(bool undo) {
   for (HandleUse& use : handles_) {
     const Tensor* handle = *use.handle;
     if (handle != nullptr && handle->impl_ != use.kept) {
-      is_reusable_ = false;
+      obstacle_ = "it assigns to a captured Tensor";
       if (undo) const_cast<Tensor*>(handle)->impl_.swap(use.kept);
     }
     dropped.push_back(std::move(use.kept));
@@ -75,7 +75,7 @@ void Assumptions::finish(bool undo) {
   std::erase_if(handles_, [](const HandleUse& use) { return *use.handle == nullptr; });
 }
 
-bool Assumptions::hold(Caller caller) const {
+std::string Assumptions::change(Caller caller) const {
   const auto setting_holds = [](const auto& read) {
     const std::shared_ptr<void> setting = read.setting.lock();
     return setting && read.function(setting.get());
@@ -88,10 +88,13 @@ bool Assumptions::hold(Caller caller) const {
   };
   if (!handles_.empty()) {
     const std::lock_guard lock(handles_mutex);
-    if (!std::ranges::all_of(handles_, handle_holds)) return false;
+    if (!std::ranges::all_of(handles_, handle_holds)) return "a captured Tensor or layer";
   }
-  return std::ranges::all_of(reads_, setting_holds) &&
-         std::ranges::all_of(conditions_, [](const auto& still_true) { return still_true(); });
+  if (!std::ranges::all_of(reads_, setting_holds)) return "a Setting, or a module's mode or members,";
+  for (const auto& condition : conditions_) {
+    if (std::string found = condition(); !found.empty()) return found;
+  }
+  return {};
 }
 
 bool Assumptions::hold_for_cells() const {

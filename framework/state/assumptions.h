@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -21,11 +22,12 @@ struct Caller {
 /// What a trace relies on besides its arguments, and what it does besides its graph.
 class Assumptions {
  public:
-  void add(std::function<bool()> still_true) { conditions_.push_back(std::move(still_true)); }
+  /// `change` names what no longer holds, or returns nothing.
+  void add(std::function<std::string()> change) { conditions_.push_back(std::move(change)); }
   /// The dtype, shape or emptiness of a cell, which is checked while no other thread can change it.
   void add_for_cell(std::function<bool()> still_true) { cell_conditions_.push_back(std::move(still_true)); }
   /// The function did something that only tracing it again can repeat.
-  void forbid_reuse() { is_reusable_ = false; }
+  void forbid_reuse(std::string reason) { obstacle_ = std::move(reason); }
 
   // Both take the setting's value. A read counts only if it is the trace's first use of that setting.
   void read_setting(const std::shared_ptr<void>& setting, std::function<bool(const void*)> is_unchanged);
@@ -38,8 +40,10 @@ class Assumptions {
   /// values that they had.
   void finish(bool undo = false);
 
-  bool is_reusable() const { return is_reusable_; }
-  bool hold(Caller caller) const;
+  /// Why the trace cannot be used again. Empty if it can.
+  const std::string& obstacle() const { return obstacle_; }
+  /// What has changed since the trace. Empty if nothing has.
+  std::string change(Caller caller) const;
   bool hold_for_cells() const;
   void repeat_writes() const;
 
@@ -62,7 +66,7 @@ class Assumptions {
     std::shared_ptr<TensorImpl> kept;  // until `finish`
   };
 
-  std::vector<std::function<bool()>> conditions_;
+  std::vector<std::function<std::string()>> conditions_;
   std::vector<std::function<bool()>> cell_conditions_;
   std::vector<SettingUse<bool(const void*)>> reads_;
   std::vector<SettingUse<void(void*)>> writes_;
@@ -70,7 +74,7 @@ class Assumptions {
   std::unordered_set<const void*> seen_;  // settings, and the `handle` of each HandleUse
   Caller caller_;
   bool is_watching_ = false;
-  bool is_reusable_ = true;
+  std::string obstacle_;
 };
 
 }  // namespace brim::detail

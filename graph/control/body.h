@@ -18,6 +18,9 @@ Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inp
 std::optional<Layouts> infer_guarded_body(std::string_view op, const Subgraph& body, const Layouts& inputs,
                                           const Shape& sizes, int64_t carries = 0);
 
+/// The count of rows that a scan's xs have in common.
+int64_t length_of(std::span<const Array> sequences);
+
 /// Refuses a carry whose dtype or shape has changed.
 void require_same_form(std::string_view op, size_t index, const Array& before, const Array& after);
 /// Refuses an output whose size stays unknown though those of the inputs are known.

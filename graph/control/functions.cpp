@@ -15,12 +15,6 @@
 namespace brim::detail {
 namespace {
 
-Tensors present_values(const Tensors& tensors) {
-  Tensors values;
-  for (const Tensor& tensor : tensors) values.push_back(tensor.value());
-  return values;
-}
-
 Tensors joined(Tensors first, const Tensors& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -35,7 +29,7 @@ Tensor any_symbolic(const Tensors& tensors) {
 /// `step`, which also checks that the first `carries` come out as they went in.
 TensorFunction keeping_forms(std::string_view op, const TensorFunction& step, size_t carries) {
   return [=, &step](const Tensors& inputs) {
-    const Tensors outputs = present_values(step(inputs));
+    const Tensors outputs = values_of(step(inputs));
     for (size_t i = 0; i < carries; ++i) {
       require_same_form(op, i, array_of(inputs[i]), array_of(outputs[i]));
       check(inputs[i].device() == outputs[i].device(),
@@ -70,18 +64,12 @@ Tensors scan_of_nothing(const TensorFunction& step, Tensors carries, const Tenso
 Tensors scan_flat(const TensorFunction& step, const Tensors& carries, const Tensors& xs, bool reverse) {
   check(!xs.empty(), "scan: xs has no tensor; to take n steps, pass arange(n)");
   const TracerScope scope(any_symbolic(joined(carries, xs)));
-  Tensors state = present_values(carries);
-  const Tensors sequences = present_values(xs);
-  for (const Tensor& x : sequences) {
-    check(x.ndim() > 0, "scan: a tensor of xs has no axis to loop over");
-    const int64_t first = array_of(sequences[0]).sizes[0];
-    check(sizes_agree(array_of(x).sizes[0], first), "scan: the tensors of xs have {} and {} rows", first,
-          array_of(x).sizes[0]);
-  }
+  Tensors state = values_of(carries);
+  const Tensors sequences = values_of(xs);
+  const int64_t length = length_of(layouts_from(arrays_of(sequences)));
   const TensorFunction checked = keeping_forms("scan", step, state.size());
   if (current_tracer() != nullptr) return record_loop("scan", checked, state, sequences, reverse);
 
-  const int64_t length = sequences[0].size(0);
   if (length == 0) return scan_of_nothing(step, state, sequences);
   std::vector<Tensors> ys;
   for (int64_t done = 0; done < length; ++done) {
@@ -108,7 +96,7 @@ Tensors while_loop_flat(const std::function<Tensor(const Tensors&)>& condition, 
                         const Tensors& state) {
   constexpr std::string_view op = "while_loop";
   const TracerScope scope(any_symbolic(state));
-  Tensors values = present_values(state);
+  Tensors values = values_of(state);
   const TensorFunction checked = keeping_forms(op, body, state.size());
   if (current_tracer() == nullptr) {
     for (; as_flag(op, condition(values)).item<bool>(); check_interrupt()) values = checked(values);
@@ -131,7 +119,7 @@ Tensors cond_flat(const Tensor& predicate, const std::function<Tensors()>& if_tr
       const TracerScope untraced(nullptr);
       return as_flag("cond", predicate).item<bool>();
     }();
-    return present_values(holds ? if_true() : if_false());
+    return values_of(holds ? if_true() : if_false());
   }
   return record_cond(as_flag("cond", predicate), if_true, if_false);
 }

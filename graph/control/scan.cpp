@@ -19,17 +19,22 @@ Layouts body_inputs(const Scan& scan, Arrays inputs) {
 
 }  // namespace
 
+int64_t length_of(std::span<const Array> sequences) {
+  int64_t length = any_size;
+  for (const Array& x : sequences) {
+    check(x.rank() > 0, "scan: a tensor of xs has no axis to loop over");
+    check(sizes_agree(x.sizes[0], length), "scan: the tensors of xs have {} and {} rows", length, x.sizes[0]);
+    if (length == any_size) length = x.sizes[0];
+  }
+  return length;
+}
+
 Outputs Scan::infer(Arrays inputs) const {
   check(carries >= 0 && sequences >= 1 && sequences <= inputs.size() - carries,
         "scan: {} inputs cannot hold {} carries and {} sequences, of which it needs one", inputs.size(), carries,
         sequences);
-  int64_t length = any_size;
-  for (auto i = static_cast<int>(carries); i < carries + sequences; ++i) {
-    check(inputs[i].rank() > 0, "scan: a tensor of xs has no axis to loop over");
-    check(sizes_agree(inputs[i].sizes[0], length), "scan: the tensors of xs have {} and {} rows", length,
-          inputs[i].sizes[0]);
-    if (length == any_size) length = inputs[i].sizes[0];
-  }
+  const Layouts layouts = layouts_from(inputs);
+  const int64_t length = length_of(std::span(layouts).subspan(carries, sequences));
   Outputs outputs;
   for (Array& result : infer_body(name, body, body_inputs(*this, inputs), sizes, carries)) {
     if (const auto i = static_cast<int>(outputs.size()); i < carries) {

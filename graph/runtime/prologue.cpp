@@ -114,6 +114,7 @@ Tensors Invariants::collect(const Run& run) const {
 }
 
 std::shared_ptr<const Tensors> Invariants::values(const Tensors& inputs) const {
+  if (whole_) return whole_->values(inputs);
   return std::make_shared<const Tensors>(collect([&](const Prologue& prologue) { return prologue.values(inputs); }));
 }
 
@@ -152,6 +153,8 @@ std::shared_ptr<const Invariants> ProloguePool::get(Dataflow flow) {
   const std::shared_ptr<const Prologue> prologue = make_prologue(std::move(flow));
   for (Provider* provider : missing) provider->prologue = prologue;
   std::ranges::find_if(uses, [](const Invariants::Use& use) { return !use.prologue; })->prologue = prologue;
+  const auto is_in_place = [](const auto& output) { return output.first == output.second; };
+  if (uses.size() == 1 && std::ranges::all_of(uses[0].outputs, is_in_place)) invariants->whole_ = prologue;
   return invariants;
 }
 

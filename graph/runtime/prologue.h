@@ -46,6 +46,7 @@ class Invariants {
 
   std::vector<Use> uses_;
   size_t count_ = 0;
+  std::shared_ptr<const Prologue> whole_;  // if its outputs are the invariants, in their order
 };
 
 /// Lets the plans of one graph share what their prologues have in common, so that a new size does not pack the weights

@@ -21,10 +21,8 @@ namespace {
 constexpr size_t max_plans = 64;
 
 Cell& resolve(Cell& cell, const CellMap& cells) {
-  for (const auto& [original, replacement] : cells) {
-    if (original == &cell) return *replacement;
-  }
-  return cell;
+  const auto found = cells.find(&cell);
+  return found == cells.end() ? cell : *found->second;
 }
 
 Cell& resolve(const CellValue& entry, const CellMap& cells) { return resolve(*entry.cell, cells); }
@@ -65,7 +63,7 @@ class PlanBudget {
 struct Runner::State {
   Dataflow flow;
   bool exact;
-  std::vector<const Cell*> stand_ins;
+  std::unordered_set<const Cell*> stand_ins;
   std::vector<bool> decides_sizes = sources_that_decide_sizes(flow);
   LruCache<Compiled> cache{max_plans};
   LruCache<Runner> moved{Device::max_count};
@@ -180,7 +178,7 @@ struct Runner::State {
       const bool is_trained = needs_grad[source] && (is_on_tape || written.contains(read.cell->gradient().get()));
       // A lone number, such as a learning rate, may well change at every call.
       draft.invariant_inputs.push_back(write == written.end() && !is_trained && flow.values[read.value].rank() > 0 &&
-                                       std::ranges::count(stand_ins, read.cell.get()) == 0);
+                                       !stand_ins.contains(read.cell.get()));
     }
     return draft;
   }
@@ -233,7 +231,7 @@ struct Runner::State {
       return cache.get(signature(sources).bytes(), [&] { return is_new = true, compile(sources); });
     };
     auto compiled = look_up();
-    if (!is_new && !(compiled->assumptions.is_reusable() && compiled->assumptions.hold({}))) {
+    if (!is_new && !(compiled->assumptions.obstacle().empty() && compiled->assumptions.change({}).empty())) {
       ++generation;
       compiled = look_up();
     }
@@ -242,12 +240,12 @@ struct Runner::State {
   }
 };
 
-Runner::Runner(Dataflow flow, bool exact, std::vector<const Cell*> stand_ins)
-    : state_(new State{std::move(flow), exact, std::move(stand_ins)}) {
+Runner::Runner(Dataflow flow, bool exact, const std::vector<const Cell*>& stand_ins)
+    : state_(new State{std::move(flow), exact, {stand_ins.begin(), stand_ins.end()}}) {
   state_->stages = split_into_stages(state_->flow);
   // An early stage does not know which cells the last will write, and must not take them for invariant.
-  std::vector<const Cell*> changing = state_->stand_ins;
-  changing.insert(changing.end(), state_->written_cells.begin(), state_->written_cells.end());
+  std::unordered_set<const Cell*> changing = state_->stand_ins;
+  changing.insert(state_->written_cells.begin(), state_->written_cells.end());
   for (Stage& stage : state_->stages) {
     // Its own last node gives a size, which is no reason to split it again.
     Runner& runner = state_->stage_runners.emplace_back(Runner(new State{std::move(stage.flow), exact, changing}));

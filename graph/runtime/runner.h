@@ -11,13 +11,13 @@ namespace brim::detail {
 class Plan;
 
 /// Pairs of a cell of the graph and the cell that takes its place in one call.
-using CellMap = std::vector<std::pair<const Cell*, Cell*>>;
+using CellMap = std::unordered_map<const Cell*, Cell*>;
 
 /// Runs one graph, through a bounded cache that holds a Plan for each signature. Thread-safe.
 class Runner {
  public:
   /// `stand_ins` are the graph's cells that each call replaces with its own.
-  explicit Runner(Dataflow flow, bool exact = false, std::vector<const Cell*> stand_ins = {});
+  explicit Runner(Dataflow flow, bool exact = false, const std::vector<const Cell*>& stand_ins = {});
   ~Runner();
 
   const Dataflow& flow() const;

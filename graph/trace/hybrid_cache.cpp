@@ -1,5 +1,8 @@
 #include "brim/graph/trace/hybrid_cache.h"
 
+#include <cstdio>
+#include <map>
+
 #include "brim/framework/runtime/fork.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
@@ -12,6 +15,8 @@ namespace brim::detail {
 namespace {
 
 constexpr size_t max_traces = 32;
+/// So many traces for one cause are reported. A few are usual, as for the two modes of a module.
+constexpr int suspicious_traces = 8;
 
 thread_local int eager_scopes = 0;
 
@@ -66,12 +71,38 @@ std::optional<FlatResult> run(const Trace& trace, const Tensors& arguments, cons
   return FlatResult{std::move(*outputs), trace.structure};
 }
 
+/// Why a call is traced, and what the user can do about it.
+struct Cause {
+  std::string reason;
+  const char* advice = "Pass what changes as a tensor, or keep it in a Buffer";
+  std::string detail = {};  // which may differ each time
+};
+
 }  // namespace
 
 struct HybridCache::State {
   bool exact;
+  std::string name;
   Mutex mutex;
   std::vector<std::shared_ptr<const Trace>> traces;  // most recently used first
+  int64_t trace_count = 0;
+  std::string last_key;
+  std::map<std::string, int> traces_by_reason;
+
+  /// With no cause, no trace had this call's dtypes, ranks and `key`.
+  void count_trace(std::optional<Cause> cause, const std::string& key) {
+    std::unique_lock lock(mutex);
+    const bool is_key_new = std::exchange(last_key, key) != key;
+    if (!cause) {
+      cause = is_key_new ? Cause{"an argument that is no tensor keeps changing, or the number of arguments"}
+                         : Cause{"the dtypes or ranks of its arguments keep changing", "Give it arguments of one kind"};
+    }
+    ++trace_count;
+    if (++traces_by_reason[cause->reason] != suspicious_traces) return;
+    lock.unlock();
+    warn(text("hybridize: {} has been traced {} times, which is slow, because {}{}. {}", name, suspicious_traces,
+              cause->reason, cause->detail, cause->advice));
+  }
 
   SmallVector<std::shared_ptr<const Trace>, 4> with_key(const std::string& key) {
     SmallVector<std::shared_ptr<const Trace>, 4> found;
@@ -93,9 +124,18 @@ struct HybridCache::State {
   }
 };
 
-HybridCache::HybridCache(bool exact) : state_(new State{exact}) {}
+void (*HybridCache::warn)(const std::string&) = [](const std::string& message) {
+  std::fputs((message + '\n').c_str(), stderr);
+};
+
+HybridCache::HybridCache(bool exact, std::string name) : state_(new State{exact, std::move(name)}) {}
 
 HybridCache::~HybridCache() = default;
+
+int64_t HybridCache::trace_count() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->trace_count;
+}
 
 FlatResult HybridCache::call(const Tensors& arguments, const std::string& key, const FlatFunction& function,
                              std::optional<Caller> caller) const {
@@ -109,19 +149,30 @@ FlatResult HybridCache::call(const Tensors& arguments, const std::string& key, c
   // It goes round again only if another thread has filled or emptied a cell since it was traced.
   for (;;) {
     const std::string full_key = trace_key(arguments, key);
+    std::optional<Cause> cause;  // for which the latest trace is unfit
     for (const auto& trace : state_->with_key(full_key)) {
-      if (!trace->assumptions.hold(caller.value_or(Caller()))) continue;
+      if (const std::string change = trace->assumptions.change(caller.value_or(Caller())); !change.empty()) {
+        if (!cause) cause = {change + " keeps changing"};
+        continue;
+      }
       try {
-        std::optional<FlatResult> result = run(*trace, arguments, key);
-        if (!result) continue;
-        state_->remember(trace);
-        return std::move(*result);
-      } catch (const GuardError&) {
-        continue;  // guards are checked before anything runs, so no state has changed
+        if (std::optional<FlatResult> result = run(*trace, arguments, key)) {
+          state_->remember(trace);
+          return std::move(*result);
+        }
+        if (!cause) cause = {"a cell keeps changing its shape or dtype", "Give it its full size once"};
+      } catch (const GuardError& error) {
+        // Guards are checked before anything runs, so no state has changed.
+        if (!cause) {
+          cause = {"it relies on a size that keeps changing", "Keep sizes as Dims, and use scan, while_loop or cond",
+                   text(" ({})", error.what())};
+        }
       }
     }
     const auto trace = make_trace(arguments, full_key, function, state_->exact, caller);
-    if (trace->assumptions.is_reusable()) state_->remember(trace);
+    const std::string& obstacle = trace->assumptions.obstacle();
+    if (obstacle.empty()) state_->remember(trace);
+    state_->count_trace(obstacle.empty() ? cause : Cause{obstacle}, key);
     if (std::optional<FlatResult> result = run(*trace, arguments, key)) return std::move(*result);
   }
 }

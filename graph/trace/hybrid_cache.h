@@ -21,7 +21,8 @@ using FlatFunction = std::function<FlatResult(const Tensors&)>;
 /// The traces of one hybridized function or module. Any number of threads may call it at once.
 class HybridCache {
  public:
-  explicit HybridCache(bool exact);
+  /// `name` is for messages.
+  explicit HybridCache(bool exact, std::string name = "a function");
   ~HybridCache();
 
   /// Runs `function` as a graph, and calls it only if no trace fits. `key` stands for its non-tensor arguments.
@@ -29,6 +30,10 @@ class HybridCache {
   /// A function in C++ has a `caller`, and its traces watch the Tensor handles that it captures.
   FlatResult call(const Tensors& arguments, const std::string& key, const FlatFunction& function,
                   std::optional<Caller> caller = {}) const;
+  int64_t trace_count() const;
+
+  /// Reports a function that is traced again and again. By default it writes to the standard error.
+  static void (*warn)(const std::string& message);
 
  private:
   struct State;

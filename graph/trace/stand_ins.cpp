@@ -12,19 +12,17 @@ namespace {
 constexpr const char* passed_twice =
     "hybridize: a cell that the function {} reaches it twice, as an argument and in another way; pass it once";
 
-bool touches(const std::vector<CellValue>& entries, const Cell* cell) {
-  return std::ranges::any_of(entries, [&](const CellValue& entry) { return entry.cell.get() == cell; });
-}
-
 /// The graph takes its cells for distinct, which matters only for one that it writes.
 void check_distinct(const Dataflow& flow, const CellMap& cells) {
-  const auto is_read = [&](const Cell* cell) {
-    return touches(flow.reads, cell) ||
-           std::ranges::any_of(flow.empty_reads, [&](const auto& empty) { return empty.get() == cell; });
-  };
+  if (cells.empty()) return;
+  std::unordered_set<const Cell*> read;
+  std::unordered_set<const Cell*> written;
+  for (const CellValue& entry : flow.reads) read.insert(entry.cell.get());
+  for (const auto& empty : flow.empty_reads) read.insert(empty.get());
+  for (const CellValue& entry : flow.writes) written.insert(entry.cell.get());
   for (const auto& [stand_in, cell] : cells) {
-    const bool is_written = touches(flow.writes, cell);
-    const bool clashes = touches(flow.writes, stand_in) ? is_written || is_read(cell) : is_written && is_read(stand_in);
+    const bool clashes = written.contains(stand_in) ? written.contains(cell) || read.contains(cell)
+                                                    : written.contains(cell) && read.contains(stand_in);
     check(!clashes, passed_twice, "changes");
   }
 }
@@ -73,8 +71,8 @@ CellMap StandIns::bind(const Tensors& arguments, const Dataflow& flow, const Ass
     if (!cells_[i].defined()) continue;
     Cell& stand_in = *cells_[i].impl().cell;
     Cell& cell = *arguments[i].impl().cell;
-    cells.emplace_back(&stand_in, &cell);
-    cells.emplace_back(stand_in.gradient().get(), cell.gradient().get());
+    cells.emplace(&stand_in, &cell);
+    cells.emplace(stand_in.gradient().get(), cell.gradient().get());
   }
   check_distinct(flow, cells);
   if (!assumptions.gradient_targets.empty()) check_gradient_paths(arguments, flow, assumptions);

@@ -1,7 +1,6 @@
 #include "brim/nn/layers/attention.h"
 
 #include "brim/nn/init.h"
-#include "brim/nn/layers/dropout.h"
 #include "brim/nn/layers/layer_support.h"
 #include "brim/nn/layers/linear.h"
 #include "brim/ops/arrange.h"
@@ -9,6 +8,7 @@
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/neural/attention.h"
+#include "brim/ops/random.h"
 
 namespace brim::nn {
 namespace {
@@ -21,14 +21,14 @@ constexpr std::array own_weights{"q_proj_weight", "k_proj_weight", "v_proj_weigh
 Attended run_attention(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options,
                        bool need_weights) {
   const detail::TracerScope scope(query);
-  const detail::AttentionForm form{options.scale.value_or(1), !options.scale, options.is_causal, options.enable_gqa};
-  const Tensor q = detail::for_product(query);
-  const Tensor k = detail::for_product(key);
-  const Tensor v = detail::for_product(value);
-  if (!need_weights && options.dropout_p == 0) return {detail::attention(q, k, v, options.attn_mask, form), {}};
-  const Tensor weights = dropout(detail::attention_weights(q, k, v, options.attn_mask, form), options.dropout_p);
-  return {detail::weigh_values(weights, v, options.attn_mask, form),
-          need_weights ? weights.astype(q.dtype()) : Tensor()};
+  const detail::AttentionForm form{options.scale.value_or(1), !options.scale, options.is_causal, options.enable_gqa,
+                                   options.dropout_p};
+  const detail::AttentionInputs inputs{detail::for_product(query), detail::for_product(key), detail::for_product(value),
+                                       options.attn_mask,
+                                       form.dropout > 0 ? detail::draw_by_rank(query.device()) : Tensor()};
+  if (!need_weights) return {detail::attention(inputs, form), {}};
+  const auto [output, weights] = detail::attention_and_weights(inputs, form);
+  return {output, weights.astype(output.dtype())};
 }
 
 Tensor bias_of(std::string_view name, const Tensor& hidden, DType dtype) {

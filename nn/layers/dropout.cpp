@@ -1,7 +1,6 @@
 #include "brim/nn/layers/dropout.h"
 
 #include "brim/nn/layers/publish.h"
-#include "brim/ops/elementwise.h"
 #include "brim/ops/random.h"
 
 namespace brim::nn {
@@ -16,8 +15,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (!training || p == 0) return x.value();
   check<TypeError>(is_inexact(x.dtype()), "dropout: the input must be floating or complex, but is {}", x.dtype());
   const detail::TracerScope scope(x);
-  const Tensor keep = detail::rand_by_rank(x.shape(), x.device()) >= p;
-  return where(keep, x * (p < 1 ? 1 / (1 - p) : 0), 0);
+  return detail::drop(x, detail::numbers_of(detail::draw_by_rank(x.device()), x.shape()), p);
 }
 
 Dropout::Dropout(double p) : p_(p) { require_probability(p); }

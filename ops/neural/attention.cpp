@@ -15,6 +15,7 @@
 #include "brim/ops/indexing.h"
 #include "brim/ops/kernels.h"
 #include "brim/ops/matmul.h"
+#include "brim/ops/random.h"
 #include "brim/ops/reduce.h"
 #include "brim/ops/shape.h"
 #include "brim/ops/softmax.h"
@@ -86,6 +87,14 @@ Tensor weights_of(const Tensor& query, const Tensor& keys, const Tensor& mask, c
   return where(all(scores == -infinity, -1, true), 0, softmax(scores));
 }
 
+/// The numbers are counted query by query, so a block of queries can find its own.
+Tensor dropped(const Tensor& weights, const Tensor& draw, const AttentionForm& form, int64_t first) {
+  if (!draw.defined()) return weights;
+  const Tensor by_query = moveaxis(weights, -2, 0);
+  const int64_t skip = first == 0 ? 0 : array_of(weights).count() / array_of(by_query).sizes[0] * first;
+  return drop(weights, moveaxis(numbers_of(draw, by_query.shape(), skip), 0, -2), form.dropout);
+}
+
 /// `values` come from `per_head`. One that is not finite reaches only the queries that give it weight.
 Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor& mask, const AttentionForm& form) {
   if (!hides_keys(mask, form)) return product(weights, values);
@@ -95,20 +104,22 @@ Tensor weighted_values(const Tensor& weights, const Tensor& values, const Tensor
 }
 
 /// Of the query, the key, the value and the scores, as far as `needs` asks. `first` is the first query's position.
-Tensors gradients_of(const Tensor& given, const Tensor& query, const Tensor& key, const Tensor& value,
-                     const Tensor& mask, const AttentionForm& form, std::array<bool, 4> needs, int64_t first = 0) {
+Tensors gradients_of(const Tensor& given, const AttentionInputs& inputs, const AttentionForm& form,
+                     std::array<bool, 4> needs, int64_t first = 0) {
+  const auto& [query, key, value, mask, draw] = inputs;
   const Tensor keys = per_head(key, query, form);
   const Tensor weights = weights_of(query, keys, mask, form, first);
   const Tensor grad = widened(given);
   Tensors grads(4);
-  if (needs[2]) grads[2] = sum_of_groups(product(transposed(weights), grad), value, form);
+  if (needs[2]) grads[2] = sum_of_groups(product(transposed(dropped(weights, draw, form, first)), grad), value, form);
   if (!needs[0] && !needs[1] && !needs[3]) return grads;
 
   // Hidden keys and values, and queries that see nothing, meet weights of 0.
   const bool hides = hides_keys(mask, form);
   const auto weighted = [&](const Tensor& x) { return hides ? masked_multiply(weights, x) : weights * x; };
   const auto usable = [&](const Tensor& x) { return hides ? finite_part(x) : x; };
-  const Tensor of_weights = product(grad, transposed(per_head(value, query, form)));
+  Tensor of_weights = product(grad, transposed(per_head(value, query, form)));
+  if (draw.defined()) of_weights = of_weights * dropped(ones_like(weights), draw, form, first);
   grads[3] = weighted(of_weights - sum(weighted(of_weights), -1, true));
   if (needs[0]) grads[0] = scaled(product(grads[3], usable(keys)), form);
   if (needs[1]) {
@@ -117,10 +128,10 @@ Tensors gradients_of(const Tensor& given, const Tensor& query, const Tensor& key
   return grads;
 }
 
-/// How many queries make a block.
+/// How many queries make a block. Dropout needs a multiple of 4, also of half a block.
 int64_t queries_per_block(const Array& result, int64_t keys) {
   const int64_t heads = element_count("attention", Ints(result.sizes.begin(), result.sizes.end() - 2));
-  return std::max<int64_t>(1, scores_per_block / std::max<int64_t>(1, heads) / std::max<int64_t>(1, keys));
+  return 8 * std::max<int64_t>(1, scores_per_block / 8 / std::max<int64_t>(1, heads) / std::max<int64_t>(1, keys));
 }
 
 Tensor rows_of_mask(const Tensor& mask, int64_t first, int64_t count) {
@@ -134,9 +145,23 @@ Tensor accumulated(const Tensor& total, const Tensor& part) {
   return scatter_add(total, reshape(arange(total.size(-2), int64, total.device()), shape), part, -2);
 }
 
+/// An operator's inputs are the query, the key, the value, and whichever there is of the mask and the draw.
+Tensors listed(const AttentionInputs& inputs) {
+  Tensors list{inputs.query, inputs.key, inputs.value, inputs.mask, inputs.draw};
+  std::erase_if(list, [](const Tensor& x) { return !x.defined(); });
+  return list;
+}
+
+bool has_mask(size_t inputs, const AttentionForm& form) { return inputs > (form.dropout > 0 ? 4 : 3); }
+
+AttentionInputs named(std::span<const Tensor> list, const AttentionForm& form) {
+  return {list[0], list[1], list[2], has_mask(list.size(), form) ? list[3] : Tensor(),
+          form.dropout > 0 ? list.back() : Tensor()};
+}
+
 struct Attention {
   static constexpr std::string_view name = "attention";
-  static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4, .keeps = Keeps::inputs, .broadcasts = true};
+  static constexpr Traits traits{.min_inputs = 3, .max_inputs = 5, .keeps = Keeps::inputs, .broadcasts = true};
 
   AttentionForm form;
 
@@ -144,7 +169,8 @@ struct Attention {
     return {{"scale", &form.scale},
             {"over_root_size", &form.over_root_size},
             {"causal", &form.causal},
-            {"grouped", &form.grouped}};
+            {"grouped", &form.grouped},
+            {"dropout", &form.dropout}};
   }
 
   /// The axes before the last two. Grouped heads count as one, which broadcasts.
@@ -175,6 +201,11 @@ struct Attention {
     require(sizes_agree(query.sizes.back(), key.sizes.back()), "a query must have the size of a key");
     require(sizes_agree(keys, value.sizes[value.rank() - 2]), "there must be a value for each key");
     check(std::isfinite(form.scale), "attention: scale {} must be finite", form.scale);
+    check(form.dropout >= 0 && form.dropout <= 1, "attention: dropout must be between 0 and 1, but is {}",
+          form.dropout);
+    const Array& last = inputs[inputs.size() - 1];
+    check(form.dropout > 0 ? last.dtype == int64 && sizes_agree(last.sizes, {2}) : inputs.size() < 5,
+          "attention: with dropout, and only then, the last input is the generator's state");
 
     const Ints batches[] = {batch_of(query, query), batch_of(key, query), batch_of(value, query)};
     Ints sizes;
@@ -185,7 +216,7 @@ struct Attention {
     }
     sizes.push_back(query.sizes[query.rank() - 2]);
     sizes.push_back(keys);
-    if (inputs.size() == 4) {
+    if (has_mask(inputs.size(), form)) {
       const Array& mask = inputs[3];
       check<TypeError>(mask.dtype == bool_ || is_floating(mask.dtype),
                        "attention: the mask is {}, and must be bool or floating", mask.dtype);
@@ -203,18 +234,19 @@ struct Attention {
 
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const Array result = infer(arrays_of(inputs))[0];
-    const Tensor mask = inputs.size() == 4 ? inputs[3] : Tensor();
     if (result.count() == 0 || inputs[1].size(-2) == 0) return {};
-    if (!kernels::attention.has(result.device) || result.dtype == float64 || inputs[0].size(-1) == 0) {
-      return Tensors{in_blocks(inputs[0], inputs[1], inputs[2], mask, result)};
+    AttentionInputs x = named(inputs, form);
+    if (!kernels::attention.has(result.device) || result.dtype == float64 || x.query.size(-1) == 0 ||
+        form.dropout > 0) {
+      return Tensors{in_blocks(x, result)};
     }
     if (result.dtype == float32) return {};
-    return Tensors{
-        attention(widened(inputs[0]), widened(inputs[1]), widened(inputs[2]), mask, form).astype(result.dtype)};
+    for (Tensor* each : {&x.query, &x.key, &x.value}) *each = widened(*each);
+    return Tensors{attention(x, form).astype(result.dtype)};
   }
 
-  Tensor in_blocks(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
-                   const Array& result) const {
+  Tensor in_blocks(const AttentionInputs& inputs, const Array& result) const {
+    const auto& [query, key, value, mask, draw] = inputs;
     const int64_t length = query.size(-2);
     const int64_t step = queries_per_block(result, key.size(-2));
     const Tensor keys = per_head(key, query, form);
@@ -223,7 +255,7 @@ struct Attention {
     for (int64_t first = 0; first < length; first += step) {
       const Tensor queries = slice(query, -2, first, first + step);
       const Tensor weights = weights_of(queries, keys, rows_of_mask(mask, first, step), form, first);
-      blocks.push_back(weighted_values(weights, values, mask, form));
+      blocks.push_back(weighted_values(dropped(weights, draw, form, first), values, mask, form));
     }
     return (blocks.size() == 1 ? blocks[0] : concatenate(blocks, -2)).astype(result.dtype);
   }
@@ -243,7 +275,7 @@ struct Attention {
 /// It is an operator because it goes through the queries in blocks, whose count a trace does not know.
 struct AttentionGradient {
   static constexpr std::string_view name = "attention_gradient";
-  static constexpr Traits traits{.min_inputs = 4, .max_inputs = 5, .has_gradient = false};
+  static constexpr Traits traits{.min_inputs = 4, .max_inputs = 6, .has_gradient = false};
 
   Attention forward;
 
@@ -261,15 +293,16 @@ struct AttentionGradient {
   }
 
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
-    const Tensor mask = inputs.size() == 5 ? inputs[4] : Tensor();
+    const AttentionInputs x = named(inputs.subspan(1), forward.form);
     const int64_t length = inputs[1].size(-2);
-    const int64_t step = queries_per_block(array_of(inputs[0]), inputs[2].size(-2));
+    // With the blocks of the forward pass, a plan would keep their scores to save computing them again.
+    const int64_t step = queries_per_block(array_of(inputs[0]), inputs[2].size(-2)) / 2;
     Tensors of_queries;
     Tensors grads(3);
     for (int64_t first = 0; first < std::max<int64_t>(length, 1); first += step) {
-      const auto rows = [&](const Tensor& x) { return step < length ? slice(x, -2, first, first + step) : x; };
-      const Tensors parts = gradients_of(rows(inputs[0]), rows(inputs[1]), inputs[2], inputs[3],
-                                         rows_of_mask(mask, first, step), forward.form, {true, true, true}, first);
+      const auto rows = [&](const Tensor& all) { return step < length ? slice(all, -2, first, first + step) : all; };
+      const AttentionInputs block{rows(x.query), x.key, x.value, rows_of_mask(x.mask, first, step), x.draw};
+      const Tensors parts = gradients_of(rows(inputs[0]), block, forward.form, {true, true, true}, first);
       of_queries.push_back(parts[0]);
       for (const int i : {1, 2}) grads[i] = first == 0 ? parts[i] : accumulated(grads[i], parts[i]);
     }
@@ -280,12 +313,11 @@ struct AttentionGradient {
 };
 
 Tensors Attention::gradient(const Backward& b) const {
-  Tensors inputs{b.grad(), b.input(0), b.input(1), b.input(2)};
-  const Tensor mask = b.input_count() == 4 ? b.input(3) : Tensor();
-  if (mask.defined()) inputs.push_back(mask);
+  Tensors inputs{b.grad()};
+  for (int i = 0; i < b.input_count(); ++i) inputs.push_back(b.input(i));
   // A higher derivative, and a mask's gradient, need all the scores anyway.
-  Tensors grads = is_grad_enabled() || b.needs(3) ? gradients_of(b.grad(), inputs[1], inputs[2], inputs[3], mask, form,
-                                                                 {b.needs(0), b.needs(1), b.needs(2), b.needs(3)})
+  Tensors grads = is_grad_enabled() || b.needs(3) ? gradients_of(b.grad(), named(std::span(inputs).subspan(1), form),
+                                                                 form, {b.needs(0), b.needs(1), b.needs(2), b.needs(3)})
                                                   : call_all(AttentionGradient{*this}, inputs);
   grads.resize(b.input_count());
   for (int i = 0; i < std::ssize(grads); ++i) {
@@ -296,25 +328,17 @@ Tensors Attention::gradient(const Backward& b) const {
 
 BRIM_AT_STARTUP { register_ops<Attention, AttentionGradient>(); }
 
-Tensors inputs_of(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
-  return mask.defined() ? Tensors{query, key, value, mask} : Tensors{query, key, value};
-}
-
 }  // namespace
 
-Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
-                 const AttentionForm& form) {
-  return call_all(Attention{form}, inputs_of(query, key, value, mask))[0];
+Tensor attention(const AttentionInputs& inputs, const AttentionForm& form) {
+  return call_all(Attention{form}, listed(inputs))[0];
 }
 
-Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
-                         const AttentionForm& form) {
-  Attention{form}.infer(arrays_of(inputs_of(query, key, value, mask)));
-  return weights_of(query, per_head(key, query, form), mask, form);
-}
-
-Tensor weigh_values(const Tensor& weights, const Tensor& value, const Tensor& mask, const AttentionForm& form) {
-  return weighted_values(weights, per_head(value, weights, form), mask, form).astype(value.dtype());
+std::pair<Tensor, Tensor> attention_and_weights(const AttentionInputs& inputs, const AttentionForm& form) {
+  const auto& [query, key, value, mask, draw] = inputs;
+  Attention{form}.infer(arrays_of(listed(inputs)));
+  const Tensor weights = dropped(weights_of(query, per_head(key, query, form), mask, form), draw, form, 0);
+  return {weighted_values(weights, per_head(value, weights, form), mask, form).astype(value.dtype()), weights};
 }
 
 Tensor additive_mask(const Tensor& mask, DType dtype) {

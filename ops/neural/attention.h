@@ -12,16 +12,19 @@ struct AttentionForm {
   bool causal = false;
   /// Each head of the keys and values, on axis -3, serves several neighbouring heads of the queries.
   bool grouped = false;
+  double dropout = 0;
+};
+
+struct AttentionInputs {
+  Tensor query, key, value, mask;
+  /// With dropout: from `draw_by_rank`.
+  Tensor draw;
 };
 
 /// Holds only a block of the scores at a time. Its gradient computes them again.
-Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
-                 const AttentionForm& form);
-
-// The same in two steps, for whoever needs the weights between them. Those are float32 for a half type.
-Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
-                         const AttentionForm& form);
-Tensor weigh_values(const Tensor& weights, const Tensor& value, const Tensor& mask, const AttentionForm& form);
+Tensor attention(const AttentionInputs& inputs, const AttentionForm& form);
+/// The same result, and all the weights. Those are float32 for a half type.
+std::pair<Tensor, Tensor> attention_and_weights(const AttentionInputs& inputs, const AttentionForm& form);
 
 /// What a mask adds to the scores.
 Tensor additive_mask(const Tensor& mask, DType dtype);

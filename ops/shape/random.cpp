@@ -29,15 +29,18 @@ struct Uniform {
   static constexpr Traits traits{.has_gradient = false};
   Shape shape;
   DType dtype = float32;
+  /// How many of the draw's blocks of 16 bytes come before its first number.
+  int64_t skip = 0;
 
-  Attributes attributes() { return {{"shape", &shape}, {"dtype", &dtype}}; }
+  Attributes attributes() { return {{"shape", &shape}, {"dtype", &dtype}, {"skip", &skip}}; }
   Outputs infer(Arrays inputs) const {
     check(inputs[0].dtype == int64 && sizes_agree(inputs[0].sizes, {2}),
           "uniform: the state must be int64 (2,) and is {}", inputs[0]);
     check<TypeError>(dtype == float32 || dtype == float64, "uniform: makes float32 or float64, not {}", dtype);
+    check(skip >= 0, "uniform: skip must not be negative, and is {}", skip);
     return {dense_array(name, dtype, inputs[0].device, shape.hints())};
   }
-  static void run(Arrays inputs, Arrays outputs) { kernels::uniform[outputs[0].device](inputs[0], outputs[0]); }
+  void run(Arrays inputs, Arrays outputs) const { kernels::uniform[outputs[0].device](inputs[0], skip, outputs[0]); }
 };
 
 BRIM_AT_STARTUP { register_ops<Uniform>(); }
@@ -62,12 +65,10 @@ Tensor next_state() {
   return state;
 }
 
-/// `stream` is added to the seed.
-Tensor uniform(const Shape& shape, DType dtype, Device device, int64_t stream = 0) {
+Tensor uniform(const Shape& shape, DType dtype, Device device) {
   const auto* symbolic = std::find_if(shape.begin(), shape.end(), [](const Dim& size) { return size.is_symbolic(); });
   const TracerScope scope(symbolic == shape.end() ? Tensor() : symbolic->to_tensor());
-  const Tensor state = stream == 0 ? next_state() : next_state() + tensor({stream, int64_t{0}});
-  return call(Uniform{shape, dtype}, {state.to(device)});
+  return call(Uniform{shape, dtype}, {next_state().to(device)});
 }
 
 }  // namespace
@@ -85,12 +86,21 @@ const Tensor& detail::random_state() {
   return state;
 }
 
-Tensor detail::rand_by_rank(const Shape& shape, Device device) {
+Tensor detail::draw_by_rank(Device device) {
   // From the launcher and not from MPI, so that it is the same before the program's first call of that.
   static const char* const rank = std::getenv("PMIX_RANK");
   constexpr uint64_t spacing = 0x9E3779B97F4A7C15;  // far from the difference between any two seeds that people choose
-  return uniform(shape, float32, device,
-                 rank == nullptr ? 0 : static_cast<int64_t>(std::strtoull(rank, nullptr, 10) * spacing));
+  if (rank == nullptr) return next_state().to(device);
+  return (next_state() + tensor({static_cast<int64_t>(std::strtoull(rank, nullptr, 10) * spacing), int64_t{0}}))
+      .to(device);
+}
+
+Tensor detail::numbers_of(const Tensor& draw, const Shape& shape, int64_t skip) {
+  return call(Uniform{shape, float32, skip / 4}, {draw});
+}
+
+Tensor detail::drop(const Tensor& x, const Tensor& numbers, double p) {
+  return where(numbers >= p, x * (p < 1 ? 1 / (1 - p) : 0), 0);
 }
 
 void manual_seed(uint64_t seed) { random_state().assign(make_state(seed)); }

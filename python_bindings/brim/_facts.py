@@ -116,11 +116,12 @@ class Facts:
         self._holders, self._keys = [item.holder for item in items], [item.key for item in items]
         self._seen = [item.seen for item in items]
 
-    def first_change(self) -> Fact | None:
+    def first_change(self) -> str:
+        """The name of one that no longer holds, or nothing."""
         now = map(dict.get, self._holders, self._keys, itertools.repeat(MISSING))
         if all(map(operator.is_, now, self._seen)) and all(map(operator.call, self._others)):
-            return None
-        return next((fact for fact in self._all if not fact.holds()), None)
+            return ""
+        return next((f"`{fact.name}`" for fact in self._all if not fact.holds()), "")
 
 
 def holds_traced(fact: Fact, older: Iterable[int]) -> bool:

@@ -5,7 +5,6 @@ import itertools
 import operator
 import sys
 import types
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,7 +16,6 @@ from brim._facts import MISSING, Digest, Facts
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MAX_KEYS = 256
-_SUSPICIOUS_TRACES = 50
 
 
 def _first_positions(tensors: list[Any]) -> tuple[int, ...] | None:
@@ -150,32 +148,27 @@ class _Changes(NamedTuple):
 class _Check:
     """What a trace asks at each call. C++ holds it, so it must not keep alive what may hold the trace."""
 
-    def __init__(self, facts: Facts, causes: list[str]) -> None:
+    def __init__(self, facts: Facts) -> None:
         self._facts = weakref.ref(facts)
-        self._causes = causes
 
-    def __call__(self) -> bool:
+    def __call__(self) -> str:
         facts = self._facts()
-        change = facts and facts.first_change()
-        if change:
-            self._causes[:] = [change.name]
-        return facts is not None and not change
+        return "the function" if facts is None else facts.first_change()
 
 
 class Hybridized:
     """A function that runs as a graph. Any number of threads may call it at once."""
 
-    def __init__(self, function: Callable[..., Any], exact: bool) -> None:
+    def __init__(self, function: Callable[..., Any], exact: bool, name: str = "a module") -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._exact = exact
-        self._cache = detail.HybridCache(exact)
+        self._name = name
+        self._cache = detail.HybridCache(exact, name)
         self._keys: dict[Any, str] = {}
         self._key_numbers = itertools.count()
         self._facts: weakref.WeakKeyDictionary[_Check, Facts] = weakref.WeakKeyDictionary()
         self._changes: dict[str, _Changes] = {}  # by key
-        self._traces = 0
-        self._causes: list[str] = []  # the state that last made a trace unfit, if any
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if detail.is_tracing():
@@ -206,22 +199,13 @@ class Hybridized:
         return self._keys.setdefault(structure, f"{next(self._key_numbers)};")
 
     def _keep(self, facts: Facts) -> _Check:
-        check = _Check(facts, self._causes)
+        check = _Check(facts)
         self._facts[check] = facts
         return check
 
     def _trace(self, call: FlatCall, key: str, inputs: list[Tensor]) -> tuple[list[Any], Any]:
         if not detail.is_tracing():
             return call(inputs)
-        self._traces += 1
-        if self._traces == _SUSPICIOUS_TRACES:
-            name = getattr(self._function, "__qualname__", type(self._function).__name__)
-            cause = f"`{self._causes[0]}` keeps changing" if self._causes else "each value of a non-tensor argument"
-            message = (
-                f"hybridize: {name} has been traced {_SUSPICIOUS_TRACES} times, which is slow: {cause}"
-                f"{'' if self._causes else ' needs a trace'}. Pass what changes as a tensor, or keep it in an nn.Buffer"
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
         watch = _watch.Watch()
         outputs, structure = call.watched(watch, inputs)
         if changed := structure[1]:
@@ -230,15 +214,14 @@ class Hybridized:
             ]
             self._changes[key] = _Changes(changed, captured, detail.traced_cells())
             self._changes[key].refuse_overlap(call.tensors)
-        if (cause := watch.limit_trace(self._keep)) is not None:  # type: ignore[assignment]
-            self._causes[:] = [cause]
+        watch.limit_trace(self._keep)
         return outputs, structure
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hybridized, (self._function, self._exact)
+        return Hybridized, (self._function, self._exact, self._name)
 
 
 def hybridize(function: Function, exact: bool = False) -> Function:
@@ -249,7 +232,7 @@ def hybridize(function: Function, exact: bool = False) -> Function:
     """
     if not callable(function):
         raise TypeError(f"hybridize: expected a function or a module, and got {type(function).__name__}")
-    return cast(Function, Hybridized(function, exact))
+    return cast(Function, Hybridized(function, exact, getattr(function, "__qualname__", type(function).__name__)))
 
 
 def check_consistency(net_or_fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> None:

@@ -64,17 +64,14 @@ class Watch(State):
     def _first_leak(self) -> Fact | None:
         return next((fact for fact in self.changes() if holds_traced(fact, self.reached)), None)
 
-    def limit_trace(self, keep: Callable[[Facts], Callable[[], bool]]) -> str | None:
-        """Ties the running trace to the state. If only tracing again can repeat the call, returns what is to blame.
-
-        `keep` makes the check that each later call runs.
-        """
-        changed = next((fact.name for fact in self.changes()), self.volatile)
-        if changed is not None:
-            detail.forbid_reuse()
+    def limit_trace(self, keep: Callable[[Facts], Callable[[], str]]) -> None:
+        """Ties the running trace to the state. `keep` makes the check that each later call runs."""
+        if (changed := next((fact.name for fact in self.changes()), None)) is not None:
+            detail.forbid_reuse(f"it changes `{changed}`")
+        elif self.volatile is not None:
+            detail.forbid_reuse(f"it depends on {self.volatile}")
         elif self.facts:
             detail.assume(keep(Facts(self.facts.values())))
-        return changed
 
     def enter(self, frame: types.FrameType) -> int:
         code, module = frame.f_code, frame.f_globals.get("__name__")
@@ -176,7 +173,7 @@ def call_watched(function: Callable[..., Result], args: tuple[Any, ...]) -> Resu
     watch = Watch()
     watch.reach(function)
     result = watch.run(lambda: function(*args))
-    watch.limit_trace(lambda facts: lambda: facts.first_change() is None)
+    watch.limit_trace(lambda facts: facts.first_change)
     return result
 
 

@@ -174,5 +174,15 @@ TEST(Hybridize, TakesFirstCallsFromSeveralThreads) {
   }
 }
 
+TEST(Hybridize, NamesTheCauseOfFrequentTracing) {
+  Tensor offset = ones({1});
+  const auto shift = hybridize([&](const Tensor& x) { return x + offset; });
+  ::testing::internal::CaptureStderr();
+  for (int i = 0; i < 20; ++i) offset = shift(ones({1}));
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(),
+            "hybridize: a function has been traced 8 times, which is slow, because a captured Tensor or layer keeps "
+            "changing. Pass what changes as a tensor, or keep it in a Buffer\n");
+}
+
 }  // namespace
 }  // namespace brim::testing

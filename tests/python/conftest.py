@@ -30,4 +30,4 @@ def in_mode(request):
 @pytest.fixture
 def count_traces():
     """A function cannot count for itself: one that changes Python's state is traced at every call."""
-    return lambda function: getattr(function, "_hybrid", function)._traces
+    return lambda function: getattr(function, "_hybrid", function)._cache.trace_count

@@ -220,7 +220,7 @@ def test_a_hidden_key_or_value_has_no_effect(queries, keys, dtype, wild, in_mode
         expected = reference(*clean, **options)
         wanted = [expected, *torch.autograd.grad(expected.square().sum(), clean)]
         own = {name: brim.tensor(x) if name == "attn_mask" else x for name, x in options.items()}
-        # A dropout too small to drop anything takes the way that stores the weights.
+        # A dropout too small to drop anything takes the way that has no kernel.
         for dropout_p in (0, 1e-30):
             inputs = [brim.tensor(x, requires_grad=True) for x in spoiled]
             actual = in_mode(functools.partial(attention, dropout_p=dropout_p, **own))(*inputs)

@@ -16,13 +16,13 @@ KERNEL(Arguments a) {
 
 /// Follows framework/util/philox.h and ops/shape/random.cpp.
 constexpr const char* uniform_source = R"(
-struct Arguments { T* out; int64 count; const uint64* state; int64 stride; };
+struct Arguments { T* out; int64 count; const uint64* state; int64 stride; uint64 skip; };
 
 KERNEL(Arguments a) {
   constexpr int per_block = 16 / sizeof(T);
   const uint64 seed = a.state[0], draw = a.state[a.stride];
   for (int64 block = first_thread(); block * per_block < a.count; block += thread_count()) {
-    uint32 words[4] = {uint32(block), uint32(block >> 32), uint32(draw), uint32(draw >> 32)};
+    uint32 words[4] = {uint32(a.skip + block), uint32((a.skip + block) >> 32), uint32(draw), uint32(draw >> 32)};
     for (uint32 turn = 0; turn < 10; ++turn) {
       const uint64 first = 0xD2511F53ULL * words[0], second = 0xCD9E8D57ULL * words[2];
       words[0] = uint32(second >> 32) ^ words[1] ^ (uint32(seed) + turn * 0x9E3779B9U);
@@ -45,9 +45,9 @@ void arange(int64_t start, int64_t step, const Array& output) {
   launch(arange_source, output.count(), argument);
 }
 
-void fill_uniform(const Array& state, const Array& output) {
+void fill_uniform(const Array& state, int64_t skip, const Array& output) {
   Words argument;
-  argument.add(output.data, output.count(), state.data, state.strides[0]);
+  argument.add(output.data, output.count(), state.data, state.strides[0], skip);
   launch(text("using T = {};{}", output.dtype, uniform_source), divide_up(output.bytes(), vector_bytes), argument);
 }
 

@@ -23,7 +23,7 @@ class _Container(Module):
         return list(self._kinds)
 
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._kinds)
 
 
 class _OfParameters(_Container):
@@ -40,11 +40,15 @@ class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
         return iter([getattr(self, name) for name in self._names()])
 
+    def _position(self, index: int) -> int:
+        count = len(self)
+        if not -count <= operator.index(index) < count:
+            raise IndexError(f"index {index} is out of range for a {type(self).__name__} of {count}")
+        return operator.index(index) % count
+
     def _name_at(self, index: int) -> str:
-        names = self._names()
-        if not -len(names) <= operator.index(index) < len(names):
-            raise IndexError(f"index {index} is out of range for a {type(self).__name__} of {len(names)}")
-        return names[index]
+        name = str(self._position(index))
+        return name if name in self._kinds else self._names()[index]
 
     def __getitem__(self, index: int | slice) -> Any:
         return self._slice(index) if isinstance(index, slice) else getattr(self, self._name_at(index))
@@ -53,7 +57,11 @@ class _List(_Container):
         return type(self)(list(self)[part])
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._put(self._name_at(index), item)
+        if item is not None and self[index] is not None:
+            return self._put(self._name_at(index), item)
+        items = list(self)  # a member that comes or goes would move to the end
+        items[index] = item
+        self._renumber(items)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -177,6 +185,12 @@ class Sequential(_List):
 
     def _names(self) -> list[str]:
         return [name for name in self._kinds if isinstance(vars(self)[name], Module)]
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def _name_at(self, index: int) -> str:
+        return self._names()[self._position(index)]
 
     def _slice(self, part: slice) -> Any:
         return Sequential({name: getattr(self, name) for name in self._names()[part]})

@@ -44,7 +44,7 @@ class Module(Members):
 
     def hybridize(self, active: bool = True, exact: bool = False) -> Self:
         """Makes later calls run as an optimised graph. With `exact` they equal eager calls bit for bit."""
-        self._hybrid = _hybrid.hybridize(_forward, exact) if active else None
+        self._hybrid = _hybrid.Hybridized(_forward, exact, type(self).__name__) if active else None
         return self
 
     def export(

@@ -23,7 +23,7 @@ const OpSamples arange_samples("arange", [] {
 
 const OpSamples uniform_samples("uniform", [] {
   return Samples{
-      {{{tensor({3, 4})}, {{"shape", {2, 3}}}}, {{tensor({3, 4})}, {{"shape", {5}}, {"dtype", float64}}}},
+      {{{tensor({3, 4})}, {{"shape", {2, 3}}}}, {{tensor({3, 4})}, {{"shape", {5}}, {"dtype", float64}, {"skip", 7}}}},
       {{{tensor({3})}, {}, "the state must be int64 (2,)"}, {{tensor({3, 4})}, {{"dtype", int8}}, "not int8"}}};
 });
 

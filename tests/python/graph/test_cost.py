@@ -1,5 +1,7 @@
 """Cost follows the work. Each test counts bytes, at one size and at ten times that."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -115,10 +117,11 @@ def test_a_recurrent_net_has_one_graph_for_all_lengths():
 
 
 @pytest.mark.parametrize("hybridized", [False, True])
-def test_the_backward_pass_of_attention_takes_linear_memory(hybridized):
+@pytest.mark.parametrize("p", [0, 0.3])
+def test_the_backward_pass_of_attention_takes_linear_memory(p, hybridized):
     def gradients(x, create_graph=False):
         x = x.detach().requires_grad_()
-        y = nn.functional.scaled_dot_product_attention(x, x.sin(), x.cos(), x[0, :, :1] > -2, is_causal=True)
+        y = nn.functional.scaled_dot_product_attention(x, x.sin(), x.cos(), x[0, :, :1] > -2, p, is_causal=True)
         return brim.grad(y.square().sum(), x, create_graph=create_graph)[0]
 
     run = brim.hybridize(gradients) if hybridized else gradients
@@ -132,7 +135,30 @@ def test_the_backward_pass_of_attention_takes_linear_memory(hybridized):
 
     assert peak(8000) < 11 * peak(800)
     x = brim.randn(2, 2500, 4).astype("float64")  # three blocks
-    np.testing.assert_allclose(run(x), gradients(x, create_graph=True).detach(), atol=1e-10)
+    results = []
+    for function in (run, lambda x: gradients(x, create_graph=True).detach()):
+        brim.manual_seed(1)
+        results.append(function(x))
+    np.testing.assert_allclose(*results, atol=1e-10)
+
+
+def test_a_module_list_reaches_and_adds_an_item_without_listing_them():
+    for count in (1000, 10_000):
+        layers, extra = nn.ModuleList(nn.ReLU() for _ in range(count)), nn.ReLU()
+        tracemalloc.start()
+        found = layers.append(extra)[count], layers[-1], len(layers)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert found == (extra, extra, count + 1) and peak < 4000
+
+
+def test_an_item_of_a_module_list_keeps_its_place_when_it_is_emptied():
+    a, b = nn.ReLU(), nn.Tanh()
+    layers = nn.ModuleList([a, b])
+    layers[0] = None
+    assert list(layers) == [None, b]
+    layers[0] = a
+    assert list(layers) == list(layers.children()) == [a, b]
 
 
 def test_a_position_embedding_does_not_have_weights_packed_for_each_length():

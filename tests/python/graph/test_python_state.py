@@ -498,11 +498,20 @@ def test_a_model_that_counts_cannot_be_exported(tmp_path):
 
 
 def test_frequent_tracing_names_its_cause():
-    options = Options(0)
-    function = brim.hybridize(lambda x: x * options.scale)
-    with pytest.warns(RuntimeWarning, match="`options.scale` keeps changing"):
-        for options.scale in range(60):
-            function(ONE)
+    options, calls = Options(0), []
+    causes = {
+        "`options.scale` keeps changing": (lambda x: x * options.scale, lambda i: [ONE]),
+        "it changes `calls`": (lambda x: calls.append(1) or x, lambda i: [ONE]),
+        "an argument that is no tensor": (lambda x, i: x * i, lambda i: [ONE, i]),
+        r"relies on a size .*shape\[0\]": (lambda x: x * len(x), lambda i: [brim.ones(i + 1)]),
+        "ranks of its arguments": (lambda x: x, lambda i: [brim.ones((1,) * i)]),
+    }
+    for cause, (function, arguments) in causes.items():
+        run = brim.hybridize(function)
+        with pytest.warns(RuntimeWarning, match=cause) as caught:
+            for options.scale in range(12):
+                run(*arguments(options.scale))
+        assert len(caught) == 1
 
 
 def test_a_trace_does_not_keep_its_owner_alive():

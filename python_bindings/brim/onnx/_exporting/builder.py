@@ -53,9 +53,10 @@ class Builder:
         numpy_dtype = np.int64 if dtype is None else helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[dtype])
         return self("Constant", value=numpy_helper.from_array(np.asarray(data, numpy_dtype)))
 
-    def several(self, count: int, op: str, *inputs: str, **attributes: Any) -> list[str]:
+    def several(self, count: int, op: str, *inputs: str, draw: str = "", **attributes: Any) -> list[str]:
+        """Random nodes are equal only if they stand for one `draw`."""
         node = helper.make_node(op, inputs, [], **attributes)
-        key = len(self._nodes) if op.startswith("Random") else node.SerializeToString()
+        key = node.SerializeToString(), draw
         if key not in self._made:
             node.name = f"{op}_{len(self._nodes)}"
             node.output.extend(self.fresh(f"{node.name}:{i}" if i else node.name) for i in range(count))

@@ -112,8 +112,9 @@ def full(b: Builder, shape: list[Size], value: Any, dtype: str) -> str:
 
 
 @emits("uniform")
-def uniform(b: Builder, state: Value, shape: list[Size], dtype: str) -> str:
-    return b("RandomUniformLike", b("ConstantOfShape", b.vector(shape)), dtype=ELEMENT_TYPES[DType(dtype)])
+def uniform(b: Builder, state: Value, shape: list[Size], dtype: str, skip: int) -> str:
+    zeros = b("ConstantOfShape", b.vector(shape))
+    return b("RandomUniformLike", zeros, draw=f"{state.name} {skip}", dtype=ELEMENT_TYPES[DType(dtype)])
 
 
 @emits("reshape")

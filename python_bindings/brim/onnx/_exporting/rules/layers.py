@@ -71,18 +71,27 @@ def attention(call: Call) -> Tensor:
     if call["over_root_size"]:
         scale = scale / brim.tensor(query.shape[-1], query.dtype).sqrt()
     scores = (query * scale) @ key.mT
-    mask = call.inputs[3] if len(call.inputs) == 4 else None
+    p = call["dropout"]
+    mask = call.inputs[3] if len(call.inputs) > (4 if p else 3) else None
+
+    def dropped(weights: Tensor) -> Tensor:
+        if not p:
+            return weights
+        numbers = brim.invoke("uniform", call.inputs[-1:], shape=list(weights.shape))
+        return brim.where(numbers >= p, weights * (1 / (1 - p) if p < 1 else 0), 0)
+
     if mask is None and not call["causal"]:
-        return scores.softmax() @ value
+        return dropped(scores.softmax()) @ value
     if mask is not None and mask.dtype != brim.bool:
         bias = mask.astype(scores.dtype)
         scores, mask = scores + bias, bias != -math.inf
     if call["causal"]:
         scores = brim.where(brim.arange(key.shape[-2]) <= brim.arange(query.shape[-2])[:, None], scores, -math.inf)
     if mask is None:
-        return _weighted_values(scores.softmax(), value)
+        return _weighted_values(dropped(scores.softmax()), value)
     scores = brim.where(mask, scores, -math.inf)
-    return _weighted_values(brim.where(scores.max(-1, keepdims=True) == -math.inf, 0, scores.softmax()), value)
+    weights = brim.where(scores.max(-1, keepdims=True) == -math.inf, 0, scores.softmax())
+    return _weighted_values(dropped(weights), value)
 
 
 @rewrites("attention_gradient")
