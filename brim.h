@@ -62,6 +62,7 @@
 #include "brim/nn/loaded_module.h"
 #include "brim/nn/loss.h"
 #include "brim/nn/module.h"
+#include "brim/nn/quantize.h"
 #include "brim/nn/sequential.h"
 #include "brim/optim/lr_scheduler.h"
 #include "brim/optim/optimizer.h"

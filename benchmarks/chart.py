@@ -11,9 +11,10 @@ PEER_NAMES = {
     "torch-channels-last": "PyTorch channels-last",
     "torch-compile": "torch.compile",
     "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
     "jax": "JAX",
 }
-WIDTH, LEFT, TOP, ROW, LONGEST_BAR = 720, 120, 44, 28, 380
+WIDTH, LEFT, TOP, ROW, LONGEST_BAR = 740, 130, 44, 28, 380
 
 
 def draw(rows: dict[str, Any]) -> str:

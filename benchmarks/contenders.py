@@ -1,9 +1,9 @@
 """Each workload as Brim and its peers run it. A contender is a function that does one step and returns its result."""
 
-import tempfile
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,11 @@ Step = Callable[[], Any]
 class Workload:
     network: Callable[[Any], Any]
     cpu_shape: tuple[int, ...]
-    gpu_shape: tuple[int, ...]
+    gpu_shape: tuple[int, ...]  # empty if it is timed on the CPU alone
     loss: str | None  # None for inference
-    target: float  # times as fast as the fastest peer, on the CPU
 
     def shape_on(self, device: str) -> tuple[int, ...]:
-        if is_rehearsal(device):
+        if is_rehearsal(device) and self.gpu_shape:
             batch, *others = self.gpu_shape
             if self.network is networks.lstm:
                 return (2, 3, others[-1])
@@ -36,14 +35,20 @@ class Workload:
 
 
 WORKLOADS = {
-    "mlp-train": Workload(networks.mlp, (32, 32), (32, 32), "cross_entropy", 2),
-    "fashion-train": Workload(networks.fashion, (128, 1, 28, 28), (128, 1, 28, 28), "cross_entropy", 2.5),
-    "style-infer": Workload(networks.style, (1, 3, 256, 256), (8, 3, 512, 512), None, 2),
-    "style-train": Workload(networks.style, (2, 3, 128, 128), (8, 3, 256, 256), "mse_loss", 1.7),
-    "resnet50-infer": Workload(networks.resnet50, (1, 3, 224, 224), (1, 3, 224, 224), None, 1.2),
-    "resnet18-train": Workload(networks.resnet18, (16, 3, 112, 112), (256, 3, 224, 224), "cross_entropy", 1.4),
-    "lstm-train": Workload(networks.lstm, (32, 100, 64), (32, 100, 64), "cross_entropy", 1.3),
-    "stencil": Workload(networks.stencil, (1, 1, 1024, 1024), (1, 1, 8192, 8192), None, 1.5),
+    "mlp-train": Workload(networks.mlp, (32, 32), (32, 32), "cross_entropy"),
+    "fashion-train": Workload(networks.fashion, (128, 1, 28, 28), (128, 1, 28, 28), "cross_entropy"),
+    "style-infer": Workload(networks.style, (1, 3, 256, 256), (8, 3, 512, 512), None),
+    "style-train": Workload(networks.style, (2, 3, 128, 128), (8, 3, 256, 256), "mse_loss"),
+    "resnet50-infer": Workload(networks.resnet50, (1, 3, 224, 224), (1, 3, 224, 224), None),
+    "resnet18-train": Workload(networks.resnet18, (16, 3, 112, 112), (256, 3, 224, 224), "cross_entropy"),
+    "resnext50-infer": Workload(networks.resnext50, (1, 3, 224, 224), (), None),
+    "mobilenet-train": Workload(networks.mobilenet, (16, 3, 96, 96), (), "cross_entropy"),
+    "unet3d-infer": Workload(networks.unet3d, (1, 1, 48, 48, 48), (), None),
+    "unet3d-train": Workload(networks.unet3d, (1, 1, 32, 32, 32), (), "mse_loss"),
+    "vocoder-infer": Workload(networks.vocoder, (1, 80, 64), (), None),
+    "gpt-train": Workload(networks.gpt, (4, 256), (), "cross_entropy"),
+    "lstm-train": Workload(networks.lstm, (32, 100, 64), (32, 100, 64), "cross_entropy"),
+    "stencil": Workload(networks.stencil, (1, 1, 1024, 1024), (1, 1, 8192, 8192), None),
 }
 
 
@@ -57,6 +62,12 @@ class Case:
         self.weights = workload.network(torch.nn).state_dict()
         self.x = torch.rand(workload.shape_on(device))
         self.labels = torch.randint(10, self.x.shape[:1])
+        if workload.network is networks.gpt:
+            self.x = torch.randint(networks.WORDS, self.x.shape)
+            self.labels = self.x.roll(-1, 1).flatten()
+
+    def input(self) -> Any:
+        return self.x.to(getattr(torch, self.dtype)) if self.x.is_floating_point() else self.x
 
     def network(self, library: Any) -> Any:
         net = self.workload.network(library.nn)
@@ -66,6 +77,11 @@ class Case:
                 layer.p = 0.0
         device = self.device if library is brim else peer_device(self.device)
         return net.to(getattr(library, self.dtype)).to(device).train(self.workload.loss is not None)
+
+    @cached_property
+    def onnx_model(self) -> bytes:
+        program = torch.onnx.export(self.network(torch), (self.x,), input_names=["x"], verbose=False)
+        return program.model_proto.SerializeToString()
 
     def function(self, library: Any, net: Any, **adam_options: Any) -> Callable[[Any, Any], Any]:
         """Inference, or forward, loss, backward and Adam."""
@@ -86,16 +102,17 @@ class Case:
 
 def brim_step(case: Case, hybridized: bool) -> Step:
     function = case.function(brim, case.network(brim))
-    x, labels = brim.tensor(case.x, case.dtype, case.device), brim.tensor(case.labels, device=case.device)
+    x, labels = brim.tensor(case.input(), device=case.device), brim.tensor(case.labels, device=case.device)
     return partial(brim.hybridize(function) if hybridized else function, x, labels)
 
 
 def torch_step(case: Case, channels_last: bool = False, compiled: bool = False) -> Step:
     """The contenders that are tuned with channels-last data get the fused Adam too."""
     device = peer_device(case.device)
-    net, x = case.network(torch), case.x.to(device, getattr(torch, case.dtype))
-    if channels_last and x.ndim == 4:
-        net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+    net, x = case.network(torch), case.input().to(device)
+    if channels_last and x.ndim >= 4:
+        layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+        net, x = net.to(memory_format=layout), x.to(memory_format=layout)
     if compiled:
         net = torch.compile(net, mode=None if device == "cpu" else "reduce-overhead")
     return partial(case.function(torch, net, fused=channels_last or None), x, case.labels.to(device))
@@ -106,12 +123,25 @@ def onnxruntime_step(case: Case) -> Step:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = case.threads
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        torch.onnx.export(case.network(torch), (case.x,), path, input_names=["x"], verbose=False)
-        session = onnxruntime.InferenceSession(path, options)
-    feed = {"x": case.x.numpy()}
+    session, feed = onnxruntime.InferenceSession(case.onnx_model, options), {"x": case.x.numpy()}
     return lambda: session.run(None, feed)[0]
+
+
+def openvino_step(case: Case) -> Step:
+    return openvino_call(case.onnx_model, {"x": case.x.numpy()}, case.threads)
+
+
+def openvino_call(model: bytes | Path, feed: dict[str, Any], threads: int) -> Step:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
+    import openvino
+
+    # Left to itself it computes in bfloat16 where it can.
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    core = openvino.Core()
+    graph = core.read_model(model)
+    graph.reshape({name: list(x.shape) for name, x in feed.items()})
+    request = core.compile_model(graph, "CPU", options).create_infer_request()
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True)[0]
 
 
 def jax_stencil_step(case: Case) -> Step:
@@ -170,6 +200,8 @@ def contenders(workload: Workload, device: str) -> dict[str, Callable[[Case], St
     }
     if device == "cpu" and workload.loss is None:
         found["onnxruntime"] = onnxruntime_step
+        if workload.network is not networks.stencil:  # OpenVINO has no circular pad
+            found["openvino"] = openvino_step
     if device == "cpu" and workload.network in (networks.mlp, networks.stencil):
         found["jax"] = jax_mlp_step if workload.network is networks.mlp else jax_stencil_step
     return found

@@ -75,13 +75,13 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     if options.memory and workload.loss is not None:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             row["megabytes"] = {k: pool.apply(step_megabytes, (name, k, options.threads)) for k in ("brim", "torch")}
-    return {**row, "first_call_seconds": first_call, "target": workload.target if device == "cpu" else 1}
+    return {**row, "first_call_seconds": first_call}
 
 
 def report(name: str, row: dict[str, Any]) -> None:
     ratios = row["speed_against"]
     fastest = min(ratios, key=ratios.get)
-    print(f"\n{name}: {ratios[fastest]:.2f} times as fast as the fastest peer, {fastest} (target {row['target']})")
+    print(f"\n{name}: {ratios[fastest]:.2f} times as fast as the fastest peer, {fastest}")
     for contender, milliseconds in row["ms"].items():
         notes = [f"Brim is {ratios[contender]:.2f} times as fast"] if contender in ratios else []
         if contender == "brim":
@@ -119,13 +119,15 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
-    optional = ["brim-eager", "torch-channels-last", "torch-compile", "onnxruntime", "jax"]
+    optional = ["brim-eager", "torch-channels-last", "torch-compile", "onnxruntime", "openvino", "jax"]
     parser.add_argument("--skip", nargs="+", default=[], choices=optional, help="contenders to leave out")
     parser.add_argument("--memory", action="store_true", help="also measure the peak memory of each training step")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
+    if unfit := [name for name in options.workloads if not WORKLOADS[name].shape_on(options.device)]:
+        parser.error(f"{', '.join(unfit)} can be timed on the CPU alone")
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
 
@@ -134,7 +136,9 @@ def main() -> None:
     if options.device == "cpu" and not options.workloads:
         report_small_add(options.rounds)
     rows = {}
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads or [
+        name for name, workload in WORKLOADS.items() if workload.shape_on(options.device)
+    ]:
         rows[name] = measure(name, options)
         report(name, rows[name])
     if options.json:

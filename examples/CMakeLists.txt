@@ -1,4 +1,4 @@
-set(examples accuracy classify_photo fashion_mnist generate)
+set(examples accuracy classify_photo fashion_mnist generate smollm)
 # pad_modes draws its captions with this font.
 find_path(EASY_FONT_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb)
 if(EASY_FONT_INCLUDE_DIR)
@@ -10,6 +10,7 @@ foreach(example IN LISTS examples)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE brim::brim)
 endforeach()
+target_link_libraries(smollm PRIVATE nlohmann_json::nlohmann_json)
 
 # custom_operator/ is a project of its own. The tests load its plug-in, and clang-tidy needs its commands.
 if(BRIM_BUILD_TESTS)

@@ -115,6 +115,10 @@ class Module {
   /// Drops the parameter, buffer or child of that name.
   void remove(const std::string& name) const;
 
+  // One of this module's own cells; undefined if there is none of that name.
+  Parameter find_parameter(std::string_view name) const;
+  Buffer find_buffer(std::string_view name) const;
+
   // These include all descendants, and list a tied cell once.
   Tensors parameters() const;
   Tensors buffers() const;
@@ -162,9 +166,6 @@ class Module {
   Module& operator=(const Module& other);
   Module& operator=(Module&& other);  // NOLINT(performance-noexcept-move-constructor): it refuses a cycle
 
-  // One of this module's own cells; undefined if there is none of that name.
-  Parameter find_parameter(std::string_view name) const;
-  Buffer find_buffer(std::string_view name) const;
   /// A parameter, a buffer or a child.
   bool has_member(const std::string& name) const;
 

@@ -77,6 +77,10 @@ BRIM_KERNEL(convolution,
 /// Optional. In float32, from a query, a key, a value and perhaps a mask, none of them empty. Keys and values that have
 /// fewer heads than the output are shared among neighbouring ones.
 BRIM_KERNEL(attention, void(Arrays inputs, const Array& output, float scale, bool causal));
+/// Optional. For the first three of those inputs, which here all have the result's leading axes.
+BRIM_KERNEL(attention_gradient, void(const Array& grad, Arrays inputs, Arrays outputs, float scale, bool causal));
+/// Optional. In float32, and with nothing empty. `ops/linalg/quantized.h` has the inputs that follow `x`.
+BRIM_KERNEL(quantized_matmul, void(Arrays inputs, const Array& output));
 
 /// The greatest element of each window, and its row-major position among the spatial axes. No window may be empty.
 BRIM_KERNEL(max_pool, void(const Array& input, const Window& window, const Array& values, const Array& positions));

@@ -8,6 +8,8 @@
 #include "brim/graph/trace/trace.h"
 #include "brim/nn/layers/attention.h"
 #include "brim/nn/loaded_module.h"
+#include "brim/nn/quantize.h"
+#include "brim/ops/linalg/quantized.h"
 #include "tracing.h"
 #include "updates.h"
 
@@ -139,6 +141,17 @@ void bind_module(Scopes& scopes) {
       });
   bind_members(type);
   bind_files(type);
+
+  scopes.detail.def("quantize_layers", [](const Names& names, const nb::list& trees, int64_t bits, int64_t group_size) {
+    nn::Named<const nn::Module*> layers;
+    for (size_t i = 0; i < names.size(); ++i)
+      layers.emplace_back(names[i], nb::cast<const Native&>(trees[i]).module.get());
+    detail::quantize_layers(layers, bits, group_size);
+  });
+  scopes.detail.def("dequantize",
+                    [](const Tensor& codes, const Tensor& scales, const Tensor& rows, const Tensor& columns) {
+                      return detail::dequantize({codes, scales, rows, columns});
+                    });
 
   // Under a trace that is thrown away, making a layer fills no weights and draws no random numbers.
   scopes.detail.def("without_effect", [](const nb::callable& function) {

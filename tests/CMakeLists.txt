@@ -27,6 +27,7 @@ add_dependencies(cli_test brim_cli)
 target_link_libraries(ops_test PRIVATE hwy::hwy)
 target_link_libraries(pad_test PRIVATE hwy::hwy)
 target_link_libraries(graph_test PRIVATE hwy::hwy)
+target_link_libraries(nn_test PRIVATE hwy::hwy)
 target_sources(pad_test PRIVATE ops/layouts.cpp)
 
 add_executable(distributed_test distributed/ranks_test.cpp cuda/on_gpu.cpp cuda/stand_in.cpp)

@@ -28,6 +28,32 @@ constexpr double min_seconds_to_share = 50e-6;
 
 struct alignas(64) Tail {
   int taken = 0;
+  double seconds = 0;  // that its thread worked
+};
+
+/// A parallel region ends only when all threads have come, and on a busy machine one may not run for milliseconds.
+/// So a thread keeps count of the time that its helpers save or cost it. Once they are in debt it works alone, for many
+/// times as long as they last kept it waiting.
+class Helpers {
+ public:
+  bool are_resting(double now) const { return now < resting_until_; }
+
+  void account(double work, double began, double ended) {
+    const double saved = work - (ended - began);
+    credit_ = std::min(max_credit, credit_ + saved);
+    if (credit_ >= 0) return;
+    credit_ = 0;
+    resting_until_ = ended + std::min(max_rest, -saved * rest_per_loss);
+  }
+
+ private:
+  // In seconds. The credit covers the hiccups of a quiet machine.
+  static constexpr double max_credit = 0.02;
+  static constexpr double max_rest = 0.25;
+  static constexpr double rest_per_loss = 16;
+
+  double credit_ = max_credit;
+  double resting_until_ = 0;
 };
 
 thread_local int own_limit = max_threads;
@@ -65,12 +91,23 @@ ThreadLimit::~ThreadLimit() { own_limit = previous_; }
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {
   if (omp_in_parallel() != 0) return body(context, 0, count);
+  thread_local Helpers helpers;
+  // In pieces, so that the helpers can join a long kernel when their rest is over.
+  int64_t done = 0;
+  double began = omp_get_wtime();
+  for (; helpers.are_resting(began); began = omp_get_wtime()) {
+    const int64_t first = std::exchange(done, std::min(count, done + (count + threads - 1) / threads));
+    body(context, first, done);
+    if (done == count) return;
+  }
+  count -= done;
+
   std::mutex error_mutex;
   std::exception_ptr error;
   int64_t failed_at = count;
   const auto run = [&](int64_t begin, int64_t end) {
     try {
-      if (begin < end) body(context, begin, end);
+      if (begin < end) body(context, done + begin, done + end);
     } catch (...) {
       const std::lock_guard lock(error_mutex);
       if (begin < failed_at) {
@@ -98,12 +135,12 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
       run(cut(part, first), cut(part, first + pieces));
       return first + pieces < tail_pieces;
     };
+    const double started = omp_get_wtime();
     if (own < parts && count < 4 * parts) {
       run(start(own), start(own + 1));
     } else if (own < parts) {
-      const double began = omp_get_wtime();
       run(start(own), cut(own, 0));
-      const bool is_long = omp_get_wtime() - began > min_seconds_to_share;
+      const bool is_long = omp_get_wtime() - started > min_seconds_to_share;
       while (run_pieces(own, is_long ? 1 : tail_pieces)) {
       }
       for (int other = 1; is_long && other < parts; ++other) {
@@ -111,7 +148,11 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
         }
       }
     }
+    if (own < parts) tails[own].seconds = omp_get_wtime() - started;
   }
+  double work = 0;
+  for (const Tail& tail : own_tails) work += tail.seconds;
+  helpers.account(work, began, omp_get_wtime());
   if (error) std::rethrow_exception(error);
 }
 

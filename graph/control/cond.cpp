@@ -19,7 +19,7 @@ Outputs Cond::infer(Arrays inputs) const {
     check(a.dtype == b.dtype && sizes_agree(a.sizes, b.sizes),
           "cond: tensor {} of the result is {} in one branch and {} in the other, and a graph needs them alike", i, a,
           b);
-    outputs.push_back(dense_like(name, a, a.dtype, a.sizes));
+    outputs.push_back(dense_array(name, a.dtype, a.device, a.sizes));
   }
   require_fixed_sizes(name, inputs, sizes, outputs);
   return outputs;

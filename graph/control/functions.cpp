@@ -1,5 +1,6 @@
 // scan, while_loop and cond: plain loops when run eagerly, with the same checks as in a graph.
 
+#include "brim/autograd/tape.h"
 #include "brim/framework/runtime/long_work.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
@@ -26,15 +27,35 @@ Tensor any_symbolic(const Tensors& tensors) {
   return found == tensors.end() ? Tensor() : *found;
 }
 
+/// Dense, with its axes in `order`. A node's results have one layout whatever its bodies do, and the order of a later
+/// sum depends on that, so eager code takes the same.
+Tensor in_order(const Tensor& x, const Ints& order) {
+  if (is_symbolic(x) || is_dense(array_of(x), order)) return x;
+  const Tensor copy = allocate(dense_array("copy", x.dtype(), x.device(), x.sizes(), order));
+  copy_array(array_of(x), array_of(copy));
+  const Edge edge = edge_of(x);
+  return with_history(copy, edge.node, edge.output);
+}
+
+Tensor in_row_major(const Tensor& x) {
+  return is_symbolic(x) ? reshape(flatten(x), x.shape()) : in_order(x, axis_range(0, x.ndim()));
+}
+
+Tensors without_gaps(Tensors carries) {
+  for (Tensor& x : carries) x = in_order(x, memory_order(array_of(x)));
+  return carries;
+}
+
 /// `step`, which also checks that the first `carries` come out as they went in.
 TensorFunction keeping_forms(std::string_view op, const TensorFunction& step, size_t carries) {
   return [=, &step](const Tensors& inputs) {
-    const Tensors outputs = values_of(step(inputs));
+    Tensors outputs = values_of(step(inputs));
     for (size_t i = 0; i < carries; ++i) {
       require_same_form(op, i, array_of(inputs[i]), array_of(outputs[i]));
       check(inputs[i].device() == outputs[i].device(),
             "{}: tensor {} of the carry goes into a step on {} and comes out on {}; start with it there", op, i,
             inputs[i].device(), outputs[i].device());
+      if (current_tracer() == nullptr) outputs[i] = in_order(outputs[i], memory_order(array_of(inputs[i])));
     }
     return outputs;
   };
@@ -71,6 +92,7 @@ Tensors scan_flat(const TensorFunction& step, const Tensors& carries, const Tens
   if (current_tracer() != nullptr) return record_loop("scan", checked, state, sequences, reverse);
 
   if (length == 0) return scan_of_nothing(step, state, sequences);
+  state = without_gaps(std::move(state));
   std::vector<Tensors> ys;
   for (int64_t done = 0; done < length; ++done) {
     check_interrupt();
@@ -87,7 +109,7 @@ Tensors scan_flat(const TensorFunction& step, const Tensors& carries, const Tens
   }
   for (Tensors& rows : ys) {
     if (reverse) std::ranges::reverse(rows);
-    state.push_back(stack(rows, 0));
+    state.push_back(in_row_major(stack(rows, 0)));
   }
   return state;
 }
@@ -99,6 +121,7 @@ Tensors while_loop_flat(const std::function<Tensor(const Tensors&)>& condition, 
   Tensors values = values_of(state);
   const TensorFunction checked = keeping_forms(op, body, state.size());
   if (current_tracer() == nullptr) {
+    values = without_gaps(std::move(values));
     for (; as_flag(op, condition(values)).item<bool>(); check_interrupt()) values = checked(values);
     return values;
   }
@@ -119,7 +142,9 @@ Tensors cond_flat(const Tensor& predicate, const std::function<Tensors()>& if_tr
       const TracerScope untraced(nullptr);
       return as_flag("cond", predicate).item<bool>();
     }();
-    return values_of(holds ? if_true() : if_false());
+    Tensors results = values_of(holds ? if_true() : if_false());
+    for (Tensor& x : results) x = in_row_major(x);
+    return results;
   }
   return record_cond(as_flag("cond", predicate), if_true, if_false);
 }

@@ -3,6 +3,7 @@
 #include "brim/nn/init.h"
 #include "brim/nn/layers/layer_support.h"
 #include "brim/nn/layers/linear.h"
+#include "brim/nn/layers/quantized_weight.h"
 #include "brim/ops/arrange.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/creation.h"
@@ -61,13 +62,10 @@ Tensor joint_mask(const AttendOptions& options, const Tensor& query, const Tenso
 
 /// By name, since the child may have been replaced.
 Tensor project_out(const Module& layer, const Tensor& x) {
-  Tensor weight;
-  Tensor bias;
-  for (const auto& [name, cell] : layer.named_parameters()) {
-    if (name == "out_proj.weight") weight = cell;
-    if (name == "out_proj.bias") bias = cell;
+  for (const auto& [name, child] : layer.named_children()) {
+    if (name == "out_proj") return detail::apply_linear(*child, x);
   }
-  return linear(x, weight, bias);
+  fail("MultiheadAttention: it has no out_proj");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "brim/nn/layers/embedding.h"
 
 #include "brim/nn/layers/layer_support.h"
+#include "brim/nn/layers/quantized_weight.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/random.h"
 
@@ -37,8 +38,17 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim, const Embedd
   add_parameter("weight", values);
 }
 
+Tensor Embedding::forward(const Tensor& indices) const {
+  if (const Parameter table = weight(); table.defined()) return embedding(indices, table, options_);
+  const detail::TracerScope scope(indices);
+  const detail::QuantizedMatrix matrix = detail::quantized_weight(*this);
+  Shape shape = indices.shape();
+  shape.push_back(matrix.columns.size(1));
+  return reshape(detail::dequantize_rows(matrix, reshape(indices, {indices.numel()})), shape);
+}
+
 std::string Embedding::extra_repr() const {
-  const Ints sizes = weight().sizes();
+  const Ints sizes = detail::weight_sizes(*this);
   return detail::arguments_text(sizes[0], sizes[1], options_);
 }
 

@@ -20,7 +20,7 @@ class Embedding : public Module {
 
   Parameter weight() const { return find_parameter("weight"); }
 
-  Tensor forward(const Tensor& indices) const override { return embedding(indices, weight(), options_); }
+  Tensor forward(const Tensor& indices) const override;
   std::string extra_repr() const override;
 
  private:

@@ -1,9 +1,30 @@
 #include "brim/nn/layers/linear.h"
 
 #include "brim/nn/layers/layer_support.h"
+#include "brim/nn/layers/quantized_weight.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"
+
+namespace brim::detail {
+
+Tensor apply_linear(const nn::Module& layer, const Tensor& x) {
+  const Parameter bias = layer.find_parameter("bias");
+  if (const Parameter weight = layer.find_parameter("weight"); weight.defined()) return nn::linear(x, weight, bias);
+  const TracerScope scope(x);
+  const QuantizedMatrix matrix = quantized_weight(layer);
+  require_size("linear", x, x.ndim() - 1, size_hints(matrix.columns)[1], "features on the last axis");
+  const Tensor input = for_product(x);
+  // Under autocast, the product is still summed from the weight's own scales.
+  const bool is_cast = autocast_dtype() && for_product(matrix.rows).dtype() == input.dtype();
+  const Tensor rows = flatten(expand_dims(is_cast ? x.astype(matrix.rows.dtype()) : x, 0), 0, -2);
+  Shape shape = x.shape();
+  shape.back() = matrix.rows.size(1);
+  const Tensor product = reshape(quantized_matmul(rows, matrix), shape);
+  return (bias.defined() ? product + bias : product).astype(input.dtype());
+}
+
+}  // namespace brim::detail
 
 namespace brim::nn {
 
@@ -28,8 +49,10 @@ Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& o
                               options.bias ? std::optional(out_features) : std::nullopt);
 }
 
+Tensor Linear::forward(const Tensor& x) const { return detail::apply_linear(*this, x); }
+
 std::string Linear::extra_repr() const {
-  const Ints features = weight().sizes();
+  const Ints features = detail::weight_sizes(*this);
   return detail::arguments_text(features[1], features[0], LinearOptions{bias().defined()});
 }
 

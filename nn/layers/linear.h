@@ -15,7 +15,7 @@ class Linear : public detail::WeightedLayer {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
 
-  Tensor forward(const Tensor& x) const override { return linear(x, weight(), bias()); }
+  Tensor forward(const Tensor& x) const override;
   std::string extra_repr() const override;
 };
 

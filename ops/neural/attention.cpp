@@ -263,9 +263,12 @@ struct Attention {
   void run(Arrays inputs, Arrays outputs) const {
     if (outputs[0].count() == 0) return;
     if (inputs[1].count() == 0) return fill_array(outputs[0], 0);
-    const auto size = static_cast<double>(inputs[0].sizes.back());
-    const double scale = form.over_root_size ? form.scale / std::sqrt(size) : form.scale;
-    kernels::attention[outputs[0].device](inputs, outputs[0], static_cast<float>(scale), form.causal);
+    kernels::attention[outputs[0].device](inputs, outputs[0], scale_for(inputs[0]), form.causal);
+  }
+
+  float scale_for(const Array& query) const {
+    const auto size = static_cast<double>(query.sizes.back());
+    return static_cast<float>(form.over_root_size ? form.scale / std::sqrt(size) : form.scale);
   }
 
   Tensors gradient(const Backward& b) const;
@@ -288,11 +291,45 @@ struct AttentionGradient {
     check(inputs[0].dtype == result.dtype && std::ranges::equal(inputs[0].sizes, result.sizes, agree),
           "{}: the gradient is {}, and the result {}", name, inputs[0], result);
     Outputs outputs;
-    for (const int i : {1, 2, 3}) outputs.push_back(dense_array(name, result.dtype, result.device, inputs[i].sizes));
+    for (const int i : {1, 2, 3}) outputs.push_back(dense_like(name, inputs[i], result.dtype, inputs[i].sizes));
     return outputs;
   }
 
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
+    const Tensor& grad = inputs[0];
+    const auto is_empty = [](const Tensor& x) { return x.numel() == 0; };
+    if (!kernels::attention_gradient.has(grad.device()) || grad.dtype() == float64 || forward.form.dropout > 0 ||
+        std::ranges::any_of(inputs, is_empty)) {
+      return in_blocks(inputs);
+    }
+    // The kernel takes a key and a value for each head.
+    Tensors whole(inputs.begin(), inputs.end());
+    bool suits_kernel = grad.dtype() == float32;
+    for (const int i : {1, 2, 3}) {
+      Ints sizes = grad.sizes();
+      std::copy_n(array_of(inputs[i]).sizes.end() - 2, 2, sizes.end() - 2);
+      if (suits_kernel && sizes == inputs[i].sizes()) continue;
+      suits_kernel = false;
+      whole[i] = broadcast_to(i == 1 ? widened(inputs[i]) : per_head(inputs[i], inputs[1], forward.form), sizes);
+    }
+    if (suits_kernel) return {};
+    whole[0] = widened(grad);
+    Tensors grads = call_all(*this, whole);
+    for (const int i : {1, 2}) grads[i] = sum_of_groups(grads[i], inputs[i + 1], forward.form);
+    return like_inputs(std::move(grads), inputs);
+  }
+
+  void run(Arrays inputs, Arrays outputs) const {
+    kernels::attention_gradient[inputs[0].device](inputs[0], Arrays::List(inputs.begin() + 1, inputs.end()), outputs,
+                                                  forward.scale_for(inputs[1]), forward.form.causal);
+  }
+
+  static Tensors like_inputs(Tensors grads, std::span<const Tensor> inputs) {
+    for (const int i : {0, 1, 2}) grads[i] = sum_to(grads[i], inputs[i + 1].shape()).astype(inputs[1].dtype());
+    return grads;
+  }
+
+  Tensors in_blocks(std::span<const Tensor> inputs) const {
     const AttentionInputs x = named(inputs.subspan(1), forward.form);
     const int64_t length = inputs[1].size(-2);
     // With the blocks of the forward pass, a plan would keep their scores to save computing them again.
@@ -307,8 +344,7 @@ struct AttentionGradient {
       for (const int i : {1, 2}) grads[i] = first == 0 ? parts[i] : accumulated(grads[i], parts[i]);
     }
     grads[0] = of_queries.size() == 1 ? of_queries[0] : concatenate(of_queries, -2);
-    for (const int i : {0, 1, 2}) grads[i] = sum_to(grads[i], inputs[i + 1].shape()).astype(inputs[1].dtype());
-    return grads;
+    return like_inputs(std::move(grads), inputs);
   }
 };
 

@@ -78,4 +78,6 @@ def test_an_unknown_stage_is_refused(kit, tmp_path):
 
 def test_it_names_every_benchmarked_model():
     script = Path(__file__).with_name("run").read_text()
-    assert sorted(re.search(r"names=\${1:-(.*)}", script)[1].split(",")) == sorted(WORKLOADS)
+    assert sorted(re.search(r"names=\${1:-(.*)}", script)[1].split(",")) == sorted(
+        name for name, workload in WORKLOADS.items() if workload.gpu_shape
+    )

@@ -162,7 +162,7 @@ TEST_F(TiledPasses, ChooseAnAlgorithm) {
   EXPECT_EQ(with({2, 16, 5, 5})["algorithm=narrow"], 1);
   EXPECT_EQ(with({16, 1, 5, 3}, {.stride = {2}, .groups = 16})["algorithm=depthwise"], 1);
   EXPECT_EQ(with({32, 1, 3, 3}, {.groups = 16})["tiled"], 0);
-  EXPECT_EQ(with({32, 8, 3, 3}, {.groups = 2})["tiled"], 0);
+  EXPECT_EQ(with({32, 8, 3, 3}, {.groups = 2})["tiled"], 1);
   EXPECT_EQ(with({32, 16, 3, 3}, {}, true)["tiled"], 0);
 }
 
@@ -255,18 +255,17 @@ TEST_F(Passes, ALibrarysInvariantWeightIsPackedOnce) {
                                      [&](const Tensor& x) { return convolution(expand_dims(x, 0), volume, bias); },
                                      [&](const Tensor& x) { return conv_transpose(x, weight, {}, {.stride = {2}}); }};
   for (const Function& layer : layers) {
-    for (const bool exact : {false, true}) {
-      const Planned found = plan(layer, image, exact);
-      EXPECT_EQ(found["library_convolution("], 1) << found.text;
-      EXPECT_EQ(found.kernel_count, 1);
-    }
+    const Planned found = plan(layer, image, true);
+    EXPECT_EQ(found["library_convolution("], 1) << found.text;
+    EXPECT_EQ(found.kernel_count, 1);
   }
-  const auto graph = hybridize(layers[0]);
+  const auto graph = hybridize(layers[0], true);
   graph(image);
   grouped.assign(grouped * 2);
   for (const Tensor& x : {image, randn({1, 16, 3, 3})}) EXPECT_LE(relative_error(graph(x), layers[0](x)), 1e-4);
   const Parameter trained(grouped);
-  EXPECT_EQ(plan([&](const Tensor& x) { return convolution(x, trained, {}, {.groups = 2}); }, image)["library_"], 0);
+  EXPECT_EQ(plan([&](const Tensor& x) { return convolution(x, trained, {}, {.groups = 2}); }, image, true)["library_"],
+            0);
 }
 
 TEST_F(TiledPasses, HalfTypesWithoutInstructionsRunOnFloat32Copies) {

@@ -15,10 +15,11 @@ class RandomProgram::Builder {
                                &Builder::combined,   &Builder::combined,  &Builder::reduced,  &Builder::convolved,
                                &Builder::convolved,  &Builder::convolved, &Builder::pooled,   &Builder::normalized,
                                &Builder::scaled,     &Builder::cast,      &Builder::enlarged, &Builder::shifted,
-                               &Builder::multiplied, &Builder::looped,    &Builder::branched, &Builder::masked};
+                               &Builder::multiplied, &Builder::looped,    &Builder::branched, &Builder::masked,
+                               &Builder::as_volume,  &Builder::attended};
     for (int i = 0, count = 3 + below(10); i < count; ++i) {
       const Tensor x = below(4) == 0 ? any_value() : values_.back();
-      values_.push_back((this->*steps[below(steps.size() - (program_.has_control_ ? 0 : 3))])(x));
+      values_.push_back((this->*steps[below(steps.size() - (program_.has_control_ ? 0 : 5))])(x));
     }
     Tensors outputs{values_.back(), any_value(), mean(square(any_value()))};
     outputs.insert(outputs.end(), halves_.begin(), halves_.end());
@@ -94,6 +95,19 @@ class RandomProgram::Builder {
     }
     const Tensor filters = weight({outputs, inputs / groups, kernel[0], kernel[1]}, scale);
     return convolution(x, filters, below(2) == 0 ? weight({outputs}) : Tensor(), options);
+  }
+
+  /// With planes that are made of its channels.
+  Tensor as_volume(const Tensor& x) {
+    const int64_t channels = x.sizes()[1];
+    const Tensor planes =
+        pad(stack({x, tanh(x)}, 2), PadWidths::by_axis({{2, {1, 1}}}), {one_of({PadMode::edge, PadMode::constant})});
+    const Tensor filters = weight({16, channels, 3, 3, 3}, 1 / std::sqrt(27.0 * static_cast<double>(channels)));
+    return mean(convolution(planes, filters, {}, {.padding = {1}}), 2);
+  }
+
+  Tensor attended(const Tensor& x) {
+    return x + nn::scaled_dot_product_attention(tanh(x), sin(x), x, {.is_causal = below(2) == 0});
   }
 
   Tensor pooled(const Tensor& x) {

@@ -8,7 +8,7 @@ namespace {
 Tensor by_formula(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& is_visible) {
   const Tensor scores = matmul(query.astype(float64), swapaxes(key.astype(float64), -1, -2)) * 0.25;
   const Tensor weights = exp(scores) * is_visible;
-  return matmul(weights, value.astype(float64)) / maximum(weights.sum(-1, true), 1e-300);
+  return matmul(weights, value.astype(float64)) / maximum(weights.sum(-1, true), 1e-100);
 }
 
 TEST(Attention, FollowsItsFormulaOnEveryInstructionSet) {
@@ -26,6 +26,28 @@ TEST(Attention, FollowsItsFormulaOnEveryInstructionSet) {
       }
     }
   });
+}
+
+TEST(Attention, HasTheGradientsOfItsFormulaOnEveryInstructionSet) {
+  for (const auto [heads, queries, keys, size] :
+       {std::array{1, 1, 200, 16}, {9, 7, 97, 80}, {2, 2, 9, 5}, {1, 150, 140, 19}}) {
+    const Tensors inputs{swapaxes(randn({queries, heads, size}), 0, 1).requires_grad_(),
+                         randn({heads, keys, size}).requires_grad_(), randn({keys, size + 1}).requires_grad_()};
+    const Tensor incoming = randn({heads, queries, size + 1});
+    for (const Tensor& mask : {Tensor(), rand({heads, queries, keys}) < 0.3}) {
+      for (const bool is_causal : {false, true}) {
+        const Tensor seen = mask.defined() ? mask : ones({queries, keys}, bool_);
+        const Tensor formula = by_formula(inputs[0], inputs[1], inputs[2], is_causal ? tril(seen) : seen);
+        const Tensors expected = grad({sum(formula * incoming)}, inputs);
+        for_each_instruction_set([&] {
+          const Tensor result = nn::scaled_dot_product_attention(
+              inputs[0], inputs[1], inputs[2], {.attn_mask = mask, .is_causal = is_causal, .scale = 0.25});
+          const Tensors found = grad({result}, inputs, {incoming});
+          for (const int i : {0, 1, 2}) EXPECT_TRUE(close(found[i], expected[i], 2e-5)) << queries << ' ' << i;
+        });
+      }
+    }
+  }
 }
 
 TEST(Attention, AsALayerTakesOneInputOrThree) {

@@ -1,3 +1,4 @@
+#include "instruction_sets.h"
 #include "samples.h"
 #include "variations.h"
 
@@ -49,8 +50,27 @@ TEST(Matmul, CrossesBlocksPanelsAndSlabs) {
   for (const auto& [a, b] : {std::pair{whole({401, 530}), whole({530, 70})},
                              {transpose(whole({300, 130})), transpose(whole({17, 300}))},
                              {heads(45, 32), swapaxes(heads(150, 32), 2, 3)},
-                             {whole({3, 1, 20, 600}), whole({2, 600, 64})}}) {
-    EXPECT_TRUE(same(matmul(a.astype(float32), b.astype(float32)), matmul(a, b).astype(float32))) << a.shape();
+                             {whole({3, 1, 20, 600}), whole({2, 600, 64})},
+                             {transpose(whole({260, 1030})), whole({260, 275})},
+                             {whole({200, 1024}), transpose(whole({130, 1024}))}}) {
+    const Tensor expected = matmul(a, b).astype(float32);
+    for_each_instruction_set(
+        [&] { EXPECT_TRUE(same(matmul(a.astype(float32), b.astype(float32)), expected)) << a.shape(); });
+  }
+}
+
+TEST(Matmul, ReadsTheWeightOfAFewRowsInItsOwnDtype) {
+  for (const DType dtype : {float32, float16, bfloat16}) {
+    for (const int64_t rows : {1, 2, 7}) {
+      const Tensor a = randint(-3, 4, {rows, 131}, float64);
+      Tensor weight = randint(-3, 4, {23, 131}, float64);
+      index_assign(weight, {2, 5}, INFINITY);
+      index_assign(weight, {22, 130}, NAN);
+      for_each_instruction_set([&] {
+        const Tensor found = nn::linear(a.astype(dtype), weight.astype(dtype));
+        EXPECT_TRUE(allclose(found, nn::linear(a, weight).astype(dtype), 0, 0, true)) << dtype << ' ' << rows;
+      });
+    }
   }
 }
 

@@ -12,7 +12,7 @@ import pytest
 import sklearn.datasets
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -23,6 +23,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 CLASSIFY_PHOTO = Path(brim.__file__).parents[2] / "bin/classify_photo"
 PHOTOS = Path(sklearn.datasets.__file__).parent / "images"
 RESNET, MINILM, GPT2 = "timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def error_of(actual, expected):
@@ -107,3 +108,31 @@ def test_gpt2():
     assert net._hybrid._traces == 1
     shown = output_of(sys.executable, EXAMPLES / "generate_text.py", text)
     assert shown == their_tokenizer.decode(expected.sequences[0]) + "\n"
+
+
+@pytest.fixture(scope="module")
+def smollm(tmp_path_factory):
+    """Runs the example on some tokens. Comes with the model in its own library, and a text's tokens."""
+    folder = snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])
+    path = tmp_path_factory.mktemp("smollm") / "tokens.npy"
+
+    def run(tokens, *arguments):
+        np.save(path, tokens)
+        return output_of(CLASSIFY_PHOTO.with_name("smollm"), folder, path, *arguments).split()
+
+    tokens = AutoTokenizer.from_pretrained(folder)((EXAMPLES.parent / "docs/tensors.md").read_text())["input_ids"]
+    return run, AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), torch.tensor([tokens])
+
+
+def test_smollm_writes_the_tokens_that_its_library_does(smollm):
+    run, theirs, tokens = smollm
+    expected = theirs.generate(tokens[:, :40], max_new_tokens=32, do_sample=False, eos_token_id=None)[0, 40:]
+    assert list(map(int, run(tokens[:, :40], "float32", "32"))) == expected.tolist()
+
+
+@pytest.mark.parametrize(("weights", "rise"), [("float32", 1e-4), ("bfloat16", 0.01), ("8", 0.01), ("4", 0.25)])
+def test_smollm_keeps_its_perplexity(smollm, weights, rise):
+    run, theirs, tokens = smollm
+    with torch.no_grad():
+        expected = theirs(tokens[:, :513], labels=tokens[:, :513]).loss.exp().item()
+    assert float(run(tokens[:, :513], weights, "perplexity")[0]) == pytest.approx(expected, rel=rise)

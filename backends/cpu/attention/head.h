@@ -30,4 +30,12 @@ inline constexpr int64_t queries_per_part = 64;
 /// Computes one of `parts` shares of the queries, which take about equally long.
 void attend(const AttentionHead& head, int64_t part, int64_t parts);
 
+struct HeadGradients {
+  Matrix query, key, value;
+};
+
+/// `head.out` is the gradient of the result. For the keys and the values, gives the sums over that share of the
+/// queries.
+void attend_backward(const AttentionHead& head, const HeadGradients& grads, int64_t part, int64_t parts);
+
 }  // namespace brim::detail::cpu

@@ -2,6 +2,7 @@
 
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/framework/util/check.h"
 
 namespace brim::detail::cpu {
@@ -9,17 +10,98 @@ namespace {
 
 constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
 
+/// Copies of a kernel's arguments, for a caller that changes them. The last is the output.
+struct Arguments {
+  Arguments(Arrays inputs, Arrays outputs) {
+    for (const Array* input : inputs) arrays.push_back(*input);
+    arrays.push_back(outputs[0]);
+  }
+
+  auto call(const auto& function) const {
+    Arrays::List inputs;
+    for (size_t i = 0; i + 1 < arrays.size(); ++i) inputs.push_back(&arrays[i]);
+    return function(inputs, Arrays::List{&arrays.back()});
+  }
+
+  SmallVector<Array, 8> arrays;
+};
+
+/// Keeps one of `count` equal parts of an axis.
+void keep_part(Array& array, int axis, int64_t count, int64_t index) {
+  array.sizes[axis] /= count;
+  if (index > 0) array.data += index * array.sizes[axis] * array.strides[axis] * item_size(array.dtype);
+}
+
+/// The kernels take a volume as (batch, channels, height, width, planes).
+Arguments with_planes_last(Arrays inputs, Arrays outputs) {
+  Arguments arguments(inputs, outputs);
+  for (Array& array : arguments.arrays) {
+    if (array.rank() < 5) continue;
+    for (Ints* list : {&array.sizes, &array.strides}) std::rotate(list->begin() + 2, list->begin() + 3, list->end());
+  }
+  return arguments;
+}
+
+Kernel prepare_for_any_rank(Arrays inputs, Arrays outputs, const std::function<Kernel(Arrays, Arrays)>& prepare) {
+  if (inputs[0].rank() == 4) return prepare(inputs, outputs);
+  return [kernel = with_planes_last(inputs, outputs).call(prepare)](Arrays in, Arrays out) {
+    with_planes_last(in, out).call(kernel);
+  };
+}
+
+/// Of one group and one sample.
+Arguments group_arguments(const TiledConvolution& op, Arrays inputs, Arrays outputs, int64_t task) {
+  Arguments arguments(inputs, outputs);
+  const int64_t group = task % op.groups;
+  const int images_from = inputs.size() - (op.has_addend ? 1 : 0);
+  for (int i = 0; i <= inputs.size(); ++i) {
+    Array& array = arguments.arrays[i];
+    if (i == 0 || i >= images_from) {
+      keep_part(array, 0, array.sizes[0], task / op.groups);
+      keep_part(array, 1, op.groups, group);
+    } else if (i < op.weights_end()) {
+      keep_part(array, 0, op.groups, group);
+    } else if (group > 0) {
+      array.data += group * op.channels / op.groups * item_size(float32);  // the rows of the operands keep their pitch
+    }
+  }
+  return arguments;
+}
+
+Kernel prepare_groups(const TiledConvolution& op, Arrays inputs, Arrays outputs) {
+  const auto one = std::make_shared<TiledConvolution>(op);
+  one->channels /= std::exchange(one->groups, 1);
+  const Kernel kernel =
+      group_arguments(op, inputs, outputs, 0).call([&](Arrays in, Arrays out) { return one->prepare(in, out); });
+  return [&op, one, kernel](Arrays in, Arrays out) {
+    const int64_t tasks = in[0].sizes[0] * op.groups;
+    const auto run = [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) group_arguments(op, in, out, task).call(kernel);
+    };
+    // The threads share each of a few large groups.
+    if (tasks < 4 * get_num_threads() && tasks % get_num_threads() != 0) return run(0, tasks);
+    parallel_for(tasks, 8 * out[0].count() / tasks, run);
+  };
+}
+
 }  // namespace
 
 Outputs PackWeight::infer(Arrays inputs) const {
   const Ints& sizes = inputs[0].sizes;
   const int64_t taps = tile_side > 0 ? points_for(static_cast<int>(tile_side)) : sizes[2] * sizes[3];
   // One more row holds what the packing found out about the weight.
-  return {dense_array(name, float32, {}, {panel_kernels().pitch(sizes[0]) * (sizes[1] * taps + 1)})};
+  return {dense_array(name, float32, {}, {groups * panel_kernels().pitch(sizes[0] / groups) * (sizes[1] * taps + 1)})};
 }
 
 Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
-  return tile_side > 0 ? winograd_packing(static_cast<int>(tile_side)) : direct_packing();
+  const Kernel pack = tile_side > 0 ? winograd_packing(static_cast<int>(tile_side), layers) : direct_packing();
+  return [pack, this](Arrays inputs, Arrays outputs) {
+    for (int64_t group = 0; group < groups; ++group) {
+      Arguments arguments(inputs, outputs);
+      for (Array& array : arguments.arrays) keep_part(array, 0, groups, group);
+      arguments.call(pack);
+    }
+  };
 }
 
 Attributes TiledConvolution::attributes() {
@@ -27,28 +109,65 @@ Attributes TiledConvolution::attributes() {
 }
 
 Outputs TiledConvolution::infer(Arrays inputs) const {
-  const Ints sizes{inputs[0].sizes[0], channels, axes[0].size(), axes[1].size()};
-  return {dense_array(name, float32, {}, sizes, channels_last_order(4))};
+  const int rank = inputs[0].rank();
+  Ints sizes{inputs[0].sizes[0], channels};
+  for (int axis = 0; axis < rank - 2; ++axis) sizes.push_back(axes[tiled_axis(axis, rank)].size());
+  return {dense_array(name, float32, {}, sizes, channels_last_order(rank))};
 }
 
 Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
   for (const Array* array : {&outputs[0], has_addend ? &inputs[inputs.size() - 1] : &outputs[0]}) {
     check<Error>(channels == 1 || array->strides[1] == 1, "{}: the channels must be adjacent", name);
   }
-  if (algorithm == Algorithm::winograd) return winograd_convolution(*this, inputs[0], outputs[0]);
-  return direct_convolution(*this, inputs[0], outputs[0]);
+  if (groups > 1) return prepare_groups(*this, inputs, outputs);
+  return prepare_for_any_rank(inputs, outputs, [this](Arrays in, Arrays out) {
+    return (algorithm == Algorithm::winograd ? winograd_convolution : direct_convolution)(*this, in[0], out[0]);
+  });
+}
+
+Outputs PhasedConvolution::infer(Arrays inputs) const {
+  return {dense_array(name, float32, {}, sizes, channels_last_order(inputs[0].rank()))};
+}
+
+Kernel PhasedConvolution::prepare(Arrays inputs, Arrays outputs) const {
+  const auto for_each_phase = [this](Arrays in, Arrays out, const auto& use) {
+    const auto* weights = &*in.begin() + 1;
+    for (size_t i = 0; i < phases.size(); ++i) {
+      const auto& [first, convolution] = phases[i];
+      Array part = out[0];
+      for (size_t axis = 0; axis < first.size(); ++axis) {
+        if (part.data != nullptr) part.data += first[axis] * part.strides[2 + axis] * item_size(float32);
+        part.sizes[2 + axis] = divide_up(part.sizes[2 + axis] - first[axis], strides[axis]);
+        part.strides[2 + axis] *= strides[axis];
+      }
+      Arrays::List own{&in[0]};
+      while (convolution && std::ssize(own) < convolution->weights_end()) own.push_back(*weights++);
+      use(i, own, Arrays::List{&part});
+    }
+  };
+  std::vector<Kernel> kernels;
+  for_each_phase(inputs, outputs, [&](size_t i, Arrays in, Arrays out) {
+    const auto& convolution = phases[i].convolution;
+    kernels.push_back(convolution ? convolution->prepare(in, out)
+                                  : [](Arrays, Arrays part) { fill_array(part[0], 0); });
+  });
+  return [=](Arrays all_in, Arrays all_out) {
+    for_each_phase(all_in, all_out, [&](size_t i, Arrays in, Arrays out) { kernels[i](in, out); });
+  };
 }
 
 Attributes TiledWeightGradient::attributes() { return {{"algorithm", Choice(&algorithm, algorithm_names)}}; }
 
 Outputs TiledWeightGradient::infer(Arrays inputs) const {
-  return {dense_array(name, float32, {},
-                      {inputs[1].sizes[1], inputs[0].sizes[1], axes[0].window.kernel, axes[1].window.kernel})};
+  const int64_t channels = layers_of(axes) * (algorithm == Algorithm::depthwise ? 1 : inputs[0].sizes[1]);
+  return {dense_array(name, float32, {}, {inputs[1].sizes[1], channels, axes[0].window.kernel, axes[1].window.kernel})};
 }
 
-Kernel TiledWeightGradient::prepare(Arrays inputs, Arrays /*outputs*/) const {
-  if (algorithm == Algorithm::winograd) return winograd_weight_gradient(axes, inputs[0], inputs[1]);
-  return direct_weight_gradient(axes, inputs[0], inputs[1]);
+Kernel TiledWeightGradient::prepare(Arrays inputs, Arrays outputs) const {
+  return prepare_for_any_rank(inputs, outputs, [this](Arrays in, Arrays /*out*/) {
+    if (algorithm == Algorithm::winograd) return winograd_weight_gradient(axes, in[0], in[1]);
+    return direct_weight_gradient(axes, in[0], in[1], algorithm == Algorithm::depthwise);
+  });
 }
 
 }  // namespace brim::detail::cpu

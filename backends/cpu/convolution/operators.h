@@ -7,7 +7,10 @@
 #include "brim/ops/define.h"
 #include "brim/ops/neural/window.h"
 
-// Brim's own 2-D float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
+// Brim's own float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
+//
+// The kernels are 2-D. In a volume, each plane of the output is one more sample, and the planes that its window covers,
+// the layers, are more input channels: a weight is (outputs, layers * inputs, height, width).
 namespace brim::detail::cpu {
 
 enum class Algorithm : uint8_t {
@@ -20,7 +23,7 @@ enum class Algorithm : uint8_t {
   depthwise,
 };
 
-/// How a kernel slides over the rows or the columns of an image.
+/// How a kernel slides along one axis of an image.
 struct TiledAxis {
   /// A zero that a pad has put into the image.
   static constexpr int64_t zero = -1;
@@ -29,7 +32,7 @@ struct TiledAxis {
 
   WindowAxis window;  // with no padding
   /// For each position that the windows see: the position in the input, or one of those two.
-  std::vector<int64_t> sources;
+  std::vector<int64_t> sources{0};
 
   int64_t size() const { return window.count("convolution", std::ssize(sources)); }
   int64_t span() const { return (window.kernel - 1) * window.dilation + 1; }
@@ -41,7 +44,12 @@ struct TiledAxis {
   }
 };
 
-using TiledAxes = std::array<TiledAxis, 2>;
+/// The rows, the columns and the planes.
+using TiledAxes = std::array<TiledAxis, 3>;
+
+inline int64_t layers_of(const TiledAxes& axes) { return axes[2].window.kernel; }
+/// Which of them spatial axis `axis` is, of an array of that rank.
+inline int tiled_axis(int axis, int rank) { return rank == 4 ? axis : (axis + 2) % 3; }
 
 /// Lays a weight out as the panels that the kernels read.
 struct PackWeight {
@@ -50,8 +58,11 @@ struct PackWeight {
 
   /// Of Winograd's tiles, or 0 for any other algorithm.
   int64_t tile_side = 0;
+  int64_t layers = 1;
+  /// Each is packed by itself.
+  int64_t groups = 1;
 
-  Attributes attributes() { return {{"tile_side", &tile_side}}; }
+  Attributes attributes() { return {{"tile_side", &tile_side}, {"layers", &layers}, {"groups", &groups}}; }
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
@@ -65,6 +76,8 @@ struct TiledConvolution {
   Algorithm algorithm;
   TiledAxes axes;
   int64_t channels;
+  /// Each is a convolution of its own. A depthwise one has one.
+  int64_t groups = 1;
   /// Of Winograd's tiles: 4 or 2.
   int tile_side = 0;
   /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
@@ -87,6 +100,30 @@ struct TiledConvolution {
     return {.prefers_channels_last = true,
             .writes_any_strides = true,
             .overwritable_input = has_addend ? inputs.size() - 1 : -1};
+  }
+};
+
+/// A transposed convolution with strides. Every stride-th output, from each first one, is a phase: a plain convolution
+/// with every stride-th tap. The inputs are the image, and then the weights of each phase.
+struct PhasedConvolution {
+  static constexpr std::string_view name = "phased_convolution";
+  static constexpr Traits traits{.max_inputs = Traits::unlimited};
+
+  struct Phase {
+    Ints first;  // on each spatial axis
+    /// None if no tap reaches it.
+    std::optional<TiledConvolution> convolution;
+  };
+
+  Ints sizes;
+  Ints strides;
+  std::vector<Phase> phases;
+
+  Attributes attributes() { return {{"stride", &strides}}; }
+  Outputs infer(Arrays inputs) const;
+  Kernel prepare(Arrays inputs, Arrays outputs) const;
+  static Capabilities capabilities(Arrays /*inputs*/) {
+    return {.prefers_channels_last = true, .writes_any_strides = true};
   }
 };
 

@@ -15,13 +15,17 @@ int64_t reach(const TiledAxis& axis, int64_t windows) { return (windows - 1) * a
 }  // namespace
 
 Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts)
-    : axes_(axes), height_(axes[0].size()), width_(axes[1].size()), lines_(image.sizes[0] * height_) {
-  const int64_t channels = image.sizes[1];
+    : axes_(axes),
+      layers_(axes, image),
+      height_(axes[0].size()),
+      width_(axes[1].size()),
+      lines_(image.sizes[0] * layers_.output_planes() * height_) {
+  const int64_t channels = image.sizes[1] * layers_.count();
   column_parts_ = divide_up(width_, pixels);
   line_parts_ = divide_up(lines_, std::max<int64_t>(1, pixels / width_));
   line_parts_ = std::min(lines_, divide_up(line_parts_, parts) * parts);
-  is_copied_ = !is_one_stretch(axes[0]) || !is_one_stretch(axes[1]) || (channels > 1 && image.strides[1] != 1) ||
-               (axes[1].window.kernel > 1 && image.strides[3] != channels);
+  is_copied_ = !std::ranges::all_of(axes, is_one_stretch) || layers_.count() > 1 ||
+               (channels > 1 && image.strides[1] != 1) || (axes[1].window.kernel > 1 && image.strides[3] != channels);
   column_pitch_ = is_copied_ ? channels : image.strides[3];
   row_pitch_ = is_copied_ ? reach(axes[1], divide_up(width_, column_parts_)) * channels : image.strides[2];
 }
@@ -30,13 +34,14 @@ void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t 
   const int64_t channels = image.sizes[1];
   const int64_t* sources = axes_[1].sources.data() + first;
   for (int64_t column = 0, length = 1; column < count; column += std::exchange(length, 1)) {
-    if (row < 0 || sources[column] < 0) {
-      std::fill_n(to + column * channels, channels, 0.0F);
+    if (sample < 0 || row < 0 || sources[column] < 0) {
+      std::fill_n(to + column * column_pitch_, channels, 0.0F);
       continue;
     }
     while (column + length < count && sources[column + length] == sources[column] + length) ++length;
     float* from = image.as<float>() + pixel_offset(image, sample, row, sources[column]);
-    kernels_.copy({to + column * channels, channels}, {from, image.strides[3], image.strides[1]}, length, channels);
+    kernels_.copy({to + column * column_pitch_, column_pitch_}, {from, image.strides[3], image.strides[1]}, length,
+                  channels);
   }
 }
 
@@ -48,7 +53,7 @@ Rows Patches::load(const Array& image, const Block& block) const {
   const int64_t first_column = block.columns.first * axes_[1].window.stride;
   if (!is_copied_) {
     for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
-      origins[i] = pixel_offset(image, line / height_, axes_[0].sources[line % height_ * stride],
+      origins[i] = pixel_offset(image, layers_.source(line / height_, 0), axes_[0].sources[line % height_ * stride],
                                 axes_[1].sources[first_column]);
     }
     return {image.as<float>(), origins};
@@ -63,9 +68,11 @@ Rows Patches::load(const Array& image, const Block& block) const {
     // A line shares the top of its windows with the line before.
     const int64_t shared = i == 0 || line % height_ == 0 ? 0 : std::max<int64_t>(0, span - stride);
     origins[i] = (rows - shared) * row_pitch_;
-    for (int64_t tap = shared; tap < span; ++tap) {
-      copy_row(image, line / height_, axes_[0].sources[line % height_ * stride + tap], first_column,
-               reach(axes_[1], block.columns.size), patch + rows++ * row_pitch_);
+    for (int64_t tap = shared; tap < span; ++tap, ++rows) {
+      for (int64_t layer = 0; layer < layers_.count(); ++layer) {
+        copy_row(image, layers_.source(line / height_, layer), axes_[0].sources[line % height_ * stride + tap],
+                 first_column, reach(axes_[1], block.columns.size), patch + rows * row_pitch_ + layer * image.sizes[1]);
+      }
     }
   }
   return {patch, origins};

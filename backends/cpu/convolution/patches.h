@@ -28,7 +28,7 @@ class Patches {
   /// The offset of each pixel of a block in an array that is shaped like the output.
   void find_pixels(const Array& output, const Block& block, int64_t* offsets) const;
 
-  // Within a patch, where channels are adjacent.
+  // Within a patch, where channels are adjacent, layer after layer.
   int64_t row_pitch() const { return row_pitch_; }
   int64_t column_pitch() const { return column_pitch_; }
 
@@ -37,6 +37,7 @@ class Patches {
 
   const PanelKernels& kernels_ = panel_kernels();
   const TiledAxes& axes_;
+  Layers layers_;
   int64_t height_;
   int64_t width_;
   int64_t lines_;

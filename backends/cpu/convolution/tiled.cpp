@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <cmath>
 
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/threads.h"
@@ -13,11 +14,23 @@ namespace brim::detail::cpu {
 
 Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
   const int first = op.weights_end();
+  const Array* operands = op.steps.empty() ? nullptr : &inputs[op.has_bias ? first + 1 : first];
   return {.bias = op.has_bias ? inputs[first].as<float>() : nullptr,
           .steps = op.steps,
-          .operands = op.steps.empty() ? nullptr : inputs[op.has_bias ? first + 1 : first].as<float>(),
-          .operand_pitch = op.channels,
+          .operands = operands != nullptr ? operands->as<float>() : nullptr,
+          .operand_pitch = operands != nullptr ? operands->count() / std::ssize(op.steps) : 0,
           .has_relu = op.has_relu};
+}
+
+bool has_padding(const TiledAxes& axes) {
+  return std::ranges::any_of(axes,
+                             [](const TiledAxis& x) { return x.meets_padding(0) || x.meets_padding(x.size() - 1); });
+}
+
+bool has_nan(const float* values, int64_t count) {
+  int found = 0;
+  for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(std::isnan(values[i]));
+  return found != 0;
 }
 
 int64_t cache_elements() {

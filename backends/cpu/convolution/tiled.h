@@ -3,16 +3,16 @@
 #include "brim/backends/cpu/convolution/operators.h"
 #include "brim/backends/cpu/matmul/panel.h"
 
-// An output and an addend have adjacent channels, and any other strides.
+// An output and an addend have adjacent channels, and any other strides. A volume's planes are on its last axis.
 namespace brim::detail::cpu {
 
 /// After the panels comes what each column gives for an image of zeros: NaN if one of its weights is not finite.
 Kernel direct_packing();
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output);
-Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
+Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output, bool is_depthwise);
 
 /// The last element is 1 for a weight that the direct kernel must take, and the rest is then not set.
-Kernel winograd_packing(int tile_side);
+Kernel winograd_packing(int tile_side, int64_t layers);
 Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& output);
 Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
 
@@ -52,9 +52,40 @@ struct PanelColumns {
   int64_t pitch;
 };
 
+inline int64_t planes_of(const Array& image) { return image.rank() == 4 ? 1 : image.sizes[4]; }
+/// Each plane of a volume counts as one.
+inline int64_t samples_of(const Array& image) { return image.sizes[0] * planes_of(image); }
+
 inline int64_t pixel_offset(const Array& image, int64_t sample, int64_t row, int64_t column) {
-  return sample * image.strides[0] + row * image.strides[2] + column * image.strides[3];
+  const int64_t within = row * image.strides[2] + column * image.strides[3];
+  if (image.rank() == 4) return sample * image.strides[0] + within;
+  return sample / image.sizes[4] * image.strides[0] + sample % image.sizes[4] * image.strides[4] + within;
 }
+
+/// Finds the image's sample for each layer of an output's sample.
+class Layers {
+ public:
+  Layers(const TiledAxes& axes, const Array& image)
+      : axis_(axes[2]), output_planes_(axis_.size()), image_planes_(planes_of(image)), is_flat_(image.rank() == 4) {}
+
+  int64_t count() const { return axis_.window.kernel; }
+  int64_t output_planes() const { return output_planes_; }
+  /// Negative as a `TiledAxis` has it.
+  int64_t source(int64_t sample, int64_t layer) const {
+    if (is_flat_) return sample;
+    const int64_t plane = axis_.source(sample % output_planes_, layer);
+    return plane < 0 ? plane : sample / output_planes_ * image_planes_ + plane;
+  }
+
+ private:
+  const TiledAxis& axis_;
+  int64_t output_planes_;
+  int64_t image_planes_;
+  bool is_flat_;
+};
+
+bool has_padding(const TiledAxes& axes);
+bool has_nan(const float* values, int64_t count);
 
 /// Writes to[channel * channel_stride + tap * tap_stride + column] for some input channels and a panel's columns.
 void gather_weights(const PanelKernels& kernels, const Array& weight, const PanelColumns& columns,

@@ -27,7 +27,7 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
 /// once.
 bool has_round_numbers(const Array& array) {
   const float first = std::abs(*array.as<float>());
-  for (int64_t line = 0; line < array.sizes[0] * array.sizes[2]; ++line) {
+  for (int64_t line = 0; line < samples_of(array) * array.sizes[2]; ++line) {
     for (int64_t column = 0; column < array.sizes[3]; ++column) {
       const float* pixel =
           array.as<float>() + pixel_offset(array, line / array.sizes[2], line % array.sizes[2], column);
@@ -41,91 +41,115 @@ bool has_round_numbers(const Array& array) {
 }
 
 /// True if a filter leaves out some of its taps, as a causal one does. Their pixels must not touch its rounding.
-bool is_masked(const Array& weight) {
-  for (int64_t filter = 0; filter < weight.sizes[0]; ++filter) {
+bool is_masked(const Array& weight, int64_t layers) {
+  const int64_t channels = weight.sizes[1] / layers;
+  for (int64_t i = 0; i < weight.sizes[0] * layers; ++i) {
     int unused = 0;
     for (int tap = 0; tap < taps; ++tap) {
-      const float* values = weight.as<float>() + pixel_offset(weight, filter, tap / 3, tap % 3);
+      const float* values = weight.as<float>() + pixel_offset(weight, i / layers, tap / 3, tap % 3) +
+                            i % layers * channels * weight.strides[1];
       int64_t zeros = 0;
-      while (zeros < weight.sizes[1] && values[zeros * weight.strides[1]] == 0) ++zeros;
-      if (zeros == weight.sizes[1]) ++unused;
+      while (zeros < channels && values[zeros * weight.strides[1]] == 0) ++zeros;
+      if (zeros == channels) ++unused;
     }
     if (unused > 0 && unused < taps) return true;
   }
   return false;
 }
 
-bool wants_direct(const Array& weight) { return has_round_numbers(weight) || is_masked(weight); }
+bool wants_direct(const Array& weight, int64_t layers) {
+  return has_round_numbers(weight) || is_masked(weight, layers);
+}
 
-/// The tiles of an output, counted on through the batch.
+/// The tiles of an output, counted through the planes first, and last through the batch.
 class Tiles {
  public:
   Tiles(const TiledAxes& axes, int side, const Array& image, const Array& output)
       : axes_(axes),
+        layers_(axes, image),
         side_(side),
         down_(divide_up(output.sizes[2], side)),
         across_(divide_up(output.sizes[3], side)),
-        count_(output.sizes[0] * down_ * across_),
+        count_(samples_of(output) * down_ * across_),
         zeros_(std::max(image.sizes[1], output.sizes[1])) {}
 
   int64_t count() const { return count_; }
   float* zeros() const { return const_cast<float*>(zeros_.data()); }
+  /// How many of its first layers are the last ones of the tile before.
+  int64_t shared_layers(int64_t tile) const {
+    const WindowAxis& window = axes_[2].window;
+    if (window.kernel <= window.stride || window.dilation > 1 || tile % layers_.output_planes() == 0) return 0;
+    return window.kernel - window.stride;
+  }
 
-  Pixels in_image(const Array& image, int64_t tile, int64_t channel) const {
+  Pixels in_image(const Array& image, int64_t tile, int64_t layer, int64_t channel) const {
+    Place place = place_of(tile);
+    place.sample = layers_.source(place.sample, layer);
     const auto source = [&](int axis, int64_t at) { return axes_[axis].source(at); };
-    return side_ == 4 ? find<6>(image, tile, channel, zeros(), source) : find<4>(image, tile, channel, zeros(), source);
+    return side_ == 4 ? find<6>(image, place, channel, zeros(), source)
+                      : find<4>(image, place, channel, zeros(), source);
   }
   /// The same, with null for the convolution's own padding.
-  Pixels without_padding(const Array& image, int64_t tile, int64_t channel) const {
-    Pixels pixels = in_image(image, tile, channel);
+  Pixels without_padding(const Array& image, int64_t tile, int64_t layer, int64_t channel) const {
+    const Place place = place_of(tile);
+    if (layers_.source(place.sample, layer) == TiledAxis::padding) return {};
+    Pixels pixels = in_image(image, tile, layer, channel);
     const int span = side_ + 2;
-    const int64_t first_row = tile / across_ % down_ * side_;
-    const int64_t first_column = tile % across_ * side_;
     for (int i = 0; i < span; ++i) {
-      if (axes_[0].source(first_row + i) == TiledAxis::padding) std::fill_n(&pixels[i * span], span, nullptr);
-      if (axes_[1].source(first_column + i) != TiledAxis::padding) continue;
+      if (axes_[0].source(place.row + i) == TiledAxis::padding) std::fill_n(&pixels[i * span], span, nullptr);
+      if (axes_[1].source(place.column + i) != TiledAxis::padding) continue;
       for (int row = 0; row < span; ++row) pixels[row * span + i] = nullptr;
     }
     return pixels;
   }
   Pixels in_output(const Array& output, int64_t tile, int64_t channel, float* outside) const {
     const auto source = [&](int axis, int64_t at) { return at < output.sizes[2 + axis] ? at : -1; };
-    return side_ == 4 ? find<4>(output, tile, channel, outside, source)
-                      : find<2>(output, tile, channel, outside, source);
+    return side_ == 4 ? find<4>(output, place_of(tile), channel, outside, source)
+                      : find<2>(output, place_of(tile), channel, outside, source);
   }
 
  private:
+  struct Place {
+    int64_t sample, row, column;
+  };
+
+  Place place_of(int64_t tile) const {
+    const int64_t planes = layers_.output_planes();
+    const int64_t flat = planes == 1 ? tile : tile / planes;
+    return {flat / across_ / down_ * planes + (tile - flat * planes), flat / across_ % down_ * side_,
+            flat % across_ * side_};
+  }
+
   template <int Side, class Source>
-  Pixels find(const Array& array, int64_t tile, int64_t channel, float* outside, const Source& source) const {
-    const int64_t across = tile % across_;
-    const int64_t down = tile / across_ % down_;
-    const int64_t sample = tile / across_ / down_;
+  static Pixels find(const Array& array, Place place, int64_t channel, float* outside, const Source& source) {
+    const int64_t origin = pixel_offset(array, place.sample, 0, 0) + channel;
     std::array<int64_t, Side> columns;
     bool is_inside = true;
     for (int i = 0; i < Side; ++i) {
-      const int64_t column = source(1, across * side_ + i);
+      const int64_t column = source(1, place.column + i);
       is_inside &= column >= 0;
       columns[i] = column * array.strides[3];
     }
     Pixels pixels;
     for (int i = 0; i < Side; ++i) {
-      const int64_t row = source(0, down * side_ + i);
+      const int64_t row = source(0, place.row + i);
       float** to = &pixels[i * Side];
-      if (row < 0) {
+      if (row < 0 || place.sample < 0) {
         std::fill_n(to, Side, outside);
         continue;
       }
-      float* start = array.as<float>() + pixel_offset(array, sample, row, 0) + channel;
+      float* start = array.as<float>() + origin + row * array.strides[2];
       if (is_inside) {
         for (int j = 0; j < Side; ++j) to[j] = start + columns[j];
       } else {
-        for (int j = 0; j < Side; ++j) to[j] = source(1, across * side_ + j) < 0 ? outside : start + columns[j];
+        for (int j = 0; j < Side; ++j) to[j] = source(1, place.column + j) < 0 ? outside : start + columns[j];
       }
     }
     return pixels;
   }
 
   const TiledAxes& axes_;
+  Layers layers_;
   int side_;
   int64_t down_;
   int64_t across_;
@@ -137,7 +161,8 @@ class Tiles {
 class ChannelsLast {
  public:
   explicit ChannelsLast(const Array& input) : input_(input) {
-    if (input.strides[1] != 1) copy_.emplace(input, float32, channels_last_order(4));
+    if (input.strides[1] != 1)
+      copy_.emplace(input, float32, input.rank() == 4 ? Ints{0, 2, 3, 1} : Ints{0, 4, 2, 3, 1});
   }
 
   const Array& operator*() const { return copy_ ? **copy_ : input_; }
@@ -175,34 +200,35 @@ class Convolution {
       : kernels_{winograd_transforms(op.tile_side)},
         op_(op),
         tiles_(op.axes, op.tile_side, image, output),
-        depth_(image.sizes[1]),
+        layers_(layers_of(op.axes)),
+        depth_(layers_ * image.sizes[1]),
         panels_(divide_up(op.channels, kernels_.panel.width)) {
     // Each block reads all the weights, so it must be large enough for their products to hide that.
-    const int64_t fitting = cache_elements() / (kernels_.points * (depth_ + kernels_.panel.width)) / 6 * 6;
+    const int64_t fitting = cache_elements() / (kernels_.points * (image.sizes[1] + kernels_.panel.width)) / 6 * 6;
     const int64_t threads = get_num_threads();
     const int64_t least = op.is_packed && op.tile_side == 4 ? 24 : 64;
     blocks_ = divide_up(tiles_.count(), std::max(least, fitting));
     if (blocks_ * panels_ % threads != 0) blocks_ = std::min(tiles_.count(), divide_up(blocks_, threads) * threads);
-    image_offsets_ = multiples(divide_up(tiles_.count(), blocks_), depth_);
-    sum_offsets_ = multiples(std::ssize(image_offsets_), kernels_.panel.width);
+    sum_offsets_ = multiples(divide_up(tiles_.count(), blocks_), kernels_.panel.width);
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
-    const bool is_direct = op_.is_packed ? inputs[2].as<float>()[inputs[2].count() - 1] != 0 : wants_direct(inputs[1]);
+    const bool is_direct =
+        op_.is_packed ? inputs[2].as<float>()[inputs[2].count() - 1] != 0 : wants_direct(inputs[1], layers_);
     if (is_direct) return run_direct(inputs, outputs);
     const ChannelsLast input(inputs[0]);
-    const int64_t max_tiles = std::ssize(image_offsets_);
+    const int64_t max_tiles = std::ssize(sum_offsets_);
     parallel_for(blocks_ * panels_, max_tiles * depth_ * kernels_.points, [&](int64_t begin, int64_t end) {
       thread_local Scratch image_scratch;
       thread_local Scratch sum_scratch;
-      const Points image = kernels_.take_points(image_scratch, max_tiles * depth_);
+      thread_local Scratch offset_scratch;
+      const Transformed image{kernels_.take_points(image_scratch, max_tiles * depth_),
+                              offset_scratch.take<int64_t>(max_tiles)};
       const Points sums = kernels_.take_points(sum_scratch, max_tiles * kernels_.panel.width);
       for (int64_t task = begin; task < end; ++task) {
         const Part block(tiles_.count(), blocks_, task / panels_);
         const PanelColumns columns(kernels_.panel, op_.channels, task % panels_);
-        for (int64_t i = 0; i < block.size && (task == begin || columns.first == 0); ++i) {
-          kernels_.transform.image(image + i * depth_, tiles_.in_image(*input, block.first + i, 0), depth_);
-        }
+        if (task == begin || columns.first == 0) transform(*input, block, image);
         if (op_.is_packed) {
           const Points panels{inputs[2].as<float>() + columns.first * depth_ * kernels_.points, depth_ * columns.size};
           multiply(image, block.size, 0, depth_, panels, columns.size, sums);
@@ -215,6 +241,23 @@ class Convolution {
   }
 
  private:
+  /// A block of tiles. Those of neighbouring planes overlap.
+  struct Transformed {
+    Points points;
+    int64_t* offsets;
+  };
+
+  void transform(const Array& image, Part block, Transformed to) const {
+    const int64_t channels = image.sizes[1];
+    for (int64_t i = 0, end = 0; i < block.size; ++i) {
+      const int64_t shared = i == 0 ? 0 : tiles_.shared_layers(block.first + i);
+      to.offsets[i] = end - shared * channels;
+      for (int64_t layer = shared; layer < layers_; ++layer, end += channels) {
+        kernels_.transform.image(to.points + end, tiles_.in_image(image, block.first + i, layer, 0), channels);
+      }
+    }
+  }
+
   void run_direct(Arrays inputs, Arrays outputs) const {
     Array packed = PackWeight().infer(Arrays::List{&inputs[1]})[0];
     const Storage storage(packed.bytes(), Device());
@@ -227,11 +270,11 @@ class Convolution {
     direct_convolution(op, inputs[0], outputs[0])(arguments, outputs);
   }
 
-  void multiply(Points image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels, int64_t columns,
-                Points sums) const {
+  void multiply(Transformed image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels,
+                int64_t columns, Points sums) const {
     for (int point = 0; point < kernels_.points; ++point) {
       const Rows out{sums[point], sum_offsets_.data()};
-      kernels_.panel.multiply({.left = {image[point] + first_channel, image_offsets_.data()},
+      kernels_.panel.multiply({.left = {image.points[point] + first_channel, image.offsets},
                                .rows = tiles,
                                .segments = one_segment,
                                .depth = channels,
@@ -245,7 +288,8 @@ class Convolution {
     }
   }
 
-  void multiply_by_pieces(Points image, int64_t tiles, const Array& weight, PanelColumns columns, Points sums) const {
+  void multiply_by_pieces(Transformed image, int64_t tiles, const Array& weight, PanelColumns columns,
+                          Points sums) const {
     thread_local Scratch scratch;
     const Points panels = kernels_.take_points(scratch, weight_piece * columns.size);
     for (int64_t first = 0; first < depth_; first += weight_piece) {
@@ -260,19 +304,27 @@ class Convolution {
     int64_t tile = block.first;
     // What the plain sums read is found when the first of them needs it.
     int64_t found_tile = -1;
-    Pixels pixels;
+    SmallVector<Pixels, 3> pixels;
     std::bitset<64> is_gathered;
     const auto sum_plainly = [&](int64_t column) {
       thread_local Scratch scratch;
       const Array& weight = inputs[1];
       float* filter = scratch.take<float>(columns.size * taps * depth_) + column * taps * depth_;
-      for (int tap = 0; !is_gathered[column] && tap < taps; ++tap) {
-        const float* from = weight.as<float>() + pixel_offset(weight, columns.first + column, tap / 3, tap % 3);
-        for (int64_t i = 0; i < depth_; ++i) filter[tap * depth_ + i] = from[i * weight.strides[1]];
+      const int64_t channels = image.sizes[1];
+      for (int64_t row = 0; !is_gathered[column] && row < layers_ * taps; ++row) {
+        const float* from = weight.as<float>() + row / taps * channels * weight.strides[1] +
+                            pixel_offset(weight, columns.first + column, row % taps / 3, row % 3);
+        for (int64_t i = 0; i < channels; ++i) filter[row * channels + i] = from[i * weight.strides[1]];
       }
       is_gathered[column] = true;
-      if (std::exchange(found_tile, tile) != tile) pixels = tiles_.without_padding(image, tile, 0);
-      return kernels_.transform.plain_output(pixels, filter, depth_);
+      if (std::exchange(found_tile, tile) != tile) pixels.clear();
+      TileValues total{};
+      for (int64_t layer = 0; layer < layers_; ++layer, filter += taps * channels) {
+        if (std::ssize(pixels) == layer) pixels.push_back(tiles_.without_padding(image, tile, layer, 0));
+        std::ranges::transform(total, kernels_.transform.plain_output(pixels[layer], filter, channels), total.begin(),
+                               std::plus());
+      }
+      return total;
     };
     const std::function<TileValues(int64_t)> plain = std::cref(sum_plainly);
     const Epilogue epilogue = epilogue_of(op_, inputs) + columns.first;
@@ -287,10 +339,10 @@ class Convolution {
   Kernels kernels_;
   const TiledConvolution& op_;
   Tiles tiles_;
+  int64_t layers_;
   int64_t depth_;
   int64_t panels_;
   int64_t blocks_;
-  std::vector<int64_t> image_offsets_;
   std::vector<int64_t> sum_offsets_;
 };
 
@@ -301,17 +353,17 @@ class WeightGradient {
       : axes_(axes),
         tiles_(axes, kernels_.transform.tile_side, image, output),
         panels_(divide_up(output.sizes[1], kernels_.panel.width)),
-        groups_(divide_up(image.sizes[1], group_channels)),
+        groups_(layers_of(axes) * divide_up(image.sizes[1], group_channels)),
         splits_(count_splits(panels_ * groups_, tiles_.count(), 4 * block_tiles)) {}
 
   void operator()(Arrays inputs, Arrays outputs) const {
     if (has_round_numbers(inputs[0]) && has_round_numbers(inputs[1])) {
-      return direct_weight_gradient(axes_, inputs[0], inputs[1])(inputs, outputs);
+      return direct_weight_gradient(axes_, inputs[0], inputs[1], false)(inputs, outputs);
     }
     const ChannelsLast image(inputs[0]);
     const ChannelsLast output(inputs[1]);
     const auto add_part = [&](int64_t task, int64_t split, float* result) {
-      run_part(*image, *output, task % groups_ * group_channels, {kernels_.panel, inputs[1].sizes[1], task / groups_},
+      run_part(*image, *output, task % groups_, {kernels_.panel, inputs[1].sizes[1], task / groups_},
                {tiles_.count(), splits_, split}, result);
     };
     sum_over_splits(outputs[0], panels_ * groups_, splits_, elements_per_thread, std::cref(add_part));
@@ -321,9 +373,12 @@ class WeightGradient {
   static constexpr int64_t group_channels = 64;
   static constexpr int64_t block_tiles = 32;
 
-  void run_part(const Array& image, const Array& output, int64_t first_channel, PanelColumns columns, Part tiles,
+  void run_part(const Array& image, const Array& output, int64_t group, PanelColumns columns, Part tiles,
                 float* result) const {
     thread_local std::array<Scratch, 4> scratch;
+    const int64_t layers = layers_of(axes_);
+    const int64_t layer = group % layers;
+    const int64_t first_channel = group / layers * group_channels;
     const int64_t channels = std::min(group_channels, image.sizes[1] - first_channel);
     const Points left = kernels_.take_points(scratch[0], block_tiles * channels);
     const Points panels = kernels_.take_points(scratch[1], block_tiles * columns.size);
@@ -332,7 +387,7 @@ class WeightGradient {
     for (int64_t index = 0; index < blocks; ++index) {
       const Part block(tiles.size, blocks, index);
       for (int64_t i = 0, tile = tiles.first + block.first; i < block.size; ++i, ++tile) {
-        kernels_.transform.image(left + i * channels, tiles_.in_image(image, tile, first_channel), channels);
+        kernels_.transform.image(left + i * channels, tiles_.in_image(image, tile, layer, first_channel), channels);
         kernels_.transform.output_adjoint(panels + i * columns.size,
                                           tiles_.in_output(output, tile, columns.first, tiles_.zeros()), columns.size);
       }
@@ -366,15 +421,15 @@ class WeightGradient {
       }
     }
     for (int64_t tile = tiles.first; !doubtful.empty() && tile < tiles.first + tiles.size; ++tile) {
-      const Pixels inputs = tiles_.without_padding(image, tile, first_channel);
+      const Pixels inputs = tiles_.without_padding(image, tile, layer, first_channel);
       const Pixels outputs = tiles_.in_output(output, tile, columns.first, nullptr);
       for (const auto& [i, column] : doubtful) {
         kernels_.transform.add_plain_weight(taps_of(i, column), inputs, i, outputs, column);
       }
     }
-    const int64_t filter = image.sizes[1] * taps;
-    kernels_.panel.copy({result + columns.first * filter + first_channel * taps, filter}, {gathered, 1, columns.size},
-                        columns.size, channels * taps);
+    const int64_t filter = layers * image.sizes[1] * taps;
+    kernels_.panel.copy({result + columns.first * filter + (layer * image.sizes[1] + first_channel) * taps, filter},
+                        {gathered, 1, columns.size}, columns.size, channels * taps);
   }
 
   Kernels kernels_{winograd_transforms(4)};
@@ -389,10 +444,10 @@ class WeightGradient {
 
 }  // namespace
 
-Kernel winograd_packing(int tile_side) {
-  return [kernels = Kernels{winograd_transforms(tile_side)}](Arrays inputs, Arrays outputs) {
+Kernel winograd_packing(int tile_side, int64_t layers) {
+  return [layers, kernels = Kernels{winograd_transforms(tile_side)}](Arrays inputs, Arrays outputs) {
     const Array& weight = inputs[0];
-    const bool is_direct = wants_direct(weight);
+    const bool is_direct = wants_direct(weight, layers);
     outputs[0].as<float>()[outputs[0].count() - 1] = is_direct ? 1 : 0;
     if (is_direct) return;
     const int64_t depth = weight.sizes[1];

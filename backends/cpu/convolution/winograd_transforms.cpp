@@ -281,7 +281,7 @@ void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epi
 
 template <int Side>
 TileValues plain_output(const Pixels& image, const float* filter, int64_t channels) {
-  TileValues results;
+  TileValues results{};
   for (int row = 0; row < Side; ++row) {
     Line<Side> sums;
     sums.fill(hn::Zero(d));

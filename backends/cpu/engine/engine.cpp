@@ -48,7 +48,7 @@ void copy_block(Block to, Block from, int64_t rows, int64_t columns, int64_t ite
     to.column_stride = 1;
     from.column_stride = is_fill ? 0 : 1;
   }
-  if (item == sizeof(float) && (to.column_stride != 1 || from.column_stride != 1)) {
+  if (item == sizeof(float) && (to.column_stride != 1 || from.column_stride != 1 || columns <= 256)) {
     return panel_kernels().copy({reinterpret_cast<float*>(to.data), to.row_stride, to.column_stride},
                                 {reinterpret_cast<float*>(from.data), from.row_stride, from.column_stride}, rows,
                                 columns);

@@ -28,7 +28,8 @@ HWY_INLINE auto compute(D d, V a, V b) {
   if constexpr (Code == Opcode::trunc) return hn::Trunc(a);
   if constexpr (Code == Opcode::sqrt) return hn::Sqrt(a);
   if constexpr (Code == Opcode::exp) return exponential(d, a);
-  if constexpr (Code == Opcode::expm1 || Code == Opcode::tanh) return saturating<Code>(d, a);
+  if constexpr (Code == Opcode::expm1) return exponential_less_one(d, a);
+  if constexpr (Code == Opcode::tanh) return hyperbolic_tangent(d, a);
   if constexpr (Code == Opcode::log) return with_log_limits(d, a, 0, hn::Log(d, a));
   if constexpr (Code == Opcode::log1p) return with_log_limits(d, a, -1, hn::Log1p(d, a));
   if constexpr (Code == Opcode::sin || Code == Opcode::cos) return periodic < Code == Opcode::sin > (d, a);

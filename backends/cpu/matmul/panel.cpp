@@ -166,6 +166,7 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
       fetch<Count, Vectors>(p.out, first);
       if (p.epilogue.addend.data != nullptr) fetch<Count, Vectors>(p.epilogue.addend, first);
     }
+    if (p.ahead.data != nullptr) fetch<Count, Vectors>(p.ahead, first);
     const float* panel = p.panel;
     for (int64_t k : p.segments) {
       const float* end = panel + p.depth * pitch;
@@ -250,7 +251,25 @@ HWY_INLINE void transpose_square(Matrix to, Matrix from, int64_t rows, int64_t c
     const float* column = from.data + i * from.column_stride;
     lines[i] = IsWhole ? hn::LoadU(d, column) : i < columns ? load_first(column, rows) : hn::Zero(d);
   }
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX2
+  // Moves between the halves of a vector are slow here, so only the last of three rounds makes any.
+  Vector pairs[lanes];
+#pragma GCC unroll 8
+  for (int i = 0; i < lanes; i += 2) {
+    pairs[i] = hn::InterleaveLower(d, lines[i], lines[i + 1]);
+    pairs[i + 1] = hn::InterleaveUpper(d, lines[i], lines[i + 1]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    const auto four = [&](int first) {
+      const __m256 a = pairs[first + i / 2].raw;
+      const __m256 b = pairs[first + i / 2 + 2].raw;
+      return Vector{i % 2 == 0 ? _mm256_shuffle_ps(a, b, 0x44) : _mm256_shuffle_ps(a, b, 0xEE)};
+    };
+    lines[i] = hn::ConcatLowerLower(d, four(4), four(0));
+    lines[i + 4] = hn::ConcatUpperUpper(d, four(4), four(0));
+  }
+#elif HWY_TARGET != HWY_SCALAR
   // Each round moves one bit of an element's lane into the number of its vector, and one the other way.
 #pragma GCC unroll 4
   for (int round = 1; round < lanes; round *= 2) {

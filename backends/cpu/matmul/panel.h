@@ -54,6 +54,8 @@ struct PanelProduct {
   /// What the caller reads next, which is fetched into the cache meanwhile. It need not all exist.
   const float* next = nullptr;
   int64_t next_size = 0;
+  /// The same for what lies scattered: a run as long as a row of the panel, for each row.
+  Rows ahead = {};
   /// Saves fetching `out` and the addend ahead.
   bool is_out_cached = false;
 };

@@ -51,9 +51,16 @@ Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& ou
   if (seen.sizes == output.sizes && seen.strides == output.strides) {
     return strides[1] == 1 || channels == 1 ? broadcast_to(addend, seen.sizes) : Tensor();
   }
+  // A line is computed as an image of one row.
+  if (seen.rank() == 3 && output.sizes == Ints{seen.sizes[0], seen.sizes[1], 1, seen.sizes[2]} &&
+      seen.strides[1] == 1 && strides[1] == 1 && channels > 1) {
+    return expand_dims(broadcast_to(addend, seen.sizes), 2);
+  }
   // What is left is a matrix product, whose rows may have been reshaped.
   const Ints row_major = axis_range(0, seen.rank());
-  if (seen.rank() == 0 || !is_dense(seen, row_major) || seen.sizes.back() != channels || strides.back() != 1) return {};
+  if (output.rank() != 4 || seen.rank() == 0 || !is_dense(seen, row_major) || seen.sizes.back() != channels ||
+      strides.back() != 1)
+    return {};
   if (array_of(addend).count() == channels) return broadcast_to(reshape(addend, {channels, 1, 1}), output.sizes);
   if (addend.sizes() != seen.sizes || !is_dense(array_of(addend), row_major)) return {};
   return transpose(reshape(addend, {output.sizes[0], output.sizes[2], output.sizes[3], channels}), {0, 3, 1, 2});

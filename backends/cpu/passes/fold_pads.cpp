@@ -19,7 +19,10 @@ template <class Tiled>
 Tensor fold_into_tiled(Rewriter& graph, Tiled op, std::vector<ValueId> inputs) {
   const ValueId padded = inputs[0];
   while (const std::optional<Gather> gather = graph.spatial_gather(inputs[0])) {
-    for (const int i : {0, 1}) read_through(op.axes[i], gather->maps[2 + i], graph.layout(inputs[0]).sizes[2 + i]);
+    const Array& image = graph.layout(inputs[0]);
+    for (int i = 2; i < image.rank(); ++i) {
+      read_through(op.axes[tiled_axis(i - 2, image.rank())], gather->maps[i], image.sizes[i]);
+    }
     inputs[0] = graph.producer(inputs[0])->inputs[0];
   }
   return inputs[0] == padded ? Tensor() : call_all(std::move(op), graph.tensors(inputs))[0];

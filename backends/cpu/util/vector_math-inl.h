@@ -13,8 +13,6 @@
 #include <limits>
 #include <numbers>
 
-#include "brim/ops/program.h"
-
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 
@@ -90,12 +88,29 @@ HWY_INLINE V exponential(D d, V x) {
   return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F), n);
 }
 
-/// Highway's functions need a bounded argument.
-template <Opcode Code, class D, class V>
-HWY_INLINE V saturating(D d, V x) {
+/// Highway's needs a bounded argument.
+template <class D, class V>
+HWY_INLINE V exponential_less_one(D d, V x) {
   const V number = bounded(d, hn::IfThenZeroElse(hn::IsNaN(x), x));
-  return hn::IfThenElse(hn::IsNaN(x), x,
-                        Code == Opcode::expm1 ? hn::CopySign(hn::Expm1(d, number), x) : hn::Tanh(d, number));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(hn::Expm1(d, number), x));
+}
+
+/// (e^2x - 1) / (e^2x + 1), from 2^n * (1 + p) - 1 = 2^n * p + (2^n - 1), which does not cancel near zero.
+template <class D, class V>
+HWY_INLINE V hyperbolic_tangent(D d, V x) {
+  const hn::RebindToSigned<D> integers;
+  const V limit = hn::Set(d, 10.0F);
+  const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
+  const V twice = hn::Add(size, size);
+  // The sum rounds to a whole number, and has the exponent of that power of 2 in its low bits.
+  const V rounder = hn::Set(d, 0x1.8p23F + 127);
+  const V rounded = hn::MulAdd(twice, hn::Set(d, std::numbers::log2e_v<float>), rounder);
+  const V r = hn::NegMulAdd(hn::Sub(rounded, rounder), hn::Set(d, std::numbers::ln2_v<float>), twice);
+  const V p = hn::MulAdd(hn::Mul(r, r),
+                         polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F), r);
+  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(integers, rounded)));
+  const V less_one = hn::MulAdd(power, p, hn::Sub(power, hn::Set(d, 1.0F)));
+  return hn::CopySign(hn::Div(less_one, hn::Add(less_one, hn::Set(d, 2.0F))), x);
 }
 
 /// Both polynomials are fitted for the least error. Past 1 it gives the distance from 1, all that GELU's tail is.

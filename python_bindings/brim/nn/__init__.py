@@ -11,6 +11,7 @@ from brim.nn._cells import Parameter as Parameter
 from brim.nn._containers import *  # noqa: F403
 from brim.nn._loaded import LoadedModule as LoadedModule
 from brim.nn._module import Module as Module
+from brim.nn._quantize import quantize as quantize
 
 # Paddle's spelling.
 Pad1D, Pad2D, Pad3D = Pad1d, Pad2d, Pad3d  # noqa: F405

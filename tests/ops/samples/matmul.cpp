@@ -17,5 +17,25 @@ const OpSamples matmul_samples("matmul", [] {
                   {{values({2, 2}), integers({2, 2})}, {}, "float64 and int64 must be the same"}}};
 });
 
+const OpSamples quantized_matmul_samples("quantized_matmul", [] {
+  // The factors of the left side have one magnitude, so its rounding to 16 bits loses nothing.
+  const auto inputs = [](int64_t count, int64_t rows, int64_t columns, int64_t bits) {
+    const Shape groups{(rows + 15) / 16, (columns + 7) / 8};
+    return Tensors{sign(values({count, columns})), randint(0, 256, {groups[0], groups[1], 1, bits / 4, 16, 4}, uint8),
+                   randint(0, 256, {groups[0], groups[1], 2, 16}, uint8), values({2, rows}),
+                   stack({sign(values({columns})), values({columns})})};
+  };
+  const auto with = [&](int position, const Tensor& other) {
+    Tensors all = inputs(1, 3, 8, 8);
+    all[position] = other;
+    return all;
+  };
+  return Samples{{{inputs(2, 17, 11, 8)}, {inputs(1, 3, 16, 4)}, {inputs(0, 3, 8, 4)}},
+                 {{with(0, values({1, 9})), {}, "must be a matrix with 8 columns"},
+                  {with(0, integers({1, 8})), {}, "one floating dtype"},
+                  {with(3, values({2, 17})), {}, "are not of one matrix"},
+                  {with(2, integers({1, 1, 2, 16})), {}, "are not of one matrix"}}};
+});
+
 }  // namespace
 }  // namespace brim::testing

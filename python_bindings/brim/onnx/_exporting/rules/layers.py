@@ -4,6 +4,7 @@ import math
 
 import brim
 from brim import Dim, Tensor
+from brim._core import detail
 from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._exporting.calls import Call, rewrites
 from brim.onnx._exporting.rules.arithmetic import wide
@@ -60,6 +61,13 @@ def centered_sums(call: Call) -> list[Tensor]:
     x, center, weights = (operand.astype(call.dtypes[0]) for operand in call.inputs)
     terms = (brim.broadcast_to(weights, x.shape), weights * (x - center))
     return [term.sum(call["axes"], keepdims=True) for term in terms]
+
+
+@rewrites("quantized_matmul")
+def quantized_matmul(call: Call) -> Tensor:
+    x, codes, scales, rows, columns = call.inputs
+    dtype = wide(x.dtype)
+    return x.astype(dtype) @ detail.dequantize(codes, scales, rows.astype(dtype), columns.astype(dtype)).T
 
 
 @rewrites("attention")

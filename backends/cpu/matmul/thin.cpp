@@ -1,0 +1,120 @@
+// This file is compiled once for each instruction set.
+
+#include "brim/backends/cpu/matmul/thin.h"
+
+#include "brim/backends/cpu/util/fixed_vectors.h"
+#include "brim/framework/runtime/threads.h"
+#include "brim/framework/util/half.h"
+#include "brim/ops/staging.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "brim/backends/cpu/matmul/thin.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace brim::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Vector = hn::Vec<hn::ScalableTag<float>>;
+
+constexpr hn::ScalableTag<float> d;
+constexpr int64_t lanes = hn::MaxLanes(d);
+constexpr int columns_at_once = 4;
+
+template <class T>
+HWY_INLINE Vector widen(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) {
+    using Narrow = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<Narrow, decltype(d)>(), reinterpret_cast<const Narrow*>(from)));
+  } else {
+    // Elsewhere Highway does not promise infinities.
+    HWY_ALIGN float wide[lanes];
+    for (int i = 0; i < lanes; ++i) wide[i] = static_cast<float>(from[i]);
+    return hn::Load(d, wide);
+  }
+}
+
+/// `a` and `out` are dense. Past the last column, that one is read again.
+template <class T, int Rows>
+HWY_INLINE void multiply_block(const float* a, const Array& b, int64_t first, float* out) {
+  const int64_t depth = b.sizes[0];
+  const int64_t count = b.sizes[1];
+  const T* columns[columns_at_once];
+  Vector sums[Rows][columns_at_once];
+#pragma GCC unroll 4
+  for (int i = 0; i < columns_at_once; ++i) {
+    columns[i] = b.as<T>() + std::min(first + i, count - 1) * b.strides[1];
+    for (int row = 0; row < Rows; ++row) sums[row][i] = hn::Zero(d);
+  }
+  // The processor does not foresee columns that are read side by side, so the next ones are asked for in their order.
+  const char* ahead = reinterpret_cast<const char*>(columns[0] + columns_at_once * b.strides[1]);
+  int64_t k = 0;
+  for (; k + lanes <= depth; k += lanes) {
+    for (size_t done = 0; done < columns_at_once * lanes * sizeof(T); done += 64) __builtin_prefetch(ahead + done);
+    ahead += columns_at_once * lanes * sizeof(T);
+#pragma GCC unroll 4
+    for (int i = 0; i < columns_at_once; ++i) {
+      const Vector weights = widen(columns[i] + k);
+#pragma GCC unroll 4
+      for (int row = 0; row < Rows; ++row)
+        sums[row][i] = hn::MulAdd(hn::LoadU(d, a + row * depth + k), weights, sums[row][i]);
+    }
+  }
+#pragma GCC unroll 12
+  for (int i = 0; i < Rows * columns_at_once; ++i) {
+    const int row = i / columns_at_once;
+    const int column = i % columns_at_once;
+    float sum = hn::GetLane(hn::SumOfLanes(d, sums[row][column]));
+    for (int64_t rest = k; rest < depth; ++rest)
+      sum += a[row * depth + rest] * static_cast<float>(columns[column][rest]);
+    if (first + column < count) out[row * count + first + column] = sum;
+  }
+}
+
+template <class T>
+void multiply_columns(const Array& a, const Array& b, const Array& out, int64_t begin, int64_t end) {
+  for (int64_t column = begin * columns_at_once; column < end * columns_at_once; column += columns_at_once) {
+    for (int64_t row = 0; row < a.sizes[0]; row += 2) {
+      const float* left = a.as<float>() + row * a.sizes[1];
+      float* to = out.as<float>() + row * b.sizes[1];
+      row + 1 < a.sizes[0] ? multiply_block<T, 2>(left, b, column, to) : multiply_block<T, 1>(left, b, column, to);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_thin_on_target(Arrays inputs, Arrays outputs) {
+  const StagedInput a(inputs[0], float32, {0, 1});
+  const Array& b = inputs[1];
+  const StagedOutput product(outputs[0], float32, {0, 1});
+  const auto multiply = b.dtype == float32   ? multiply_columns<float>
+                        : b.dtype == float16 ? multiply_columns<Float16>
+                                             : multiply_columns<BFloat16>;
+  parallel_for(divide_up(b.sizes[1], columns_at_once), a->count() * columns_at_once / 2,
+               [&](int64_t begin, int64_t end) { multiply(*a, b, *product, begin, end); });
+  product.commit();
+}
+
+}  // namespace brim::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace brim::detail::cpu {
+
+HWY_EXPORT(multiply_thin_on_target);
+
+bool is_thin(const Array& a, const Array& b) {
+  // Short sums are not worth adding up the lanes.
+  return a.rank() == 2 && b.rank() == 2 && a.sizes[0] <= 8 && b.strides[0] == 1 && b.sizes[0] >= 64;
+}
+
+void multiply_thin(Arrays inputs, Arrays outputs) { HWY_DYNAMIC_DISPATCH(multiply_thin_on_target)(inputs, outputs); }
+
+}  // namespace brim::detail::cpu
+#endif

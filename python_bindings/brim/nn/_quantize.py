@@ -1,0 +1,30 @@
+"""Small weights. C++ changes the layers, and their attributes then follow."""
+
+from typing import TypeVar
+
+from brim import _pickle
+from brim._core import Tensor, detail
+from brim._generated.layers import Embedding, Linear
+from brim.nn._cells import Buffer
+from brim.nn._module import Module
+
+AnyModule = TypeVar("AnyModule", bound=Module)
+
+
+def quantize(module: AnyModule, bits: int = 8, group_size: int = 32) -> AnyModule:
+    """Stores the weight of each `Linear` and `Embedding` in 8 or 4 bits, with a scale for each `group_size` features.
+
+    Returns the module. Those layers then have buffers in place of their weight. Ties are kept.
+    """
+    layers = {name: layer for name, layer in module.named_modules() if type(layer) in (Linear, Embedding)}
+    detail.quantize_layers(
+        [name and f"{name}." for name in layers], [layer._tree for layer in layers.values()], bits, group_size
+    )
+    tied: dict[int, Tensor] = {}
+    for layer in layers.values():
+        for name, cell in layer._tree.named_buffers():
+            if name not in layer._kinds:
+                vars(layer)[name] = tied.setdefault(detail.cell_id(cell), _pickle.wrap(Buffer, cell))
+                vars(layer)["weight"] = None
+                layer._kinds[name] = Buffer
+    return module

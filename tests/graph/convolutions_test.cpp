@@ -1,0 +1,110 @@
+// Brim's own convolutions of every sort, against plain loops in float64.
+
+#include <brim/backends/cpu/matmul/panel.h>
+
+#include <random>
+
+#include "ops/instruction_sets.h"
+#include "testing.h"
+
+namespace brim::testing {
+namespace {
+
+Tensor channels_last(const Tensor& x) {
+  const Tensor moved = moveaxis(x, 1, -1);
+  return moveaxis(reshape(flatten(moved), moved.shape()), -1, 1);
+}
+
+class RandomConvolution {
+ public:
+  explicit RandomConvolution(uint32_t seed) : random_(seed) {
+    manual_seed(seed);
+    const int axes = one_of({1, 2, 3, 3});
+    const bool is_depthwise = one_of({false, false, false, true});
+    const bool suits_winograd = !is_depthwise && one_of({false, true});
+    const int64_t groups = is_depthwise ? one_of({3, 20}) : one_of({1, 1, 2, 9});
+    const auto channels = [&] { return is_depthwise ? 1 : suits_winograd ? 16 : one_of({groups == 1 ? 1 : 4, 5, 18}); };
+    is_transposed_ = one_of({false, false, true});
+    options_ = {{}, {}, {}, groups};
+    Ints weight{groups * channels(), channels()};
+    Ints image{one_of({1, 2}), is_transposed_ ? weight[0] : groups * weight[1]};
+    for (int axis = 0; axis < axes; ++axis) {
+      const bool is_plain = suits_winograd && axis >= axes - 2;
+      weight.push_back(is_plain ? 3 : one_of({1, 2, 3, 4}));
+      options_.stride.push_back(is_plain ? 1 : one_of({1, 1, 2, 3}));
+      options_.dilation.push_back(is_plain ? 1 : one_of({1, 1, 1, 2}));
+      options_.padding.push_back(one_of({0, 1, 1}));
+      image.push_back((weight.back() - 1) * options_.dilation.back() + (is_plain ? one_of({5, 6}) : one_of({3, 4})));
+    }
+    mode_ = one_of<std::optional<PadMode>>({{}, {}, PadMode::constant, PadMode::edge, PadMode::wrap});
+    operands = {randn(image), randn(weight) / 4, randn({is_transposed_ ? groups * weight[1] : weight[0]})};
+    if (one_of({false, true})) operands[0] = channels_last(operands[0]);
+    operands.push_back(randn(output(operands).shape()));
+    operands.push_back(randn(operands.back().shape()));
+  }
+
+  /// The image, the weight, the bias, an addend, and the gradient of the result.
+  Tensors operands;
+
+  void spoil(size_t which, double value) {
+    const Tensor& x = operands[which];
+    operands[which] =
+        where(reshape(arange(x.numel()), x.shape()) == one_of<int64_t>({0, x.numel() / 2, x.numel() - 1}), value, x);
+  }
+
+  Tensors results(Tensors given) const {
+    for (const int i : {0, 1}) given[i] = given[i].detach().requires_grad_();
+    const Tensor y = output(given) + given[3];
+    const Tensors grads = grad({y}, {given[0], given[1]}, {given[4]});
+    return {y.detach(), grads[0], grads[1]};
+  }
+
+ private:
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  Tensor output(const Tensors& given) const {
+    Tensor x = given[0];
+    if (mode_) x = pad(pad(x, PadWidths::by_axis({{2, {1, 2}}}), {*mode_}), PadWidths::by_axis({{-1, 1}}), {*mode_});
+    return (is_transposed_ ? conv_transpose : convolution)(x, given[1], given[2], options_);
+  }
+
+  std::mt19937 random_;
+  bool is_transposed_;
+  ConvOptions options_;
+  std::optional<PadMode> mode_;
+};
+
+TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
+  std::string kernels;
+  for (uint32_t seed = 0; seed < 160; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    RandomConvolution layer(seed);
+    if (seed % 2 == 1)
+      layer.spoil(std::array{0, 1, 4}[seed / 2 % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 6 % 3]);
+    Tensors wide;
+    for (const Tensor& x : layer.operands) wide.push_back(x.astype(float64));
+    const Tensors expected = layer.results(wide);
+    for_each_instruction_set([&] {
+      const Profile profile;
+      const Tensors found = hybridize([&](const Tensors& given) { return layer.results(given); })(layer.operands);
+      const std::string plan = profile.plans().back().text;
+      kernels += plan;
+      // oneDNN may multiply its padding by what is not finite.
+      const bool uses_library = plan.find("= conv") != std::string::npos;
+      for (size_t i = 0; i < found.size() && !(uses_library && seed % 2 == 1); ++i) {
+        EXPECT_TRUE(allclose(found[i].astype(float64), expected[i], 2e-4, 3e-4, true)) << "result " << i << '\n'
+                                                                                       << plan;
+      }
+    });
+  }
+  if (!detail::cpu::panel_kernels().is_fast) return;
+  for (const char* kernel : {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9)"}) {
+    EXPECT_NE(kernels.find(kernel), std::string::npos) << kernel;
+  }
+}
+
+}  // namespace
+}  // namespace brim::testing
