@@ -1,6 +1,8 @@
 """Times pad beside a plain copy, NumPy and PyTorch, after checking that they agree."""
 
 import argparse
+import math
+import random
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -27,7 +29,7 @@ GPU_BATCH_FACTOR = 8
 class Workload:
     shape: tuple[int, ...]
     dtype: str
-    width: int
+    width: int | tuple[int, ...]  # one, or in the order of PyTorch's list
     channels_last: bool = False
     device: str = "cpu"
 
@@ -37,20 +39,24 @@ class Workload:
 
     def on(self, device: str) -> "Workload":
         if is_rehearsal(device):
-            shape = (2, min(self.shape[1], 8), *(min(size, 4 * self.width) for size in self.shape[2:]))
+            shape = (2, min(self.shape[1], 8), *(min(size, 4 * max(self.widths())) for size in self.shape[2:]))
             return replace(self, shape=shape, device=device)
         batch = self.shape[0] * (GPU_BATCH_FACTOR if device == "cuda" else 1)
         return replace(self, shape=(batch, *self.shape[1:]), device=device)
 
-    def sample(self, width: int = 0) -> torch.Tensor:
+    def sample(self, is_padded: bool = False) -> torch.Tensor:
         """Small whole numbers, so that every library's sums are exact."""
-        shape = (*self.shape[:2], *(size + 2 * width for size in self.shape[2:]))
+        shape = [size + is_padded * sum(pair) for size, pair in zip(self.shape, self.pairs(), strict=True)]
         data = torch.randint(0, 4, shape, dtype=torch.uint8, device=peer_device(self.device))
         data = data.to(getattr(torch, self.dtype))
-        return data.contiguous(memory_format=torch.channels_last) if self.channels_last else data
+        return data.movedim(1, -1).contiguous().movedim(-1, 1) if self.channels_last else data
 
     def widths(self) -> list[int]:
-        return [self.width] * (2 * (len(self.shape) - 2))
+        return [self.width] * (2 * (len(self.shape) - 2)) if isinstance(self.width, int) else list(self.width)
+
+    def pairs(self) -> list[tuple[int, int]]:
+        widths = self.widths()
+        return [(0, 0), (0, 0), *reversed(list(zip(widths[::2], widths[1::2], strict=True)))]
 
 
 WORKLOADS = [
@@ -109,17 +115,16 @@ def forward_contenders(workload: Workload, mode: str) -> Contenders:
     y = contenders["PyTorch"]()
     assert torch.equal(to_torch(contenders["Brim"]()), y.cpu())
     if workload.device == "cpu":
-        pairs = [(0, 0)] * 2 + [(workload.width, workload.width)] * (x.ndim - 2)
-        array = as_numpy(x)
+        array, pairs = as_numpy(x), workload.pairs()
         if workload.channels_last:  # NumPy's way to say so
-            array, pairs = array.transpose(0, 2, 3, 1), [*pairs[1:], (0, 0)]
+            array, pairs = np.moveaxis(array, 1, -1), [*pairs[1:], (0, 0)]
         contenders["NumPy"] = partial(np.pad, array, pairs, NUMPY_MODES[mode])
         assert np.array_equal(contenders["NumPy"](), as_numpy(y.movedim(1, -1) if workload.channels_last else y))
     return contenders | plain_copies(x, y, workload.device)
 
 
 def backward_contenders(workload: Workload, mode: str) -> Contenders:
-    x, incoming = workload.sample(), workload.sample(workload.width)
+    x, incoming = workload.sample(), workload.sample(is_padded=True)
     ours, theirs = brim.tensor(to_brim(x, workload.device), requires_grad=True), x.clone().requires_grad_()
     our_y, their_y = F.pad(ours, workload.widths(), mode), torch.nn.functional.pad(theirs, workload.widths(), mode)
     contenders: Contenders = {
@@ -153,6 +158,37 @@ def report_copying(
     print(f"at most {max(against_peers):.2f} of a peer's time")
 
 
+def random_workload(chance: random.Random) -> Workload:
+    """Of 2 to 8 MB, with rows of 3 to 300 and borders of up to 12, each shorter than its axis."""
+    axes, dtype = chance.randint(1, 3), chance.choice(["uint8", "float16", "float32", "float64"])
+    sizes = [round(3 * (limit / 3) ** chance.random()) for limit in (24, 48, 300)[-axes:]]
+    widths = tuple(chance.randint(0, min(size - 1, chance.choice([2, 12]))) for size in sizes[::-1] for _ in range(2))
+    channels = chance.choice([1, 3, 16])
+    sample_bytes = channels * math.prod(sizes) * getattr(torch, dtype).itemsize
+    batch = math.ceil(chance.uniform(2e6, 8e6) / sample_bytes)
+    return Workload((batch, channels, *sizes), dtype, widths, channels_last=chance.random() < 0.3)
+
+
+def report_sweep(rounds: int) -> None:
+    chance, rows = random.Random(0), []
+    while len(rows) < 100:
+        workload, mode = random_workload(chance), chance.choice(list(NUMPY_MODES))
+        if not any(workload.widths()):
+            continue
+        contenders = forward_contenders(workload, mode)
+        times = time_in_turn(contenders, rounds, turn_seconds=0.003, pause_seconds=0)
+        times["copy"] = list(map(min, times["loop"], times["memcpy"]))
+        against_peers = max(ratio(times, "Brim", peer) for peer in ("PyTorch", "NumPy"))
+        rows.append((ratio(times, "Brim", "copy"), against_peers, f"{workload}, {mode}"))
+    rows.sort(reverse=True)
+    print(
+        f"\n100 random pads: {sum(row[0] <= 1.5 for row in rows)} within 1.5 copies, median {rows[50][0]:.2f}", end="; "
+    )
+    print(f"at most {max(row[1] for row in rows):.2f} of a peer's time. The slowest:")
+    for copies, _, name in rows[:5]:
+        print(f"  {copies:.2f}  {name}")
+
+
 def report_statistics(rounds: int) -> None:
     print("\n2048x2048 float32, width 8\n\n| mode | Brim, ms | NumPy, ms | times as fast |\n| --- | --- | --- | --- |")
     array = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
@@ -184,7 +220,7 @@ def report_small(rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["forward", "backward", "statistics", "small"])
+    parser.add_argument("--only", nargs="+", choices=["forward", "backward", "sweep", "statistics", "small"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=brim.get_num_threads())
@@ -199,7 +235,7 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
     if arguments.device == "cpu":
-        parts |= {"statistics": report_statistics, "small": report_small}
+        parts |= {"sweep": report_sweep, "statistics": report_statistics, "small": report_small}
     print(f"{describe(arguments.device)}; the peers are PyTorch {torch.__version__} and NumPy {np.__version__}")
     if unknown := set(arguments.only or ()) - set(parts):
         parser.error(f"{', '.join(sorted(unknown))} is measured on the CPU only")

@@ -22,7 +22,7 @@ namespace {
 /// Their scores for a panel of queries stay in the first-level cache.
 constexpr int64_t block_keys = 96;
 /// Up to here, the queries would leave too many lanes of a panel empty.
-constexpr int64_t few_queries = 8;
+constexpr int64_t few_queries = std::max<int64_t>(4, lanes / 2);
 /// The processor does not foresee rows that lie far apart, so they are asked for this many rows ahead.
 constexpr int64_t lookahead = 16;
 

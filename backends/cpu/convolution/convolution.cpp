@@ -97,6 +97,36 @@ Kernel prepare_on_subsample(std::string_view op, const Problem& problem, Arrays 
   };
 }
 
+/// With few channels to sum over, oneDNN may take reference loops for an image's gradient, a hundred times as slow.
+bool is_better_reversed(const Problem& problem, const Array& weight) {
+  return problem.unknown == Problem::image && problem.groups == 1 && weight.sizes[0] < 8 &&
+         std::ranges::all_of(
+             problem.window,
+             [](const WindowAxis& axis) {
+               return axis.stride == 1 && std::max(axis.before, axis.after) <= (axis.kernel - 1) * axis.dilation;
+             });
+}
+
+/// As a convolution with the flipped kernel.
+Kernel prepare_reversed(std::string_view op, const Problem& problem, Arrays inputs, const Array& result) {
+  const auto flipped = [](Array weight) {
+    std::swap(weight.sizes[0], weight.sizes[1]);
+    std::swap(weight.strides[0], weight.strides[1]);
+    for (int axis = 2; axis < weight.rank(); ++axis) {
+      if (weight.data != nullptr)
+        weight.data += (weight.sizes[axis] - 1) * weight.strides[axis] * item_size(weight.dtype);
+      weight.strides[axis] *= -1;
+    }
+    return weight;
+  };
+  const Array layout = flipped(inputs[1]);
+  return [=, kernel = prepare_convolution(op, {Problem::output, reversed(problem.window), 1},
+                                          Arrays::List{&inputs[0], &layout}, result)](Arrays in, Arrays out) {
+    const Array weight = flipped(in[1]);
+    kernel(Arrays::List{&in[0], &weight}, out);
+  };
+}
+
 bool needs_plain_loops(const Problem& problem, Arrays inputs, const Array& result) {
   const auto [image, weight, output] = problem.parts(inputs, result);
   return result.dtype == float64 || image->count() == 0 || output->count() == 0 ||
@@ -147,13 +177,16 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
   }
   const auto [image, weight, output] = problem.parts(inputs, result);
   if (subsamples(problem.window, *image, *output)) return prepare_on_subsample(op, problem, inputs, result);
+  if (is_better_reversed(problem, *weight)) return prepare_reversed(op, problem, inputs, result);
   return staging_kernel(find_call(op, problem, inputs, result), problem.unknown == Problem::weight, false);
 }
 
 std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const Problem& problem, Arrays inputs,
                                                             const Array& result) {
   const auto [image, weight, output] = problem.parts(inputs, result);
-  if (needs_plain_loops(problem, inputs, result) || subsamples(problem.window, *image, *output)) return {};
+  if (needs_plain_loops(problem, inputs, result) || subsamples(problem.window, *image, *output) ||
+      is_better_reversed(problem, *weight))
+    return {};
   const onednn::CachedCall plain = find_call(op, problem, inputs, result);
   const Layout& layout = plain.wanted(1);
   const auto pack = [plain](Arrays in, Arrays out) {
@@ -162,6 +195,14 @@ std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op,
   };
   return PackedConvolution{onednn::to_string(layout), static_cast<int64_t>(layout.get_size()), pack,
                            staging_kernel(find_call(op, problem, inputs, result, layout), false, true)};
+}
+
+Window reversed(Window window) {
+  for (WindowAxis& axis : window) {
+    axis.before = (axis.kernel - 1) * axis.dilation - axis.before;
+    axis.after = (axis.kernel - 1) * axis.dilation - axis.after;
+  }
+  return window;
 }
 
 bool has_library_kernels(DType half) { return onednn::working_dtype(half) == half; }

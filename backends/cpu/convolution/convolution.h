@@ -18,6 +18,9 @@ struct PackedConvolution {
 std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const ConvolutionProblem& problem,
                                                             Arrays inputs, const Array& result);
 
+/// The window that takes an output of stride 1 back to an image, with the kernel flipped.
+Window reversed(Window window);
+
 /// True if oneDNN computes in this half type, and not on float32 copies.
 bool has_library_kernels(DType half);
 

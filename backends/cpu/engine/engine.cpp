@@ -179,7 +179,20 @@ class Loop::Worker {
     copy_block(dense_block(target.data, columns_), source, rows_, columns_, arguments_[step.instruction.input].item);
   }
 
+  void apply_chain(const Step& step, Register& target) {
+    const auto floats = [&](int i) { return i < 0 ? nullptr : reinterpret_cast<const float*>(registers_[i].data); };
+    std::array<Link, max_links> links;
+    for (size_t i = 0; i < step.links.size(); ++i) {
+      const auto& [action, tile, number] = step.links[i];
+      links[i] = {action, tile < 0, floats(tile), floats(number)};
+    }
+    target.data = destination(step);
+    loop_.chain_(reinterpret_cast<float*>(target.data), floats(step.instruction.operands[0]),
+                 {links.data(), step.links.size()}, rows_ * columns_);
+  }
+
   void apply(const Step& step, Register& target) {
+    if (!step.links.empty()) return apply_chain(step, target);
     std::array<const void*, 3> operands{};
     for (size_t i = 0; i < operands.size() && step.instruction.operands[i] >= 0; ++i) {
       const Register& operand = registers_[step.instruction.operands[i]];

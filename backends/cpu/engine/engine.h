@@ -22,6 +22,15 @@ class Loop {
   class Joiner;
   class Worker;
 
+  static constexpr size_t max_links = 16;
+
+  /// A `Link`, by the steps that give its tile and its number. -1 is none.
+  struct LinkSteps {
+    Link::Action action;
+    int16_t tile = -1;
+    int16_t number = -1;
+  };
+
   struct Step {
     Instruction instruction;
     TileKernel kernel = nullptr;
@@ -34,6 +43,18 @@ class Loop {
     /// It is uniform, and something reads it as a whole tile.
     bool spread = false;
     alignas(8) std::array<std::byte, 16> constant{};
+    /// If there are any, it is a chain that starts from its first operand.
+    SmallVector<LinkSteps, 4> links;
+
+    template <class Visit>
+    void for_each_operand(const Visit& visit) const {
+      for (const int operand : instruction.operands) {
+        if (operand >= 0) visit(operand);
+      }
+      for (const LinkSteps& link : links) {
+        if (link.tile >= 0) visit(link.tile);
+      }
+    }
   };
 
   struct Sink {
@@ -70,6 +91,7 @@ class Loop {
   SmallVector<Step, 12> steps_;
   SmallVector<int, 12> varying_steps_;
   SmallVector<Sink, 2> sinks_;
+  ChainKernel chain_ = nullptr;
   int buffer_count_ = 0;
   int64_t buffer_bytes_ = 0;
 };

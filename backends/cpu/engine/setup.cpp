@@ -142,9 +142,7 @@ void Loop::assign_buffers(const Program& program) {
   const auto forever = static_cast<int>(steps_.size());
   SmallVector<int, 12> last_use(steps_.size(), 0);
   for (int i = 0; i < forever; ++i) {
-    for (const int operand : steps_[i].instruction.operands) {
-      if (operand >= 0) last_use[operand] = i;
-    }
+    steps_[i].for_each_operand([&](int operand) { last_use[operand] = i; });
   }
   for (const Result& result : program.results()) {
     last_use[result.value] = forever;
@@ -164,11 +162,11 @@ void Loop::assign_buffers(const Program& program) {
       step.buffer = free_buffers.back();
       free_buffers.pop_back();
     }
-    for (const int operand : step.instruction.operands) {
-      if (operand < 0 || last_use[operand] != i || steps_[operand].invariant) continue;
+    step.for_each_operand([&](int operand) {
+      if (last_use[operand] != i || steps_[operand].invariant) return;
       free_buffers.push_back(steps_[operand].buffer);
       last_use[operand] = -1;  // it may be named twice
-    }
+    });
   }
 
   for (const Result& result : program.results()) {

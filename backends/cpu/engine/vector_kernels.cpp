@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "brim/backends/cpu/engine/tile_kernels.h"
+#include "brim/backends/cpu/util/fixed_vectors.h"
 #include "brim/framework/util/dispatch.h"
 
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "brim/backends/cpu/engine/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -68,28 +68,73 @@ void arithmetic(void* result, const void* first, const void* second, const void*
   for_each_vector(count, step);
 }
 
-/// Second(First(a, b), c), or with `Swaps` Second(c, First(a, b)). Each rounds as it does alone.
-template <Opcode First, Opcode Second, bool Swaps>
-void pair(void* result, const void* first, const void* second, const void* third, int64_t count) {
-  const auto* a = static_cast<const float*>(first);
-  const auto* b = static_cast<const float*>(second);
-  const auto* c = static_cast<const float*>(third);
-  const float number = *c;
-  const auto step = [=](auto d, int64_t i) HWY_ATTR {
-    const auto x = compute<First>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i));
-    const auto y = Second == Opcode::maximum ? hn::Set(d, number) : hn::LoadU(d, c + i);
-    hn::StoreU(compute<Second>(d, Swaps ? y : x, Swaps ? x : y), d, static_cast<float*>(result) + i);
-  };
-  for_each_vector(count, step);
+template <Link::Action Action, class D, class V>
+HWY_INLINE V follow(D d, V x, V operand, V number) {
+  using enum Opcode;
+  if constexpr (Action == Link::add) return compute<add>(d, x, operand);
+  if constexpr (Action == Link::subtract) return compute<subtract>(d, x, operand);
+  if constexpr (Action == Link::subtract_from) return compute<subtract>(d, operand, x);
+  if constexpr (Action == Link::multiply) return compute<multiply>(d, x, operand);
+  if constexpr (Action == Link::divide) return compute<divide>(d, x, operand);
+  if constexpr (Action == Link::maximum) return compute<maximum>(d, x, operand);
+  if constexpr (Action == Link::minimum) return compute<minimum>(d, x, operand);
+  if constexpr (Action == Link::add_product) return hn::Add(x, hn::Mul(operand, number));
+  if constexpr (Action == Link::subtract_product) return hn::Sub(x, hn::Mul(operand, number));
+  if constexpr (Action == Link::leak) return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, operand));
 }
 
-template <Opcode First>
-TileKernel find_pair(Opcode second, int position) {
-  using enum Opcode;
-  if (second == add) return pair<First, add, false>;
-  if (second == multiply) return pair<First, multiply, false>;
-  if (second == subtract) return position == 0 ? pair<First, subtract, false> : pair<First, subtract, true>;
-  return second == maximum && position == 0 ? pair<First, maximum, false> : nullptr;
+template <Link::Action Action, class D, class V, int Count>
+HWY_INLINE void follow_link(D d, V (&values)[Count], const Link& link, int64_t at) {
+  const V number = Action == Link::add_product || Action == Link::subtract_product || link.is_number
+                       ? hn::Set(d, *link.number)
+                       : hn::Zero(d);
+  if (link.is_number) {
+#pragma GCC unroll 8
+    for (V& value : values) value = follow<Action>(d, value, number, number);
+  } else {
+    const float* tile = link.tile + at;
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i)
+      values[i] = follow<Action>(d, values[i], hn::LoadU(d, tile + i * hn::MaxLanes(d)), number);
+  }
+}
+
+/// Goes on from `at` in blocks of `Count` vectors, which share the cost of choosing each action.
+template <int Count, class D>
+HWY_INLINE int64_t chain_blocks(D d, float* out, const float* first, std::span<const Link> links, int64_t at,
+                                int64_t count) {
+  constexpr int64_t lanes = hn::MaxLanes(D());
+  for (; at + Count * lanes <= count; at += Count * lanes) {
+    hn::Vec<D> values[Count];
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) values[i] = hn::LoadU(d, first + at + i * lanes);
+    for (const Link& link : links) {
+      // clang-format off
+      switch (link.action) {
+        case Link::add: follow_link<Link::add>(d, values, link, at); break;
+        case Link::subtract: follow_link<Link::subtract>(d, values, link, at); break;
+        case Link::subtract_from: follow_link<Link::subtract_from>(d, values, link, at); break;
+        case Link::multiply: follow_link<Link::multiply>(d, values, link, at); break;
+        case Link::divide: follow_link<Link::divide>(d, values, link, at); break;
+        case Link::maximum: follow_link<Link::maximum>(d, values, link, at); break;
+        case Link::minimum: follow_link<Link::minimum>(d, values, link, at); break;
+        case Link::add_product: follow_link<Link::add_product>(d, values, link, at); break;
+        case Link::subtract_product: follow_link<Link::subtract_product>(d, values, link, at); break;
+        case Link::leak: follow_link<Link::leak>(d, values, link, at); break;
+      }
+      // clang-format on
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) hn::StoreU(values[i], d, out + at + i * lanes);
+  }
+  return at;
+}
+
+void chain(float* out, const float* first, std::span<const Link> links, int64_t count) {
+  const hn::ScalableTag<float> d;
+  int64_t at = chain_blocks<8>(d, out, first, links, 0, count);
+  at = chain_blocks<1>(d, out, first, links, at, count);
+  chain_blocks<1>(hn::CappedTag<float, 1>(), out, first, links, at, count);
 }
 
 template <bool IsNumber, bool Negates>
@@ -241,11 +286,7 @@ TileKernel find_number_kernel(Opcode opcode, int position) {
                        : find_arithmetic<1, add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
-TileKernel find_pair_kernel(Opcode first, Opcode second, int position) {
-  if (first == Opcode::add) return find_pair<Opcode::add>(second, position);
-  if (first == Opcode::subtract) return find_pair<Opcode::subtract>(second, position);
-  return first == Opcode::multiply ? find_pair<Opcode::multiply>(second, position) : nullptr;
-}
+ChainKernel find_chain_kernel() { return chain; }
 
 TileKernel find_logistic_kernel(bool a_is_number, bool negates) {
   if (a_is_number) return negates ? logistic<true, true> : logistic<true, false>;
@@ -265,7 +306,7 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(find_number_kernel);
-HWY_EXPORT(find_pair_kernel);
+HWY_EXPORT(find_chain_kernel);
 HWY_EXPORT(find_logistic_kernel);
 HWY_EXPORT(find_row_fold_kernel);
 
@@ -275,9 +316,7 @@ TileKernel logistic_kernel(bool a_is_number, bool negates) {
 
 RowFoldKernel row_fold_kernel(Opcode combine) { return HWY_DYNAMIC_DISPATCH(find_row_fold_kernel)(combine); }
 
-TileKernel pair_kernel(Opcode first, Opcode second, int position) {
-  return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(first, second, position);
-}
+ChainKernel chain_kernel() { return HWY_DYNAMIC_DISPATCH(find_chain_kernel)(); }
 
 TileKernel number_kernel(Opcode opcode, int position) {
   return HWY_DYNAMIC_DISPATCH(find_number_kernel)(opcode, position);

@@ -144,7 +144,7 @@ class PadGradientKernel {
   PadNest nest_;
   void (*add_elements_)(std::byte*, PadSources, int64_t, int64_t);
   ShuffleKernel vectors_;
-  std::optional<PadTile> tile_;
+  std::shared_ptr<const PadTile> tile_;
   std::vector<std::vector<Segment>> segments_;  // of each loop
 };
 

@@ -40,7 +40,7 @@ void copy_blocks(const Strip& strip, int64_t count, int64_t step, int64_t bytes)
       for_each_block(strip, count, step, bytes, [](auto... block) { copy_short<Size>(block...); });
     });
   }
-  if (const auto copy = moving_kernel(false).copy) return for_each_block(strip, count, step, bytes, copy);
+  if (const auto copy = moving_kernel().copy) return for_each_block(strip, count, step, bytes, copy);
   for_each_block(strip, count, step, bytes, [](auto... block) { std::memcpy(block...); });
 }
 
@@ -71,9 +71,7 @@ class PadKernel {
     // A tile holds one constant, so a pad with several goes without.
     if (std::count(patterns_.begin(), patterns_.end(), patterns_[0]) < std::ssize(patterns_)) return;
     patterns_.resize(1);
-    int64_t offsets = nest_.block_bytes;
-    for (const PadLoop& loop : nest_.loops) offsets |= loop.from_stride;
-    tile_ = PadTile::compile(nest_, moving_kernel(offsets % 4 == 0), patterns_[0]);
+    tile_ = PadTile::compile(nest_, moving_kernel(), patterns_[0]);
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
@@ -122,7 +120,7 @@ class PadKernel {
 
   PadNest nest_;
   SmallVector<FillPattern, 2> patterns_;
-  std::optional<PadTile> tile_;
+  std::shared_ptr<const PadTile> tile_;
 };
 
 Kernel pad_kernel(const Array& input, const Array& output, std::span<const PaddedAxis> axes,

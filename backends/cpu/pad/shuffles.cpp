@@ -48,11 +48,7 @@ class Shuffle {
     const D d;
     const auto is_unused = hn::RebindMask(d, hn::Lt(lanes_, hn::Zero(Signed())));
     const auto indices = hn::And(lanes_, hn::Set(Signed(), hn::MaxLanes(d) - 1));
-    if constexpr (sizeof(Lane) == 1) {
-      return hn::IfThenElse(is_unused, elsewhere, hn::BitCast(d, hn::TableLookupBytes(loaded, indices)));
-    } else {
-      return hn::IfThenElse(is_unused, elsewhere, hn::TableLookupLanes(loaded, hn::IndicesFromVec(d, indices)));
-    }
+    return hn::IfThenElse(is_unused, elsewhere, hn::TableLookupLanes(loaded, hn::IndicesFromVec(d, indices)));
   }
 
  private:
@@ -60,29 +56,11 @@ class Shuffle {
 
   static HWY_INLINE hn::Vec<Signed> widened(const int8_t* lanes) {
     const auto narrow = hn::LoadU(hn::Rebind<int8_t, D>(), lanes);
-    if constexpr (sizeof(Lane) == 1) return narrow;
     if constexpr (sizeof(Lane) == 4) return hn::PromoteTo(Signed(), narrow);
     if constexpr (sizeof(Lane) == 8) return hn::PromoteTo(Signed(), hn::PromoteTo(hn::Rebind<int32_t, D>(), narrow));
   }
 
   hn::Vec<Signed> lanes_;
-};
-
-/// The forward pass: each lane has at most one source.
-template <class Lanes>
-struct Moving {
-  using D = Lanes;
-  using V = hn::Vec<D>;
-  static constexpr bool adds = false;
-  static constexpr int lane_bytes = sizeof(hn::TFromD<D>);
-
-  static HWY_INLINE V start(const PadTile& tile) {
-    return hn::BitCast(
-        D(), hn::LoadDup128(hn::Repartition<uint8_t, D>(), reinterpret_cast<const uint8_t*>(tile.fill.data())));
-  }
-  static HWY_INLINE V load(const std::byte* from) { return load_bytes(D(), from); }
-  static HWY_INLINE V combine(V earlier, V loaded, const Shuffle<D>& shuffle) { return shuffle(loaded, earlier); }
-  static HWY_INLINE void store(V vector, std::byte* to) { store_bytes(vector, D(), to); }
 };
 
 /// The backward pass, for elements of type T.
@@ -92,12 +70,10 @@ struct Adding {
   using V = hn::Vec<D>;
   using Halves = hn::Rebind<std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, uint16_t>, D>;
   using Words = hn::RebindToUnsigned<D>;
-  static constexpr bool adds = true;
   static constexpr int lane_bytes = sizeof(T);
 
   /// Adding -0.0 changes nothing, so a sum has the bits that a plain loop gives.
   static HWY_INLINE V nothing() { return hn::SignBit(D()); }
-  static HWY_INLINE V start(const PadTile& /*tile*/) { return nothing(); }
 
   static HWY_INLINE V load(const std::byte* from) {
     if constexpr (std::is_same_v<T, Float16>) {
@@ -193,7 +169,7 @@ HWY_INLINE void write_tiles(const PadTile& tile, std::byte* result, std::span<co
     }
   }
 
-  const auto start = Kind::start(tile);
+  const auto start = Kind::nothing();
   const PadTile::Load* loads = tile.loads.data();
   for (const PadTile::Store store : tile.stores) {
     typename Kind::V vectors[Count];
@@ -225,26 +201,62 @@ HWY_INLINE void write_all(const PadTile& tile, std::byte* to, std::span<const Pa
 
 template <class Kind>
 void run(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
-  if constexpr (Kind::adds) {
-    if (sources.size() > 2) return write_all<Kind>(tile, to, sources, count);
-    if (sources.size() == 2) return write_all<Kind, 2>(tile, to, local_copy<2>(sources), count);
-  }
+  if (sources.size() > 2) return write_all<Kind>(tile, to, sources, count);
+  if (sources.size() == 2) return write_all<Kind, 2>(tile, to, local_copy<2>(sources), count);
   write_all<Kind, 1>(tile, to, local_copy<1>(sources), count);
 }
 
 template <class Kind>
 ShuffleKernel kernel_of() {
-  ShuffleKernel kernel{static_cast<int>(hn::MaxLanes(typename Kind::D())), Kind::lane_bytes, run<Kind>, copy_span};
-  if constexpr (Kind::adds) kernel.add = add<Kind>;
-  return kernel;
+  return {static_cast<int>(hn::MaxLanes(typename Kind::D())), Kind::lane_bytes, run<Kind>, copy_span, add<Kind>};
+}
+
+/// The forward pass, `Count` tiles at a time for as long as that many are left. AVX2's byte shuffle cannot cross the
+/// halves of a vector, so it takes 16 bytes. Returns how many tiles it wrote.
+template <int Count, bool HasConstants>
+HWY_INLINE int64_t move_tiles(const PadTile& tile, std::byte* to, const std::byte* from, int64_t stride,
+                              int64_t count) {
+  const hn::Full128<int8_t> d;
+  // Copies that no store can alias.
+  const auto fill = load_bytes(d, tile.fill.data());
+  const std::span moves = tile.moves;
+  const std::span spans = tile.spans;
+  const int64_t bytes = tile.bytes;
+  for (int64_t left = count; left >= Count; left -= Count, to += Count * bytes, from += Count * stride) {
+    for (const PadTile::Move& move : moves) {
+      const auto lanes = hn::LoadU(d, move.lanes.data());
+      const auto constants = hn::And(fill, hn::BroadcastSignBit(lanes));
+      const std::byte* source = from + move.from;
+      std::byte* target = to + move.to;
+#pragma GCC unroll 4
+      for (int i = 0; i < Count; ++i) {
+        const auto moved = hn::TableLookupBytesOr0(load_bytes(d, source + i * stride), lanes);
+        store_bytes(HasConstants ? hn::Or(moved, constants) : moved, d, target + i * bytes);
+      }
+    }
+    for (int i = 0; i < Count && !spans.empty(); ++i) {
+      for (const PadTile::Span span : spans)
+        copy_span(to + i * bytes + span.to, from + i * stride + span.from, span.bytes);
+    }
+  }
+  return count - count % Count;
+}
+
+template <bool HasConstants>
+void move_all(const PadTile& tile, std::byte* to, PadSource source, int64_t count) {
+  const int64_t stride = tile.group * source.stride;
+  // With spans, the moves of several tiles would run ahead of the prefetches.
+  const int64_t done = tile.spans.empty() ? move_tiles<4, HasConstants>(tile, to, source.data, stride, count) : 0;
+  move_tiles<1, HasConstants>(tile, to + done * tile.bytes, source.data + done * stride, stride, count - done);
+}
+
+void run_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
+  (tile.fill == FillPattern() ? move_all<false> : move_all<true>)(tile, to, sources[0], count);
 }
 
 }  // namespace
 
-// AVX2's byte shuffle cannot cross the halves of a vector, so bytes use 16-byte vectors.
-ShuffleKernel find_moving(bool moves_words) {
-  return moves_words ? kernel_of<Moving<Tag<uint32_t>>>() : kernel_of<Moving<hn::Full128<uint8_t>>>();
-}
+ShuffleKernel find_moving() { return {16, 1, run_moves, copy_span}; }
 
 ShuffleKernel find_adding(DType dtype) {
   if (dtype == float16) return kernel_of<Adding<Float16>>();
@@ -273,7 +285,7 @@ RowShuffler find_row_shuffler() {
 }
 #else
 RowShuffler find_row_shuffler() { return {}; }
-ShuffleKernel find_moving(bool /*moves_words*/) { return {}; }
+ShuffleKernel find_moving() { return {}; }
 ShuffleKernel find_adding(DType /*dtype*/) { return {}; }
 #endif
 
@@ -288,7 +300,7 @@ HWY_EXPORT(find_adding);
 HWY_EXPORT(find_row_shuffler);
 
 RowShuffler row_shuffler() { return HWY_DYNAMIC_DISPATCH(find_row_shuffler)(); }
-ShuffleKernel moving_kernel(bool moves_words) { return HWY_DYNAMIC_DISPATCH(find_moving)(moves_words); }
+ShuffleKernel moving_kernel() { return HWY_DYNAMIC_DISPATCH(find_moving)(); }
 ShuffleKernel adding_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adding)(dtype); }
 
 }  // namespace brim::detail::cpu

@@ -1,7 +1,11 @@
 #include "brim/backends/cpu/pad/tile.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
+#include <optional>
+
+#include "brim/framework/util/lru_cache.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -9,6 +13,9 @@ namespace {
 constexpr int64_t largest_tile_bytes = 4096;  // so that its table stays in the first-level cache
 constexpr int64_t short_row_bytes = 128;      // such rows go into a tile with the loop around them
 constexpr int64_t group_bytes = 256;
+/// In the forward pass, anything shorter is faster as moves.
+constexpr int64_t long_span = 192;
+constexpr size_t cached_tiles = 64;
 /// Compiling a tile costs about as much as writing this many rows without one, plus one row for each lane.
 constexpr int64_t min_rows = 128;
 
@@ -90,15 +97,65 @@ void add_store(PadTile& tile, const LaneSources& sources, int64_t first, int64_t
   tile.stores.push_back(store);
 }
 
+/// The move that is right for the most lanes from `first` on, or with a `step` of -1 from it back. Returns their
+/// number.
+int64_t find_move(PadTile::Move& move, const LaneSources& sources, int64_t first, int step, int64_t last_load) {
+  constexpr int64_t lanes = sizeof(move.lanes);
+  const int64_t to = step > 0 ? first : first + 1 - lanes;
+  std::optional<std::pair<int64_t, int64_t>> range;
+  int64_t count = 0;
+  for (; count < lanes; ++count) {
+    const std::span<const int64_t> offsets = sources.of(first + count * step);
+    if (offsets.empty()) continue;
+    const std::pair wider = range ? std::pair(std::min(range->first, offsets[0]), std::max(range->second, offsets[0]))
+                                  : std::pair(offsets[0], offsets[0]);
+    if (wider.second - wider.first >= lanes) break;
+    range = wider;
+  }
+  move = {static_cast<int32_t>(to), static_cast<int32_t>(range ? std::min(range->first, last_load) : last_load)};
+  for (int64_t i = 0, lane = first; i < count; ++i, lane += step) {
+    move.lanes[lane - to] = static_cast<int8_t>(sources.of(lane).empty() ? -1 : sources.of(lane)[0] - move.from);
+  }
+  return count;
+}
+
+/// No rubbish may land outside the tile. So the moves come from both ends, and meet in one that is right in all its
+/// lanes. False if there is none.
+bool add_moves(PadTile& tile, const LaneSources& sources, int64_t last_load) {
+  const int64_t lanes = tile.kernel.lanes;
+  PadTile::Move move{};
+  int64_t middle = sources.lanes() - lanes;
+  while (middle >= 0 && find_move(move, sources, middle, 1, last_load) < lanes) --middle;
+  if (middle < 0) return false;
+  const PadTile::Move last = move;
+  for (int64_t lane = 0; lane < middle;) {
+    if (const int64_t adjacent = sources.adjacent_from(lane, 1); adjacent >= long_span) {
+      tile.spans.push_back({lane, sources.of(lane)[0], adjacent});
+      lane += adjacent;
+    } else {
+      lane += find_move(move, sources, lane, 1, last_load);
+      tile.moves.push_back(move);
+    }
+  }
+  for (int64_t end = sources.lanes(); end > middle + lanes; tile.moves.push_back(move)) {
+    end -= find_move(move, sources, end - 1, -1, last_load);
+  }
+  tile.moves.push_back(last);
+  return true;
+}
+
 /// Chooses the loops of a tile. False if none would pay.
 bool choose_extent(PadTile& tile, const PadNest& nest) {
   int& level = tile.level = nest.depth() - 1;
   int64_t padded_bytes = nest.loops[level].padded_size * nest.block_bytes;
-  while (level > 1 && padded_bytes < short_row_bytes && nest.loops[level - 1].is_padded &&
-         padded_bytes * nest.loops[level - 1].padded_size <= largest_tile_bytes) {
+  const bool is_forward = nest.direction == PadDirection::forward;
+  const int64_t limit =
+      is_forward ? std::clamp(nest.bytes_at(0) / 64, largest_tile_bytes, 4 * largest_tile_bytes) : largest_tile_bytes;
+  while (level > 1 && (is_forward || padded_bytes < short_row_bytes) && nest.loops[level - 1].is_padded &&
+         padded_bytes * nest.loops[level - 1].padded_size <= limit) {
     padded_bytes *= nest.loops[--level].padded_size;
   }
-  if (level == 0 || padded_bytes > largest_tile_bytes) return false;
+  if (level == 0 || padded_bytes > limit) return false;
   if (nest.bytes_at(level) < PadTile::shortest_span) {
     tile.group = std::min(divide_up(group_bytes, nest.bytes_at(level)), nest.loops[level - 1].source.size);
     tile.group_stride = nest.loops[level - 1].from_stride;
@@ -106,14 +163,11 @@ bool choose_extent(PadTile& tile, const PadNest& nest) {
   tile.bytes = tile.group * nest.bytes_at(level);
   const int64_t rows = nest.block_count / nest.loops.back().size;
   return tile.bytes >= tile.kernel.lanes * tile.kernel.lane_bytes &&
-         rows >= min_rows + tile.group * padded_bytes / tile.kernel.lane_bytes;
+         rows >= min_rows + tile.group * padded_bytes / (is_forward ? 4 : tile.kernel.lane_bytes);
 }
 
-}  // namespace
-
-std::optional<PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel& kernel, const FillPattern& fill) {
-  PadTile tile{kernel, fill};
-  if (kernel.run == nullptr || !choose_extent(tile, nest)) return {};
+std::shared_ptr<const PadTile> with_tables(PadTile tile, const PadNest& nest) {
+  const ShuffleKernel kernel = tile.kernel;
   const LaneSources sources(nest, tile);
   // The gradient of a cropped element must be 0.0, and a tile would leave the -0.0 that its sums start from.
   if (sources.all().empty() || (nest.direction == PadDirection::backward && sources.has_bare_lane())) return {};
@@ -121,10 +175,14 @@ std::optional<PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel
   const auto [lowest, highest] = std::ranges::minmax(sources.all());
   const int64_t last_load = highest - (kernel.lanes - 1) * kernel.lane_bytes;
   if (last_load < lowest) return {};
+  if (nest.direction == PadDirection::forward) {
+    const bool fits = std::in_range<int32_t>(lowest) && std::in_range<int32_t>(highest);
+    return fits && add_moves(tile, sources, last_load) ? std::make_shared<PadTile>(std::move(tile)) : nullptr;
+  }
 
   for (int64_t lane = 0; lane < sources.lanes();) {
     const int64_t adjacent = sources.adjacent_from(lane, kernel.lane_bytes);
-    if (adjacent * kernel.lane_bytes >= shortest_span) {
+    if (adjacent * kernel.lane_bytes >= PadTile::shortest_span) {
       tile.spans.push_back({lane * kernel.lane_bytes, sources.of(lane)[0], adjacent * kernel.lane_bytes});
       lane += adjacent;
     } else {
@@ -132,7 +190,25 @@ std::optional<PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel
       lane += kernel.lanes;
     }
   }
-  return tile;
+  return std::make_shared<PadTile>(std::move(tile));
+}
+
+}  // namespace
+
+std::shared_ptr<const PadTile> PadTile::compile(const PadNest& nest, const ShuffleKernel& kernel,
+                                                const FillPattern& fill) {
+  PadTile tile{kernel, fill};
+  if (kernel.run == nullptr || !choose_extent(tile, nest)) return {};
+  const auto [low, high] = std::bit_cast<std::array<int64_t, 2>>(fill);
+  CacheKey key;
+  key.add(
+      {reinterpret_cast<intptr_t>(kernel.run), low, high, nest.block_bytes, tile.level, tile.group, tile.group_stride});
+  for (const PadLoop& loop : std::span(nest.loops).subspan(tile.level)) {
+    const auto& [mode, first, size, before] = loop.source;
+    key.add({static_cast<int64_t>(mode), first, size, before, loop.padded_size, loop.size, loop.from_stride});
+  }
+  static auto& cache = *new LruCache<PadTile>(cached_tiles);  // never destroyed, since other threads may outlive main
+  return cache.get(key.bytes(), [&] { return with_tables(std::move(tile), nest); });
 }
 
 int64_t PadTile::write(std::byte* to, PadSources sources, int64_t count) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <optional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -37,8 +37,8 @@ struct ShuffleKernel {
   void (*add)(std::byte* to, PadSources sources, int64_t index, int64_t bytes) = nullptr;
 };
 
-/// Takes one source. It moves whole 4-byte words, or else bytes.
-ShuffleKernel moving_kernel(bool moves_words);
+/// Takes one source, and has a lane for each byte.
+ShuffleKernel moving_kernel();
 /// Adds its sources in their order. `dtype` is floating, and halves add up in float32.
 ShuffleKernel adding_kernel(DType dtype);
 
@@ -66,7 +66,13 @@ struct PadTile {
     int64_t from;
     int64_t bytes;
   };
-  /// A vector of the result, made from its next `loads` loads.
+  /// For the forward pass: one load, shuffle and store. It may write rubbish where a later move or a span writes.
+  struct Move {
+    int32_t to;
+    int32_t from;
+    std::array<int8_t, 16> lanes;  // negative for the constant
+  };
+  /// For gradients: a vector of the result, made from its next `loads` loads.
   struct Store {
     int64_t to;
     int64_t loads;
@@ -78,8 +84,9 @@ struct PadTile {
   };
   static constexpr int64_t shortest_span = 64;
 
-  /// None if the rows are long, or too few to repay the work.
-  static std::optional<PadTile> compile(const PadNest& nest, const ShuffleKernel& kernel, const FillPattern& fill = {});
+  /// Null if the rows are long, or too few to repay the work. The latest are cached.
+  static std::shared_ptr<const PadTile> compile(const PadNest& nest, const ShuffleKernel& kernel,
+                                                const FillPattern& fill = {});
 
   /// Writes as many as it can of `count` parts of the result at `level`, and returns how many that is.
   int64_t write(std::byte* to, PadSources sources, int64_t count) const;
@@ -91,6 +98,7 @@ struct PadTile {
   int64_t group_stride = 0;  // with this stride in the source
   int64_t bytes = 0;
   std::vector<Span> spans;
+  std::vector<Move> moves;
   std::vector<Store> stores;
   std::vector<Load> loads;
 };

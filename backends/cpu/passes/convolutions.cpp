@@ -37,15 +37,6 @@ TiledAxes tiled_axes(const Window& window, const Ints& image) {
   return axes;
 }
 
-/// The window that takes an output of stride 1 back to an image, with the kernel flipped.
-Window reversed(Window window) {
-  for (WindowAxis& axis : window) {
-    axis.before = (axis.kernel - 1) * axis.dilation - axis.before;
-    axis.after = (axis.kernel - 1) * axis.dilation - axis.after;
-  }
-  return window;
-}
-
 /// With the inputs and the outputs of each group exchanged.
 Tensor exchanged(const Tensor& weight, int64_t groups) {
   if (groups == 1) return swapaxes(weight, 0, 1);
