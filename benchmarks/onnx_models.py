@@ -1,4 +1,4 @@
-"""Times imported ONNX models beside ONNX Runtime, after checking that the two agree, and prints the ratios."""
+"""Times imported ONNX models beside ONNX Runtime and OpenVINO, after checking that they agree."""
 
 import argparse
 import statistics
@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import onnx_networks
 import onnxruntime
+from contenders import openvino_call
 from timing import speed_ratio, time_in_turn
 
 import brim
 
 TOLERANCE = 1e-4  # of the output's range
+PEERS = ("ONNX Runtime", "OpenVINO")
 
 
 def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[float]:
@@ -31,17 +33,18 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
         inputs = [brim.tensor(array) for array in feed.values()]
         steps: dict[str, Callable[[], Any]] = {
             "brim": brim.no_grad()(lambda: net(*inputs)),
-            "peer": lambda: session.run(None, feed)[0],
+            "ONNX Runtime": lambda: session.run(None, feed)[0],
+            "OpenVINO": openvino_call(path, feed, options.threads),
         }
-        ours, theirs = (np.asarray(step()) for step in steps.values())
-        error = np.abs(ours - theirs).max() / np.ptp(theirs)
-        if not error <= TOLERANCE:
-            sys.exit(f"{name}: Brim differs from ONNX Runtime by {error:.2g} of the output's range")
+        ours, *others = (np.asarray(step()) for step in steps.values())
+        for peer, theirs in zip(PEERS, others, strict=True):
+            if not (error := np.abs(ours - theirs).max() / np.ptp(theirs)) <= TOLERANCE:
+                sys.exit(f"{name}: Brim differs from {peer} by {error:.2g} of the output's range")
         return time_in_turn(steps, options.rounds)
 
     ratios, cells = [], []
     for times in map(time_batch, batches):
-        ratios.append(speed_ratio(times["brim"], times["peer"]))
+        ratios.append(min(speed_ratio(times["brim"], times[peer]) for peer in PEERS))
         cells += [*(f"{1e3 * statistics.median(each):.1f}" for each in times.values()), f"**{ratios[-1]:.2f}**"]
     print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
     return ratios
@@ -61,12 +64,13 @@ def main() -> None:
         parser.error("--threads, --rounds and --batches must be at least 1")
 
     brim.set_num_threads(options.threads)
-    print(f"Brim {brim.__version__} and ONNX Runtime {onnxruntime.__version__} on {options.threads} threads, in ms\n")
-    print("| model |", *(f"Brim, batch {batch} | ONNX Runtime | times as fast |" for batch in options.batches))
-    print("|" + " --- |" * (1 + 3 * len(options.batches)))
+    print(f"Brim {brim.__version__} on {options.threads} threads, in ms\n")
+    print("| model |", *(f"Brim, batch {batch} | {' | '.join(PEERS)} | times as fast |" for batch in options.batches))
+    print("|" + " --- |" * (1 + 4 * len(options.batches)))
     rows = [measure(name, options.batches, options) for name in options.models or onnx_networks.NAMES]
     print(
-        "| geometric mean |", *(f"| | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True))
+        "| geometric mean |",
+        *(f"| | | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True)),
     )
 
 

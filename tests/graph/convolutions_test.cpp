@@ -23,7 +23,11 @@ class RandomConvolution {
     const bool is_depthwise = one_of({false, false, false, true});
     const bool suits_winograd = !is_depthwise && one_of({false, true});
     const int64_t groups = is_depthwise ? one_of({3, 20}) : one_of({1, 1, 2, 9});
-    const auto channels = [&] { return is_depthwise ? 1 : suits_winograd ? 16 : one_of({groups == 1 ? 1 : 4, 5, 18}); };
+    const bool has_fours = groups > 1 && one_of({false, false, true});
+    const auto channels = [&] {
+      if (has_fours) return 4;
+      return is_depthwise ? 1 : suits_winograd ? 16 : one_of({groups == 1 ? 1 : 4, 5, 18});
+    };
     is_transposed_ = one_of({false, false, true});
     options_ = {{}, {}, {}, groups};
     Ints weight{groups * channels(), channels()};
@@ -101,7 +105,8 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
     });
   }
   if (!detail::cpu::panel_kernels().is_fast) return;
-  for (const char* kernel : {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9)"}) {
+  for (const char* kernel :
+       {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9)", "algorithm=fours"}) {
     EXPECT_NE(kernels.find(kernel), std::string::npos) << kernel;
   }
 }

@@ -19,11 +19,12 @@ class Convolution {
       : op_(op),
         layers_(op.axes, image),
         is_narrow_(op.algorithm == Algorithm::narrow),
-        is_depthwise_(op.algorithm == Algorithm::depthwise),
+        picks_(op.algorithm == Algorithm::fours ? 4 : 1),
+        is_depthwise_(op.algorithm == Algorithm::depthwise || picks_ > 1),
         is_one_row_(!is_narrow_ && !is_depthwise_ && output.count() == op.channels),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
-        panel_depth_((is_depthwise_ ? 1 : image.sizes[1]) * layers_.count() * op.axes[0].window.kernel *
+        panel_depth_((is_depthwise_ ? picks_ : image.sizes[1]) * layers_.count() * op.axes[0].window.kernel *
                      (is_narrow_ ? 1 : op.axes[1].window.kernel)),
         // Where the weight is larger than the image, each thread reads its own part of the weight.
         groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_) ? get_num_threads()
@@ -32,9 +33,10 @@ class Convolution {
         patches_(op.axes, image, block_pixels(image, output), get_num_threads() / groups_) {
     const WindowAxis& across = op.axes[1].window;
     if (is_depthwise_) {
-      for (int64_t layer = 0; layer < layers_.count(); ++layer) {
+      for (int64_t i = 0; i < picks_ * layers_.count(); ++i) {
         for (int64_t row = 0; row < op.axes[0].window.kernel; ++row) {
-          segments_.push_back(layer * image.sizes[1] + row * op.axes[0].window.dilation * patches_.row_pitch());
+          segments_.push_back(i % layers_.count() * image.sizes[1] +
+                              row * op.axes[0].window.dilation * patches_.row_pitch());
         }
       }
       segment_depth_ = across.kernel;
@@ -113,8 +115,9 @@ class Convolution {
     const int64_t width = op_.axes[1].window.kernel;
     const int64_t taps = op_.axes[0].window.kernel * width;
     float sum = 0;
-    for (int64_t index = 0; index < layers_.count() * taps; ++index) {
-      const int64_t layer = index / taps;
+    for (int64_t index = 0; index < picks_ * layers_.count() * taps; ++index) {
+      const int64_t layer = index / taps % layers_.count();
+      const int64_t input = channel / picks_ * picks_ + index / taps / layers_.count();
       const int64_t tap = index % taps;
       const int64_t z = layers_.source(sample, layer);
       const int64_t y = op_.axes[0].source(row, tap / width);
@@ -126,7 +129,7 @@ class Convolution {
           is_depthwise_ ? index : ((is_narrow_ ? tap / width : tap) * layers_.count() + layer) * depth;
       const float* weights =
           inputs[1].as<float>() + panel.first * panel_depth_ + (filter - panel.first) + first_row * panel.pitch;
-      const int64_t pixel = pixel_offset(image, z, y, x) + (is_depthwise_ ? channel * image.strides[1] : 0);
+      const int64_t pixel = pixel_offset(image, z, y, x) + (is_depthwise_ ? input * image.strides[1] : 0);
       // Stopping at a NaN keeps a model that has diverged from crawling.
       for (int64_t i = 0; i < depth && !std::isnan(sum); ++i) {
         sum +=
@@ -194,7 +197,9 @@ class Convolution {
     const PanelColumns next(kernels_, columns_, next_panel);
     out.data += columns.first;
     if (is_depthwise_) left.data += columns.first;
-    const auto kernel = is_depthwise_ ? kernels_.multiply_depthwise : kernels_.multiply;
+    const auto kernel = picks_ > 1      ? kernels_.multiply_by_fours
+                        : is_depthwise_ ? kernels_.multiply_depthwise
+                                        : kernels_.multiply;
     const Epilogue last = whole + columns.first;
     // Not in the output, which may still hold the addend.
     const Rows partial = slabs_ > 1 ? take_rows(rows) : Rows();
@@ -260,6 +265,7 @@ class Convolution {
   Layers layers_;
   bool has_padding_ = has_padding(op_.axes);
   bool is_narrow_;
+  int64_t picks_;
   bool is_depthwise_;
   bool is_one_row_;
   int64_t columns_;

@@ -8,7 +8,7 @@
 namespace brim::detail::cpu {
 namespace {
 
-constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
+constexpr std::array<std::string_view, 5> algorithm_names{"direct", "narrow", "winograd", "depthwise", "fours"};
 
 /// Copies of a kernel's arguments, for a caller that changes them. The last is the output.
 struct Arguments {

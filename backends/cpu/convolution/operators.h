@@ -21,6 +21,8 @@ enum class Algorithm : uint8_t {
   winograd,
   /// Each channel has its own kernel, and sees no other channel.
   depthwise,
+  /// Groups of four channels, which would leave most of a vector idle: depthwise, once for each channel of a group.
+  fours,
 };
 
 /// How a kernel slides along one axis of an image.

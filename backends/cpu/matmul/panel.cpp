@@ -27,6 +27,9 @@ constexpr int max_rows = 6;
 constexpr int max_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr bool has_safe_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_MEM_OPS_MIGHT_FAULT;
 
+/// How many columns share a factor from the left side.
+enum class Sharing : uint8_t { all, four, none };
+
 struct Lookahead {
   const char* next;
   int64_t step;  // in bytes, for each row of the panel
@@ -109,6 +112,17 @@ HWY_INLINE void fetch(Rows rows, int64_t first) {
   }
 }
 
+/// The bytes of one of every four lanes: the next one after each `part` segments.
+HWY_INLINE Vector pick_for(int64_t segment, int64_t part) {
+  const int lane = (segment >= part ? 1 : 0) + (segment >= 2 * part ? 1 : 0) + (segment >= 3 * part ? 1 : 0);
+  return hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), 0x03020100 + lane * 0x04040404));
+}
+
+HWY_INLINE Vector picked(Vector x, Vector pick) {
+  const hn::RebindToSigned<decltype(d)> words;
+  return hn::BitCast(d, hn::TableLookupBytes(hn::BitCast(words, x), hn::BitCast(words, pick)));
+}
+
 /// Left to itself, GCC writes some sums over a factor, and has to move them back.
 HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -118,20 +132,22 @@ HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #endif
 }
 
-template <bool IsDepthwise, int Count, int Vectors>
+template <Sharing Kind, int Count, int Vectors>
 HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[Count], int64_t& k, const float* panel,
-                             Vector (&sums)[Count][Vectors]) {
+                             Vector pick, Vector (&sums)[Count][Vectors]) {
   Vector right[Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
 #pragma GCC unroll 8
   for (int row = 0; row < Count; ++row) {
     const float* from = left[row] + k;
-    Vector factor = IsDepthwise ? hn::Zero(d) : hn::Set(d, *from);
+    Vector factor = Kind != Sharing::all ? hn::Zero(d) : hn::Set(d, *from);
 #pragma GCC unroll 8
     for (int i = 0; i < Vectors; ++i, from += lanes) {
       const bool is_whole = i < Vectors - 1 || (!has_safe_masks && p.columns == Vectors * lanes);
-      if constexpr (IsDepthwise) factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      if constexpr (Kind != Sharing::all)
+        factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
+      if constexpr (Kind == Sharing::four) factor = picked(factor, pick);
       add_product(factor, right[i], sums[row][i]);
     }
   }
@@ -140,13 +156,13 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
 }
 
 // A core that runs two threads gives each only half its instructions, so every one beside the products counts.
-template <bool IsDepthwise, int Count, int Vectors>
+template <Sharing Kind, int Count, int Vectors>
 void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, Lookahead& lookahead) {
   constexpr int64_t pitch = Vectors * lanes;
   const PanelProduct p = product;  // which no store can change
   auto [next, next_step] = lookahead;
   const int64_t paired =
-      HWY_NATIVE_FMA && !IsDepthwise && Count > max_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+      HWY_NATIVE_FMA && Kind == Sharing::all && Count > max_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
   HWY_ALIGN float bias[pitch];
   for (int i = 0; i < pitch; i += lanes) {
     const float* given = p.epilogue.bias;
@@ -168,16 +184,19 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
     }
     if (p.ahead.data != nullptr) fetch<Count, Vectors>(p.ahead, first);
     const float* panel = p.panel;
-    for (int64_t k : p.segments) {
+    for (const int64_t& segment : p.segments) {
+      int64_t k = segment;
+      const Vector pick =
+          pick_for(Kind == Sharing::four ? &segment - p.segments.data() : 0, std::ssize(p.segments) / 4);
       const float* end = panel + p.depth * pitch;
       for (const float* stop = panel + paired; panel != stop; next += 2 * next_step, panel += 2 * pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products<IsDepthwise>(p, left, k, panel, sums);
-        add_products<IsDepthwise>(p, left, k, panel + pitch, sums);
+        add_products<Kind>(p, left, k, panel, pick, sums);
+        add_products<Kind>(p, left, k, panel + pitch, pick, sums);
       }
       for (; panel != end; next += next_step, panel += pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products<IsDepthwise>(p, left, k, panel, sums);
+        add_products<Kind>(p, left, k, panel, pick, sums);
       }
     }
     p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
@@ -185,14 +204,14 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
   lookahead.next = next;
 }
 
-template <bool IsDepthwise, size_t... Index>
+template <Sharing Kind, size_t... Index>
 constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_blocks<IsDepthwise, Index % max_rows + 1, Index / max_rows + 1>...};
+  return std::array{multiply_blocks<Kind, Index % max_rows + 1, Index / max_rows + 1>...};
 }
 
-template <bool IsDepthwise>
+template <Sharing Kind>
 void multiply(const PanelProduct& p) {
-  static constexpr auto kernels = block_kernels<IsDepthwise>(std::make_index_sequence<max_rows * max_vectors>());
+  static constexpr auto kernels = block_kernels<Kind>(std::make_index_sequence<max_rows * max_vectors>());
   const auto* by_rows = &kernels[(p.columns - 1) / lanes * max_rows];
   if (p.rows == 0) return;
   const int64_t blocks = divide_up(p.rows, max_rows);
@@ -239,7 +258,7 @@ void multiply_row(const PanelProduct& product, int64_t panels) {
 #pragma GCC unroll 8
     for (int i = 0; i < together; ++i, advance()) finish<true>(p, 0, sums[i]);
   }
-  for (; panels > 0; --panels, advance()) multiply<false>(p);
+  for (; panels > 0; --panels, advance()) multiply<Sharing::all>(p);
 }
 
 /// `from` holds up to a vector's worth of columns, of as many rows, and each column is contiguous.
@@ -349,8 +368,14 @@ void copy(Matrix to, Matrix from, int64_t rows, int64_t columns) {
 }  // namespace
 
 const PanelKernels* find_kernels() {
-  static constexpr PanelKernels kernels{
-      lanes, max_vectors * lanes, HWY_NATIVE_FMA != 0, multiply<false>, multiply<true>, multiply_row, copy};
+  static constexpr PanelKernels kernels{lanes,
+                                        max_vectors * lanes,
+                                        HWY_NATIVE_FMA != 0,
+                                        multiply<Sharing::all>,
+                                        multiply<Sharing::none>,
+                                        lanes >= 4 ? multiply<(lanes >= 4 ? Sharing::four : Sharing::none)> : nullptr,
+                                        multiply_row,
+                                        copy};
   return &kernels;
 }
 

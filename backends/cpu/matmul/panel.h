@@ -78,6 +78,9 @@ struct PanelKernels {
   void (*multiply)(const PanelProduct& product);
   /// The same with left[i][s + k * step + j]: each column has its own factors.
   void (*multiply_depthwise)(const PanelProduct& product);
+  /// The same for groups of four columns. The segments come in four equal parts, and in each part all of a group take
+  /// the factors of one of its columns.
+  void (*multiply_by_fours)(const PanelProduct& product);
   /// `multiply` for one row, and so many whole panels that follow one another.
   void (*multiply_row)(const PanelProduct& product, int64_t panels);
   void (*copy)(Matrix to, Matrix from, int64_t rows, int64_t columns);

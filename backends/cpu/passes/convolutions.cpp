@@ -85,14 +85,16 @@ int tile_side_for_packed(const TiledAxes& axes, int64_t batch, int64_t weights) 
 TiledConvolution tiled(const Window& window, Tensors& inputs, Tensor weight, bool is_invariant) {
   const Ints image = inputs[0].sizes();
   const int64_t groups = image[1] / weight.size(1);
-  const bool is_depthwise = groups > 1 && weight.size(1) == 1;
+  const bool has_fours = groups > 1 && weight.size(1) == 4 && weight.size(0) == image[1];
+  const bool is_depthwise = has_fours || (groups > 1 && weight.size(1) == 1);
   TiledConvolution op{Algorithm::direct, tiled_axes(window, image), weight.size(0), is_depthwise ? 1 : groups};
   const int64_t batch = op.groups > 1 ? 1 : image[0];
   const int64_t channels = weight.size(1);
-  if (weight.ndim() == 5) weight = is_depthwise ? flatten(weight, 2, 3) : flatten(swapaxes(weight, 1, 2), 1, 2);
+  if (is_depthwise) weight = reshape(weight, {weight.size(0), 1, -1, weight.size(-1)});
+  if (weight.ndim() == 5) weight = flatten(swapaxes(weight, 1, 2), 1, 2);
   const Ints sizes = weight.sizes();
   if (is_depthwise) {
-    op.algorithm = Algorithm::depthwise;
+    op.algorithm = has_fours ? Algorithm::fours : Algorithm::depthwise;
   } else if (suits_winograd(op.axes, batch, channels, sizes[0] / groups)) {
     op.algorithm = Algorithm::winograd;
     op.tile_side = is_invariant ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;

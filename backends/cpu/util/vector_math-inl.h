@@ -50,20 +50,21 @@ HWY_INLINE V polynomial(D d, V x, float first, auto... rest) {
   return sum;
 }
 
-/// x * 2^n, for whole n from -152 to 129.
+/// x * 2^n. `rounded` is `rounder` plus a whole n from -152 to 128, so its low bits are the exponent of 2^(n - 1).
+constexpr float rounder = 0x1.8p23F + 126;
 template <class D, class V>
-HWY_INLINE V scaled(D d, V x, V n) {
+HWY_INLINE V scaled(D d, V x, V rounded) {
+  const V n = hn::Sub(rounded, hn::Set(d, rounder));
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
 #endif
-  const hn::RebindToSigned<D> integers;
-  // Not a conversion, which is undefined for a NaN.
-  const V rounder = hn::Set(d, 0x1.8p23F);
-  const auto whole = hn::Sub(hn::BitCast(integers, hn::Add(n, rounder)), hn::BitCast(integers, rounder));
-  const auto half = hn::ShiftRight<1>(whole);
-  const auto bias = hn::Set(integers, 127);
-  x = hn::Mul(x, hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(half, bias))));
-  return hn::Mul(x, hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::Sub(whole, half), bias))));
+  const auto power = [&](V exponent) HWY_ATTR {
+    return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), exponent)));
+  };
+  const auto is_tiny = hn::Lt(n, hn::Set(d, -125.0F));
+  if (HWY_LIKELY(hn::AllFalse(d, is_tiny))) return hn::Mul(hn::Add(x, x), power(rounded));
+  const V lifted = power(hn::Add(rounded, hn::IfThenElseZero(is_tiny, hn::Set(d, 64.0F))));
+  return hn::Mul(hn::Mul(x, hn::IfThenElse(is_tiny, hn::Set(d, 0x1p-63F), hn::Set(d, 2.0F))), lifted);
 }
 
 /// Past these bounds an exponential is already 0 or infinity. A NaN stays.
@@ -79,13 +80,14 @@ HWY_INLINE V bounded(D d, V x) {
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
   x = bounded(d, x);
-  const V rounder = hn::Set(d, 0x1.8p23F);
-  const V n = hn::Sub(hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), rounder), rounder);
+  const V rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, rounder));
+  const V n = hn::Sub(rounded, hn::Set(d, rounder));
   // The first part of log(2) has so few bits that its product is exact.
   constexpr float first_part = 0x1.62ep-1F;
   constexpr auto rest = static_cast<float>(std::numbers::ln2 - first_part);
   const V r = hn::NegMulAdd(n, hn::Set(d, rest), hn::NegMulAdd(n, hn::Set(d, first_part), x));
-  return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F), n);
+  return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F),
+                rounded);
 }
 
 /// Highway's needs a bounded argument.
@@ -103,9 +105,9 @@ HWY_INLINE V hyperbolic_tangent(D d, V x) {
   const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
   const V twice = hn::Add(size, size);
   // The sum rounds to a whole number, and has the exponent of that power of 2 in its low bits.
-  const V rounder = hn::Set(d, 0x1.8p23F + 127);
-  const V rounded = hn::MulAdd(twice, hn::Set(d, std::numbers::log2e_v<float>), rounder);
-  const V r = hn::NegMulAdd(hn::Sub(rounded, rounder), hn::Set(d, std::numbers::ln2_v<float>), twice);
+  const V shift = hn::Set(d, rounder + 1);
+  const V rounded = hn::MulAdd(twice, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const V r = hn::NegMulAdd(hn::Sub(rounded, shift), hn::Set(d, std::numbers::ln2_v<float>), twice);
   const V p = hn::MulAdd(hn::Mul(r, r),
                          polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F), r);
   const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(integers, rounded)));
