@@ -69,6 +69,17 @@ std::optional<Layouts> infer_guarded_body(std::string_view op, const Subgraph& b
   return outputs;
 }
 
+std::optional<Dataflow> specialize_body(const Dataflow& body, const Layouts& inputs, const Shape& sizes) {
+  if (needs_many_plans(body, sizes.size()) || detects_anomalies()) return {};
+  Tensors sources;
+  for (Array layout : inputs) {
+    layout.data = nullptr;
+    sources.push_back(share(std::move(layout), nullptr));
+  }
+  for (const Dim& size : sizes) sources.push_back(scalar_tensor(size.hint(), int64));
+  return unless_refused([&] { return specialize(body, sources, std::vector<bool>(sources.size())).forward; });
+}
+
 void require_same_form(std::string_view op, size_t index, const Array& before, const Array& after) {
   check<TypeError>(before.dtype == after.dtype,
                    "{}: tensor {} of the carry goes into a step as {} and comes out as {}; start with that dtype", op,
@@ -104,22 +115,14 @@ BodyPlan::BodyPlan(std::string_view op, const Dataflow& body, Layouts inputs, co
                    size_t first_capture)
     : op_(op), layouts_(std::move(inputs)), carries_(carries) {
   for (const Dim& size : holder.sizes) sizes_.push_back(scalar_tensor(size.hint(), int64));
-  Tensors sources;
-  for (Array& layout : layouts_) {
-    if (sources.size() < carries) layout = dense_like(op, layout, layout.dtype, layout.sizes);
-    layout.data = nullptr;
-    sources.push_back(share(layout, nullptr));
-  }
-  sources.insert(sources.end(), sizes_.begin(), sizes_.end());
-  const auto specialized = [&] { return specialize(body, sources, std::vector<bool>(sources.size())).forward; };
-  std::optional<Dataflow> flow;
-  if (!needs_many_plans(body, sizes_.size()) && !detects_anomalies()) flow = unless_refused(specialized);
+  for (size_t i = 0; i < carries; ++i) layouts_[i] = dense_like(op, layouts_[i], layouts_[i].dtype, layouts_[i].sizes);
+  std::optional<Dataflow> flow = specialize_body(body, layouts_, holder.sizes);
   if (!flow) {
     runner_.emplace(body, holder.exact);
     return;
   }
   Draft draft{.flow = std::move(*flow), .exact = holder.exact, .updates_carries = true};
-  for (size_t i = 0; i < sources.size(); ++i) draft.invariant_inputs.push_back(i >= first_capture);
+  for (size_t i = 0; i < draft.flow.inputs.size(); ++i) draft.invariant_inputs.push_back(i >= first_capture);
   for (size_t i = 0; i < carries; ++i) draft.updates.push_back({i, i});
   ProloguePool pool;
   plan_.emplace(std::move(draft), &pool);

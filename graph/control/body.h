@@ -18,6 +18,9 @@ Layouts infer_body(std::string_view op, const Subgraph& body, const Layouts& inp
 std::optional<Layouts> infer_guarded_body(std::string_view op, const Subgraph& body, const Layouts& inputs,
                                           const Shape& sizes, int64_t carries = 0);
 
+/// Nothing if it refuses these sizes, or needs a plan for each of several.
+std::optional<Dataflow> specialize_body(const Dataflow& body, const Layouts& inputs, const Shape& sizes);
+
 /// The count of rows that a scan's xs have in common.
 int64_t length_of(std::span<const Array> sequences);
 

@@ -1,5 +1,8 @@
+#include "brim/framework/runtime/thread_limit.h"
+#include "brim/framework/runtime/threads.h"
 #include "brim/framework/util/check.h"
 #include "brim/graph/control/body.h"
+#include "brim/graph/control/samples.h"
 
 namespace brim::detail {
 namespace {
@@ -11,10 +14,58 @@ Array row_of(Array array, int64_t index) {
   return array;
 }
 
-Layouts body_inputs(const Scan& scan, Arrays inputs) {
-  Layouts layouts = layouts_from(inputs);
+Layouts body_inputs(const Scan& scan, Layouts layouts) {
   for (int64_t i = scan.carries; i < scan.carries + scan.sequences; ++i) layouts[i] = row_of(layouts[i], 0);
   return layouts;
+}
+
+void run_steps(const Scan& scan, const BodyPlan& plan, const Layouts& inputs, const Layouts& outputs) {
+  BodyPlan::Loop loop(plan, body_inputs(scan, inputs));
+  const int64_t first_row = scan.carries;
+  Layouts rows(outputs.size() - first_row);
+  const int64_t length = inputs[first_row].sizes[0];
+  for (int64_t done = 0; done < length; ++done) {
+    const int64_t index = scan.reverse ? length - 1 - done : done;
+    for (int64_t i = first_row; i < first_row + scan.sequences; ++i)
+      loop.inputs[i] = share(row_of(inputs[i], index), nullptr);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = row_of(outputs[first_row + i], index);
+    const Tensors ys = loop.step(rows);
+    for (size_t i = 0; i < ys.size(); ++i) store_result(Scan::name, ys[i], rows[i]);
+  }
+  for (int64_t i = 0; i < first_row; ++i) store_result(Scan::name, loop.inputs[i], outputs[i]);
+}
+
+/// One of `parts` shares of the batch, of the carries and of the `sequences` after them that have its axis.
+Layouts share_of(const Scan& scan, Layouts arrays, int64_t sequences, int64_t parts, int64_t index) {
+  const int64_t batch = arrays[0].sizes[0];
+  for (int64_t i = 0; i < scan.carries + sequences; ++i) {
+    Array& array = arrays[i];
+    const int axis = i < scan.carries ? 0 : 1;
+    if (array.rank() <= axis || array.sizes[axis] != batch) continue;
+    array.sizes[axis] /= parts;
+    if (index > 0) array.data += index * array.sizes[axis] * array.strides[axis] * item_size(array.dtype);
+  }
+  return arrays;
+}
+
+/// A step's kernels are short, so threads that share each of them mostly wait for one another. Where it can, each
+/// thread takes some samples through the whole loop instead. Returns how many threads do.
+int64_t count_shares(const Scan& scan, const Layouts& inputs) {
+  // With fewer samples or larger weights, it pays more that each thread reads only its own part of the weights.
+  constexpr int64_t min_samples = 8;
+  constexpr int64_t max_captured_bytes = 16 << 20;
+  constexpr int64_t min_steps = 8;
+  const int64_t threads = get_num_threads();
+  if (scan.exact || threads == 1 || scan.carries == 0 || inputs[0].rank() == 0) return 1;
+  const int64_t batch = inputs[0].sizes[0];
+  int64_t captured = 0;
+  for (size_t i = scan.carries + scan.sequences; i < inputs.size(); ++i) captured += inputs[i].bytes();
+  if (batch % threads != 0 || batch / threads < min_samples || inputs[scan.carries].sizes[0] < min_steps ||
+      captured > max_captured_bytes || !std::ranges::all_of(inputs, &Device::is_cpu, &Array::device)) {
+    return 1;
+  }
+  const Layouts part = share_of(scan, inputs, scan.sequences, threads, 0);
+  return keeps_samples_apart(*scan.body, body_inputs(scan, inputs), body_inputs(scan, part), scan.sizes) ? threads : 1;
 }
 
 }  // namespace
@@ -36,7 +87,7 @@ Outputs Scan::infer(Arrays inputs) const {
   const Layouts layouts = layouts_from(inputs);
   const int64_t length = length_of(std::span(layouts).subspan(carries, sequences));
   Outputs outputs;
-  for (Array& result : infer_body(name, body, body_inputs(*this, inputs), sizes, carries)) {
+  for (Array& result : infer_body(name, body, body_inputs(*this, layouts), sizes, carries)) {
     if (const auto i = static_cast<int>(outputs.size()); i < carries) {
       outputs.push_back(dense_like(name, inputs[i], result.dtype, inputs[i].sizes));
     } else {
@@ -50,21 +101,18 @@ Outputs Scan::infer(Arrays inputs) const {
 }
 
 Kernel Scan::prepare(Arrays layouts, Arrays /*outputs*/) const {
-  const auto first_row = static_cast<int>(carries);
-  const auto first_capture = static_cast<int>(carries + sequences);
-  const auto plan = std::make_shared<BodyPlan>(name, *body, body_inputs(*this, layouts), *this, carries, first_capture);
+  const int64_t parts = count_shares(*this, layouts_from(layouts));
+  const auto own = [=, this](Arrays arrays, int64_t rows, int64_t index) {
+    return parts == 1 ? layouts_from(arrays) : share_of(*this, layouts_from(arrays), rows, parts, index);
+  };
+  const ThreadLimit limit(parts > 1 ? 1 : get_num_threads());
+  const auto plan = std::make_shared<BodyPlan>(name, *body, body_inputs(*this, own(layouts, sequences, 0)), *this,
+                                               carries, carries + sequences);
   return [=, this](Arrays inputs, Arrays outputs) {
-    BodyPlan::Loop loop(*plan, body_inputs(*this, inputs));
-    Layouts rows(outputs.size() - first_row);
-    const int64_t length = inputs[first_row].sizes[0];
-    for (int64_t done = 0; done < length; ++done) {
-      const int64_t index = reverse ? length - 1 - done : done;
-      for (int i = first_row; i < first_capture; ++i) loop.inputs[i] = share(row_of(inputs[i], index), nullptr);
-      for (int i = first_row; i < outputs.size(); ++i) rows[i - first_row] = row_of(outputs[i], index);
-      const Tensors ys = loop.step(rows);
-      for (size_t i = 0; i < ys.size(); ++i) store_result(name, ys[i], rows[i]);
-    }
-    for (int i = 0; i < first_row; ++i) store_result(name, loop.inputs[i], outputs[i]);
+    parallel_for(parts, elements_per_thread, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        run_steps(*this, *plan, own(inputs, sequences, i), own(outputs, outputs.size() - carries, i));
+    });
   };
 }
 

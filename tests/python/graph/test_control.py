@@ -347,3 +347,40 @@ W = nn.Parameter(2.0)
 def test_what_a_graph_cannot_repeat_is_refused(function, message):
     with pytest.raises(ValueError, match=message):
         brim.hybridize(function)(brim.ones(3))
+
+
+MIXING_STEPS = {
+    "none": lambda h, w: brim.concatenate([(h @ w)[:, 1:], h.softmax(1)[:, :1]], 1),
+    "mean": lambda h, w: h - h.mean(0),
+    "count": lambda h, w: h / h.shape[0],
+    "position": lambda h, w: h + brim.arange(h.shape[0])[:, None],
+    "flip": lambda h, w: h[::-1],
+    "roll": lambda h, w: brim.roll(h, 1, 0),
+    "first": lambda h, w: h * h[:1],
+    "write": lambda h, w: brim.invoke("update_slice", [h, w[:1]], axis=0, start=0, stop=1),
+    "pairs": lambda h, w: (h @ h.T) @ h / 32,
+    "transpose": lambda h, w: h.T,
+    "cumsum": lambda h, w: h.cumsum(0),
+    "captured": lambda h, w: h + w,
+    "random": lambda h, w: h + brim.rand(h.shape),
+}
+
+
+@pytest.mark.parametrize("name", MIXING_STEPS)
+def test_threads_share_a_batch_only_if_its_samples_stay_apart(name):
+    weight, first, xs = brim.randn(32, 32) / 6, brim.randn(32, 32), brim.randn(9, 32, 32)
+
+    def run(first, xs):
+        first = first.detach().requires_grad_()
+        last, ys = brim.scan(lambda h, x: ((MIXING_STEPS[name](h, weight) + x).tanh(), h * 2), first, xs)
+        return ys.detach(), brim.grad(last.square().sum() + ys.sum(), first)[0]
+
+    results = []
+    with brim.thread_limit(2), brim.Profile() as profile:
+        for function in (run, brim.hybridize(run)):
+            brim.manual_seed(0)
+            results.append(function(first, xs))
+    for expected, found in zip(*results, strict=True):
+        assert abs(found - expected).max() <= 1e-4 * abs(expected).max()
+    is_shared = any("(16, 32)" in plan.text for plan in profile.plans())
+    assert is_shared == (name == "none" and brim.get_num_threads() > 1)
