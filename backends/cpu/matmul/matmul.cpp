@@ -144,13 +144,21 @@ class PanelMatmul {
                              : scratch[0].take<float>((has_blocks ? panels.size : 1) * panel_size);
     if (has_blocks && !is_panel) pack(packed, data[1], slab, panels.first, panels.size);
 
+    // If the next slab of `b` is one run, all calls share the fetching of that.
+    const bool is_last = slab.first + slab.size == depth_;
+    const bool fetches_slab = !is_last && column_parts_ == 1 && row_stride(1) == columns_;
+    const float* next_slab = data[1] + (slab.first + slab.size) * row_stride(1);
+    const int64_t share = slab.size * columns_ / (divide_up(rows.size, block_rows_) * panels.size);
+
     const int64_t* offsets = offsets_.data();
     const size_t block = offsets_.size() / 3;
     for (int64_t row = rows.first, end = row + rows.size; row < end; row += block_rows_) {
       const int64_t count = std::min(block_rows_, end - row);
       Matrix left{data[0] + row * row_stride(0) + slab.first * step, row_stride(0), step};
       // While one block is multiplied, each panel fetches a part of the next.
-      float* next = row + count < end ? left.data + count * row_stride(0) : nullptr;
+      float* next = row + count < end ? left.data + count * row_stride(0)
+                    : is_last         ? nullptr
+                                      : left.data - (row - rows.first) * row_stride(0) + slab.size * step;
       if (packs_left_) {
         const Matrix copy{scratch[1].take<float>(count * packed_pitch), packed_pitch};
         kernels_.copy(copy, std::exchange(left, copy), count, slab.size);
@@ -168,8 +176,8 @@ class PanelMatmul {
                            .columns = columns.size,
                            .out = out,
                            .epilogue = {.addend = slab.first == 0 ? Rows() : out},
-                           .next = has_blocks ? packed + (i + 1) % panels.size * panel_size : nullptr,
-                           .next_size = panel_size,
+                           .next = fetches_slab ? std::exchange(next_slab, next_slab + share) : nullptr,
+                           .next_size = share,
                            .ahead = {next == nullptr ? next : next + i * kernels_.width * step, offsets + 2 * block}});
       }
     }
