@@ -72,13 +72,13 @@ class Convolution {
     const int64_t work = outputs[0].count() * divide_up(panel_depth_, is_depthwise_ ? 4 : 16) + inputs[1].count();
     // A loop multiplies by one weight again and again. Every other time it starts with what is still in the cache.
     thread_local bool goes_back = false;
-    const bool is_reversed = is_one_row_ && (goes_back = !goes_back);
+    const bool is_reversed = !is_narrow_ && outputs[0].count() <= 12 * op_.channels && (goes_back = !goes_back);
     parallel_for(tasks, divide_up(work, tasks), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end;) {
         const int64_t count = std::min(end - task, steps - task % steps);
         const int64_t first = task / steps / patches_.count() * steps;
         run_block(inputs, outputs[0], patches_[task / steps % patches_.count()], first,
-                  is_reversed ? steps - task % steps - count : task % steps, count);
+                  is_reversed ? steps - task % steps - count : task % steps, count, is_reversed);
         task += count;
       }
     });
@@ -149,7 +149,7 @@ class Convolution {
 
   /// The panels first_panel + step, and on, of a group that starts at `first_panel`.
   void run_block(Arrays inputs, const Array& output, const Patches::Block& block, int64_t first_panel, int64_t step,
-                 int64_t count) const {
+                 int64_t count, bool is_reversed) const {
     thread_local Scratch scratch;
     const int64_t width = block.columns.size + (is_narrow_ ? op_.axes[1].span() - 1 : 0);
     const int64_t rows = block.lines.size * width;
@@ -170,25 +170,36 @@ class Convolution {
 
     const Rows left{patch.data, windows};
     if (is_narrow_) return run_narrow(left, inputs[1], block, out, epilogue);
-    if (is_one_row_) {
-      const int64_t first = (first_panel + step) * kernels_.width;
-      const int64_t whole = std::clamp<int64_t>((columns_ - first) / kernels_.width, 0, count);
-      kernels_.multiply_row({.left = left,
-                             .rows = 1,
-                             .segments = segments_,
-                             .depth = segment_depth_,
-                             .panel = inputs[1].as<float>() + first * panel_depth_,
-                             .columns = kernels_.width,
-                             .out = {out.data + first, out.offsets},
-                             .epilogue = epilogue + first},
-                            whole);
-      step += whole;
-      count -= whole;
+    const int64_t begin = first_panel + step;
+    const int64_t end = std::min(begin + count, panels_);
+    const int64_t together = is_one_row_ ? 4 : 1;
+    for (int64_t done = 0; done < end - begin; done += together) {
+      int64_t panel = is_reversed ? std::max(begin, end - done - together) : begin + done;
+      const int64_t stop = is_reversed ? end - done : std::min(end, panel + together);
+      if (is_one_row_) panel += multiply_row(left, inputs[1], panel, stop - panel, out, epilogue);
+      for (; panel < stop; ++panel) {
+        const int64_t next =
+            first_panel + (panel - first_panel + (is_reversed ? group_panels_ - 1 : 1)) % group_panels_;
+        multiply(left, rows, inputs[1], panel, std::min(panels_ - 1, next), out, epilogue);
+      }
     }
-    for (int64_t i = step; i < std::min(step + count, panels_ - first_panel); ++i) {
-      multiply(left, rows, inputs[1], first_panel + i, std::min(panels_ - 1, first_panel + (i + 1) % group_panels_),
-               out, epilogue);
-    }
+  }
+
+  /// Takes the whole ones of so many panels, and returns their number.
+  int64_t multiply_row(Rows left, const Array& weight, int64_t panel, int64_t count, Rows out,
+                       const Epilogue& epilogue) const {
+    const int64_t first = panel * kernels_.width;
+    const int64_t whole = std::min((columns_ - first) / kernels_.width, count);
+    kernels_.multiply_row({.left = left,
+                           .rows = 1,
+                           .segments = segments_,
+                           .depth = segment_depth_,
+                           .panel = weight.as<float>() + first * panel_depth_,
+                           .columns = kernels_.width,
+                           .out = {out.data + first, out.offsets},
+                           .epilogue = epilogue + first},
+                          whole);
+    return whole;
   }
 
   void multiply(Rows left, int64_t rows, const Array& weight, int64_t panel, int64_t next_panel, Rows out,
