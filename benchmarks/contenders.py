@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -55,10 +57,13 @@ WORKLOADS = {
 class Case:
     """A workload with the weights and the batch that all contenders start from."""
 
-    def __init__(self, workload: Workload, device: str, threads: int, dropout: bool = True) -> None:
+    def __init__(
+        self, workload: Workload, device: str, threads: int, dropout: bool = True, autocast: bool = False
+    ) -> None:
         torch.manual_seed(0)
         self.workload, self.device, self.threads, self.dropout = workload, device, threads, dropout
         self.dtype = "float32" if device == "cpu" or workload.network is networks.stencil else "bfloat16"
+        self.autocast = autocast
         self.weights = workload.network(torch.nn).state_dict()
         self.x = torch.rand(workload.shape_on(device))
         self.labels = torch.randint(10, self.x.shape[:1])
@@ -85,14 +90,23 @@ class Case:
 
     def function(self, library: Any, net: Any, **adam_options: Any) -> Callable[[Any, Any], Any]:
         """Inference, or forward, loss, backward and Adam."""
+
+        def scope() -> Any:
+            return nullcontext() if not self.autocast else brim.autocast() if library is brim else torch.autocast("cpu")
+
+        def infer(x: Any, labels: Any) -> Any:
+            with scope():
+                return net(x)
+
         if self.workload.loss is None:
-            return library.no_grad()(lambda x, labels: net(x))
+            return library.no_grad()(infer)
         adam = library.optim.Adam(net.parameters(), **adam_options)
         loss_of = getattr(library.nn.functional, self.workload.loss)
 
         def train(x: Any, labels: Any) -> Any:
             adam.zero_grad()
-            loss = loss_of(net(x), x if self.workload.loss == "mse_loss" else labels)
+            with scope():
+                loss = loss_of(net(x), x if self.workload.loss == "mse_loss" else labels)
             loss.backward()
             adam.step()
             return loss.detach()
@@ -100,7 +114,10 @@ class Case:
         return train
 
 
-def brim_step(case: Case, hybridized: bool) -> Step:
+def brim_step(case: Case, hybridized: bool, in_float32: bool = False) -> Step:
+    if in_float32:
+        case = copy(case)
+        case.autocast = False
     function = case.function(brim, case.network(brim))
     x, labels = brim.tensor(case.input(), device=case.device), brim.tensor(case.labels, device=case.device)
     return partial(brim.hybridize(function) if hybridized else function, x, labels)
@@ -128,15 +145,15 @@ def onnxruntime_step(case: Case) -> Step:
 
 
 def openvino_step(case: Case) -> Step:
-    return openvino_call(case.onnx_model, {"x": case.x.numpy()}, case.threads)
+    return openvino_call(case.onnx_model, {"x": case.x.numpy()}, case.threads, "bf16" if case.autocast else "f32")
 
 
-def openvino_call(model: bytes | Path, feed: dict[str, Any], threads: int) -> Step:
+def openvino_call(model: bytes | Path, feed: dict[str, Any], threads: int, precision: str = "f32") -> Step:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
     import openvino
 
     # Left to itself it computes in bfloat16 where it can.
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    options = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     core = openvino.Core()
     graph = core.read_model(model)
     graph.reshape({name: list(x.shape) for name, x in feed.items()})
@@ -190,7 +207,7 @@ def jax_mlp_step(case: Case) -> Step:
     return step
 
 
-def contenders(workload: Workload, device: str) -> dict[str, Callable[[Case], Step]]:
+def contenders(workload: Workload, device: str, autocast: bool = False) -> dict[str, Callable[[Case], Step]]:
     found: dict[str, Callable[[Case], Step]] = {
         "brim": partial(brim_step, hybridized=True),
         "brim-eager": partial(brim_step, hybridized=False),
@@ -204,4 +221,7 @@ def contenders(workload: Workload, device: str) -> dict[str, Callable[[Case], St
             found["openvino"] = openvino_step
     if device == "cpu" and workload.network in (networks.mlp, networks.stencil):
         found["jax"] = jax_mlp_step if workload.network is networks.mlp else jax_stencil_step
+    if autocast:
+        found["brim-float32"] = partial(brim_step, hybridized=True, in_float32=True)
+        return {name: make for name, make in found.items() if name not in ("onnxruntime", "jax")}
     return found

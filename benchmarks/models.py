@@ -35,7 +35,7 @@ def require_agreement(name: str, steps: dict[str, Step], case: Case) -> None:
     results = {contender: first_results(step, is_training) for contender, step in steps.items()}
     for contender, result in results.items():
         error = np.abs(result - results["torch"]).max() / np.abs(results["torch"]).max()
-        if not error <= TOLERANCES[case.dtype, is_training]:
+        if not error <= TOLERANCES["bfloat16" if case.autocast else case.dtype, is_training]:
             sys.exit(f"{name}: {contender} differs from PyTorch by {error:.2g} of the largest value")
 
 
@@ -58,13 +58,15 @@ def step_megabytes(name: str, contender: str, threads: int) -> float:
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     workload, device = WORKLOADS[name], options.device
-    makers = {key: make for key, make in contenders(workload, device).items() if key not in options.skip}
-    case = Case(workload, device, options.threads)
+    makers = {
+        key: make for key, make in contenders(workload, device, options.autocast).items() if key not in options.skip
+    }
+    case = Case(workload, device, options.threads, autocast=options.autocast)
     first_call = seconds_per_call(makers["brim"](case), 1, synchronize)
     steps = {key: make(case) for key, make in makers.items()}
     # Each library draws its own dropout masks.
     has_dropout = any(isinstance(layer, torch.nn.Dropout) for layer in case.network(torch).modules())
-    checked = Case(workload, device, options.threads, dropout=False)
+    checked = Case(workload, device, options.threads, dropout=False, autocast=options.autocast)
     require_agreement(name, {key: make(checked) for key, make in makers.items()} if has_dropout else steps, case)
 
     times = time_in_turn(steps, options.rounds, finish=synchronize)
@@ -121,6 +123,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     optional = ["brim-eager", "torch-channels-last", "torch-compile", "onnxruntime", "openvino", "jax"]
     parser.add_argument("--skip", nargs="+", default=[], choices=optional, help="contenders to leave out")
+    parser.add_argument("--autocast", action="store_true", help="on the CPU, with products in bfloat16")
     parser.add_argument("--memory", action="store_true", help="also measure the peak memory of each training step")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
@@ -128,6 +131,8 @@ def main() -> None:
         parser.error(f"there is no workload {', '.join(sorted(unknown))}")
     if unfit := [name for name in options.workloads if not WORKLOADS[name].shape_on(options.device)]:
         parser.error(f"{', '.join(unfit)} can be timed on the CPU alone")
+    if options.autocast and (options.memory or options.device != "cpu"):
+        parser.error("--autocast goes with neither --memory nor a GPU, which computes in bfloat16 anyway")
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
 

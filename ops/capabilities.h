@@ -46,6 +46,8 @@ struct Capabilities {
   /// Its inputs are the gradient of the maxima, and their positions.
   std::optional<Window> max_pool_gradient;
   bool is_matmul = false;
+  /// Its output is the softmax of its first input along this axis. Its other inputs follow from that one.
+  std::optional<int> softmax_axis;
 
   /// Its kernel would copy a first input that is not channels-last.
   bool prefers_channels_last = false;

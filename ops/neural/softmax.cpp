@@ -1,6 +1,7 @@
 #include "brim/ops/softmax.h"
 
 #include "brim/framework/util/check.h"
+#include "brim/ops/capabilities.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/masked_multiply.h"
@@ -9,6 +10,30 @@
 namespace brim {
 namespace detail {
 namespace {
+
+/// The last step of a softmax: from its input, the maximum, and the sum of the exponentials or its logarithm.
+struct SoftmaxResult {
+  static constexpr std::string_view name = "softmax_result";
+  static constexpr Traits traits{.min_inputs = 3, .has_gradient = false};
+
+  int64_t axis;
+  bool is_log;
+
+  Attributes attributes() { return {{"axis", &axis}, {"log", &is_log}}; }
+  static Outputs infer(Arrays inputs) { return {broadcast_layout(name, inputs, inputs[0].dtype)}; }
+
+  void program(Arrays inputs, Program& program) const {
+    const DType compute = inputs[1].dtype;
+    const Term x = program.load(0, inputs[0].dtype).cast(compute);
+    const Term value = x - program.load(1, compute);
+    const Term divisor = program.load(2, compute);
+    program.store((is_log ? value - divisor : value.with(Opcode::exp) / divisor).cast(inputs[0].dtype));
+  }
+
+  Capabilities capabilities(Arrays /*inputs*/) const {
+    return {.softmax_axis = is_log ? std::nullopt : std::optional<int>(axis)};
+  }
+};
 
 template <bool Log>
 struct Softmax {
@@ -32,18 +57,14 @@ struct Softmax {
     const Ints axes{normalize_axis(name, axis, x.ndim())};
     const DType compute = compute_dtype(x.dtype());
     const auto load = [&](Program& program) { return program.load(0, x.dtype()).cast(compute); };
-    // Less its maximum, no exponential overflows.
-    const auto shifted = [&](Program& program) {
-      const Term value = load(program);
-      return value - program.load(1, compute);
-    };
 
     Program greatest;
     greatest.reduce(Opcode::maximum, load(greatest));
     const Tensor peak = evaluate(greatest, {x}, axes)[0];
 
     Program summing;
-    const Term distance = shifted(summing);
+    const Term value = load(summing);
+    const Term distance = value - summing.load(1, compute);  // so that no exponential overflows
     const Term power = distance.with(Opcode::exp);
     if constexpr (Log) {
       // Added to the maximum's own 1, the small terms that make up a small loss would be rounded away.
@@ -54,12 +75,7 @@ struct Softmax {
       summing.reduce(Opcode::add, power);
     }
     const Tensors sums = evaluate(summing, {x, peak}, axes);
-
-    Program scaling;
-    const Term value = shifted(scaling);
-    const Term divisor = scaling.load(2, compute);
-    scaling.store((Log ? value - divisor : value.with(Opcode::exp) / divisor).cast(x.dtype()));
-    return evaluate(scaling, {x, peak, Log ? log1p(sums[0] + (sums[1] - 1)) : sums[0]});
+    return Tensors{call(SoftmaxResult{axes[0], Log}, {x, peak, Log ? log1p(sums[0] + (sums[1] - 1)) : sums[0]})};
   }
 
   Tensors gradient(const Backward& backward) const {

@@ -56,6 +56,28 @@ class RandomConvolution {
         where(reshape(arange(x.numel()), x.shape()) == one_of<int64_t>({0, x.numel() / 2, x.numel() - 1}), value, x);
   }
 
+  Tensors in(DType dtype) const {
+    Tensors converted;
+    for (const Tensor& x : operands) converted.push_back(x.astype(dtype));
+    return converted;
+  }
+
+  /// With all that an epilogue can take.
+  Tensor inferred(const Tensor& image, const Tensors& constants) const {
+    Tensors given = constants;
+    given[0] = image;
+    const Tensor y = output(given);
+    Ints sizes(y.ndim() - 1, 1);
+    sizes[0] = y.sizes()[1];
+    const Tensor per_channel = reshape(given[2], sizes);
+    return relu(y * per_channel - per_channel + given[3]);
+  }
+
+  /// A pad's gradient adds values that were rounded, and may cancel them.
+  bool has_pad() const { return mode_.has_value(); }
+  /// Its bias is added to a sum that was rounded.
+  bool is_transposed() const { return is_transposed_; }
+
   Tensors results(Tensors given) const {
     for (const int i : {0, 1}) given[i] = given[i].detach().requires_grad_();
     const Tensor y = output(given) + given[3];
@@ -88,9 +110,7 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
     RandomConvolution layer(seed);
     if (seed % 2 == 1)
       layer.spoil(std::array{0, 1, 4}[seed / 2 % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 6 % 3]);
-    Tensors wide;
-    for (const Tensor& x : layer.operands) wide.push_back(x.astype(float64));
-    const Tensors expected = layer.results(wide);
+    const Tensors expected = layer.results(layer.in(float64));
     for_each_instruction_set([&] {
       const Profile profile;
       const Tensors found = hybridize([&](const Tensors& given) { return layer.results(given); })(layer.operands);
@@ -108,6 +128,47 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
   for (const char* kernel :
        {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9)", "algorithm=fours"}) {
     EXPECT_NE(kernels.find(kernel), std::string::npos) << kernel;
+  }
+}
+
+TEST(TiledConvolutions, RoundOnceInBfloat16) {
+  std::string kernels;
+  for (uint32_t seed = 200; seed < 320; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    RandomConvolution layer(seed);
+    if (seed % 2 == 1)
+      layer.spoil(std::array{0, 1, 4}[seed / 2 % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 6 % 3]);
+    layer.operands[3] = zeros_like(layer.operands[3]);
+    if (layer.is_transposed()) layer.operands[2] = zeros_like(layer.operands[2]);
+    layer.operands = layer.in(bfloat16);
+    const Tensors expected = layer.results(layer.in(float64));
+    for_each_instruction_set([&] {
+      const Profile profile;
+      const Tensors found = hybridize([&](const Tensors& given) { return layer.results(given); })(layer.operands);
+      const std::string plan = profile.plans().back().text;
+      kernels += plan;
+      if (plan.find("= conv") != std::string::npos) return;
+      for (size_t i = 0; i < found.size(); i += layer.has_pad() ? 2 : 1) {
+        EXPECT_TRUE(allclose(found[i].astype(float64), expected[i], 0x1p-8 + 2e-4, 3e-4, true)) << i << '\n' << plan;
+      }
+    });
+  }
+  if (detail::cpu::panel_kernels().multiply_pairs == nullptr || kernels.find("= tiled") == std::string::npos) return;
+  EXPECT_NE(kernels.find("paired=true"), std::string::npos);
+}
+
+TEST(TiledConvolutions, RoundEachStepOfAnEpilogueAsEagerCodeDoes) {
+  const auto untaped = no_grad();
+  for (uint32_t seed = 400; seed < 460; ++seed) {
+    RandomConvolution layer(seed);
+    // Sums of these are exact in any order, and have more digits than bfloat16.
+    for (Tensor& x : layer.operands) x = round(x * 16) / 16;
+    if (seed % 3 == 0) layer.spoil(3, NAN);
+    const Tensors constants = layer.in(bfloat16);
+    const auto function = [&](const Tensor& image) { return layer.inferred(image, constants); };
+    const Tensor expected = function(constants[0]);
+    for_each_instruction_set(
+        [&] { EXPECT_TRUE(allclose(hybridize(function)(constants[0]), expected, 0, 0, true)) << "seed " << seed; });
   }
 }
 

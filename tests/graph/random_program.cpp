@@ -107,7 +107,9 @@ class RandomProgram::Builder {
   }
 
   Tensor attended(const Tensor& x) {
-    return x + nn::scaled_dot_product_attention(tanh(x), sin(x), x, {.is_causal = below(2) == 0});
+    if (below(2) == 0) return x + nn::scaled_dot_product_attention(tanh(x), sin(x), x, {.is_causal = below(2) == 0});
+    const Tensor scores = matmul(tanh(x), swapaxes(sin(x), 2, 3)) / 3;
+    return x + matmul(softmax(below(2) == 0 ? scores : scores + weight({x.sizes()[2]})), x);
   }
 
   Tensor pooled(const Tensor& x) {

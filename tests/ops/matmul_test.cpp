@@ -28,18 +28,22 @@ TEST(Matmul, TakesVectorsAndPromotes) {
 TEST(Matmul, MatchesSumsOfProductsInAnyLayout) {
   std::mt19937 random(0);
   const auto size = [&] { return std::array{1, 2, 7, 16, 35}[random() % 5]; };
-  const auto operand = [&](Shape shape) {
+  const auto operand = [&](Shape shape, DType dtype) {
     for (size_t axes = random() % 3, i = 0; i < axes; ++i) shape.insert_at(0, random() % 2 == 0 ? 1 : 2 + i);
-    if (random() % 2 == 0) return with_random_layout(randn(shape), random);
+    if (random() % 2 == 0) return with_random_layout(randn(shape).astype(dtype), random);
     std::swap(shape[shape.size() - 2], shape.back());
-    return swapaxes(randn(shape), -1, -2);
+    return swapaxes(randn(shape).astype(dtype), -1, -2);
   };
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 400; ++trial) {
+    const DType dtype = trial % 2 == 0 ? float32 : bfloat16;
     const int inner = size();
-    const Tensor a = operand({size(), inner});
-    const Tensor b = operand({inner, size()});
+    const Tensor a = operand({size(), inner}, dtype);
+    const Tensor b = operand({inner, size()}, dtype);
     const Tensor expected = sum(expand_dims(a.astype(float64), -1) * expand_dims(b, -3), -2);
-    ASSERT_TRUE(close(matmul(a, b), expected, 2e-5)) << a.shape() << " by " << b.shape();
+    const Tensor found = matmul(a, b);
+    ASSERT_TRUE(dtype == float32 ? bool(close(found, expected, 2e-5))
+                                 : allclose(found.astype(float64), expected, 0x1p-8, 2e-5))
+        << a.shape() << " by " << b.shape();
   }
 }
 
@@ -52,10 +56,15 @@ TEST(Matmul, CrossesBlocksPanelsAndSlabs) {
                              {heads(45, 32), swapaxes(heads(150, 32), 2, 3)},
                              {whole({3, 1, 20, 600}), whole({2, 600, 64})},
                              {transpose(whole({260, 1030})), whole({260, 275})},
-                             {whole({200, 1024}), transpose(whole({130, 1024}))}}) {
-    const Tensor expected = matmul(a, b).astype(float32);
-    for_each_instruction_set(
-        [&] { EXPECT_TRUE(same(matmul(a.astype(float32), b.astype(float32)), expected)) << a.shape(); });
+                             {transpose(whole({1101, 203})), whole({1101, 75})},
+                             {whole({30, 1031}), transpose(whole({70, 1031}))},
+                             {whole({200, 2048}), transpose(whole({130, 2048}))}}) {
+    const Tensor expected = matmul(a, b);
+    for (const DType dtype : {float32, bfloat16}) {
+      for_each_instruction_set([&] {
+        EXPECT_TRUE(same(matmul(a.astype(dtype), b.astype(dtype)), expected.astype(dtype))) << dtype << a.shape();
+      });
+    }
   }
 }
 

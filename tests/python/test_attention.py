@@ -238,3 +238,44 @@ def test_a_nan_reaches_exactly_the_queries_that_see_it(length, dtype):
     by_key, by_value = attention(x, spoiled, x, is_causal=True), attention(x, x, spoiled, is_causal=True)
     assert (brim.isnan(by_key) == later).all()
     assert (brim.isnan(by_value) == (later & (brim.arange(16) == 5))).all()
+
+
+MASKINGS = {
+    "none": lambda scores, seen: scores,
+    "added": lambda scores, seen: scores + brim.where(seen, 0.5, -brim.inf),
+    "lowest": lambda scores, seen: brim.where(seen, 0.0, -3e38) + scores,
+    "where": lambda scores, seen: brim.where(seen, scores, -brim.inf),
+    "filled": lambda scores, seen: brim.where(~seen, -1e4, scores),
+}
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+@pytest.mark.parametrize(("queries", "keys", "key_size", "value_size"), SIZES)
+def test_attention_that_is_spelt_out_is_one_kernel_with_the_same_results(masking, queries, keys, key_size, value_size):
+    def spelt(query, key, value, seen):
+        return brim.softmax(MASKINGS[masking](query @ key.mT / key_size**0.5, seen), -1) @ value
+
+    seen = torch.rand(2, 1, queries, keys) < 0.7
+    seen[0, 0, 0] = seen[1, 0, :, keys // 2 :] = False
+    graph = brim.hybridize(spelt)
+    for spoilt, number in [(0, 0), (0, -1e3), *itertools.product(range(3), (torch.nan, torch.inf))]:
+        given = [heads_of(queries, key_size), heads_of(keys, key_size), heads_of(keys, value_size)]
+        given[spoilt][:, 0, -1, 0] = number
+        if number == -1e3:  # scores below those of hidden keys, and exact
+            given[0][:, 0], given[1][:, 0] = 0, 0
+            given[0][:, 0, :, 0], given[1][:, 0, :, 0] = -1e6, 1
+        arguments = [brim.tensor(x) for x in (*given, seen)]
+        with brim.Profile() as profile:
+            found = graph(*arguments)
+        assert "spelt_attention" in profile.plans()[-1].text
+        assert brim.allclose(found, spelt(*arguments), atol=2e-5, equal_nan=True), (spoilt, number)
+
+
+def test_weights_that_are_read_twice_are_kept():
+    def spelt(x):
+        weights = brim.softmax(x @ x.mT, -1)
+        return weights @ x, weights
+
+    with brim.Profile() as profile:
+        brim.hybridize(spelt)(brim.rand(2, 20, 16))
+    assert "spelt_attention" not in profile.plans()[-1].text

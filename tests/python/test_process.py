@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from twins import run_script
@@ -194,3 +195,18 @@ def test_all_is_documented(module):
     public = {name: value for name, value in vars(module).items() if callable(value) and not name.startswith("_")}
     own = {name: value for name, value in public.items() if value.__module__.startswith("brim")}
     assert [name for name, value in own.items() if not described(value)] == []
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="this processor has no AVX2")
+def test_the_instruction_set_can_be_limited():
+    source = """
+        import brim
+        layer = brim.nn.Linear(63, 8).requires_grad_(False).hybridize()
+        with brim.Profile() as profile:
+            layer(brim.rand(20, 63))
+        print(profile.plans()[0].text)
+        brim.nn.Conv2d(16, 16, 3)(brim.rand(1, 16, 32, 32))
+    """
+    printed = run_script(source, env=os.environ | {"BRIM_MAX_ISA": "avx2", "ONEDNN_VERBOSE": "1"})
+    assert "isa:Intel AVX2\n" in printed
+    assert "float32 (512,) = pack_weight" in printed  # 63 + 1 rows of 8 lanes

@@ -35,7 +35,8 @@ Array without_repeats(Array x) {
 class Heads {
  public:
   /// So many neighbouring heads count as the queries of one.
-  Heads(Arrays inputs, const Array& output, float scale, bool causal, int64_t group = 1)
+  Heads(Arrays inputs, const Array& output, float scale, bool causal, int64_t group = 1,
+        std::optional<float> hidden_score = {})
       : inputs_(inputs),
         output_(output),
         group_(group),
@@ -45,7 +46,8 @@ class Heads {
                 .key_size = inputs[1].sizes.back(),
                 .value_size = inputs[2].sizes.back(),
                 .scale = scale,
-                .causal = causal} {
+                .causal = causal,
+                .hidden_score = hidden_score} {
     if (inputs.size() < 4) return;
     const Array rows = without_repeats(inputs[3]);
     mask_.emplace(rows, rows.dtype == bool_ ? bool_ : float32, axis_range(0, rows.rank()));
@@ -87,10 +89,10 @@ class Heads {
   std::optional<StagedInput> mask_;
 };
 
-void attention(Arrays inputs, const Array& output, float scale, bool causal) {
+void attend_all(Arrays inputs, const Array& output, float scale, bool causal, std::optional<float> hidden_score) {
   // In decoding, the heads that share their keys count as the queries of one head, which reads those keys once.
   const int64_t sharing = size_of(output, -3) / std::lcm(size_of(inputs[1], -3), size_of(inputs[2], -3));
-  const Heads heads(inputs, output, scale, causal, size_of(output, -2) == 1 && !causal ? sharing : 1);
+  const Heads heads(inputs, output, scale, causal, size_of(output, -2) == 1 && !causal ? sharing : 1, hidden_score);
   const int64_t threads = get_num_threads();
   // Whole heads gather their keys only once, so a head is split only where threads would otherwise wait.
   const int64_t parts =
@@ -133,8 +135,14 @@ void attention_gradient(const Array& grad, Arrays inputs, Arrays outputs, float 
 
 }  // namespace
 
+void attend_as_spelt(Arrays inputs, const Array& output, float hidden_score) {
+  attend_all(inputs, output, 1, false, hidden_score);
+}
+
 BRIM_AT_STARTUP {
-  kernels::attention.set(Device(), attention);
+  kernels::attention.set(Device(), [](Arrays inputs, const Array& output, float scale, bool causal) {
+    attend_all(inputs, output, scale, causal, {});
+  });
   kernels::attention_gradient.set(Device(), attention_gradient);
 }
 

@@ -44,6 +44,13 @@ bool are_all(const float* numbers, int64_t count, float value) {
   return others == 0;
 }
 
+/// What a query's sums are multiplied by. NaN, which has it mended, where hidden keys that were left out have weight.
+HWY_INLINE Vector final_factor(const AttentionHead& head, Vector total, Vector peak) {
+  if (!head.hidden_score) return reciprocal_or_zero(total);
+  return hn::IfThenElse(hn::Gt(peak - hn::Set(d, 64), hn::Set(d, *head.hidden_score)), hn::Set(d, 1) / total,
+                        hn::NaN(d));
+}
+
 /// Keys or values with no gaps. Rows that lie far apart would compete for a few sets of the cache.
 struct DenseRows {
   Matrix source = {};
@@ -132,7 +139,8 @@ class PanelAttention {
 
     if (!has_sums_) std::fill_n(sums_, head_.value_size * pitch_, 0.0F);
     for (int64_t i = 0; i < pitch_; i += lanes) {
-      multiply_by(reciprocal_or_zero(hn::LoadU(d, totals_ + i)), sums_ + i, head_.value_size, pitch_);
+      multiply_by(final_factor(head_, hn::LoadU(d, totals_ + i), hn::LoadU(d, peaks_ + i)), sums_ + i, head_.value_size,
+                  pitch_);
     }
     const Matrix& out = head_.out;
     kernels_.copy({out.data + first_ * out.row_stride, out.row_stride, out.column_stride}, {sums_, 1, pitch_}, columns_,
@@ -149,7 +157,7 @@ class PanelAttention {
     if (head_.mask.data != nullptr) {
       const int64_t rows = head_.mask.row_stride == 0 ? 1 : columns_;
       for (int64_t i = 0; i < rows; ++i) read_mask(head_.mask, first_ + i, first_key, count, mask_rows_ + i * count);
-      if (are_all(mask_rows_, rows * count, -infinity)) return;
+      if (!head_.hidden_score && are_all(mask_rows_, rows * count, -infinity)) return;
       is_masked = !are_all(mask_rows_, rows * count, 0);
       if (is_masked && rows > 1) kernels_.pack(scores_, {mask_rows_, 1, count}, count, columns_);
       for (int64_t i = 0; is_masked && rows == 1 && i < count; ++i) std::fill_n(scores[i], pitch_, mask_rows_[i]);
@@ -238,7 +246,8 @@ class FewQueryAttention {
       if (start_scores()) add_block();
     }
     for (int64_t row = 0; row < head_.queries; ++row) {
-      multiply_by(reciprocal_or_zero(hn::SumOfLanes(d, totals_[row])), out(row), head_.value_size / lanes, lanes);
+      multiply_by(final_factor(head_, hn::SumOfLanes(d, totals_[row]), peaks_[row]), out(row), head_.value_size / lanes,
+                  lanes);
       if (head_.hides_keys() && has_nan(out(row), head_.value_size)) mend_query(head_, row);
     }
   }
@@ -248,7 +257,7 @@ class FewQueryAttention {
 
   /// Sets the scores to what the masks add. False if no query sees a key of this block.
   bool start_scores() {
-    bool is_seen = false;
+    bool is_seen = head_.hidden_score.has_value();
     for (int64_t row = 0; row < head_.queries; ++row) {
       const int64_t visible = head_.causal ? std::clamp<int64_t>(row + 1 - first_, 0, count_) : count_;
       std::fill_n(scores_[row], block_keys, 0.0F);
@@ -300,7 +309,9 @@ class FewQueryAttention {
 #endif
     float* scores = scores_[row] + first_key;
     const Vector mask = hn::Load(d, scores);
-    const auto is_hidden = hn::Eq(mask, hn::Neg(hn::Inf(d)));  // and stays so, even if the key is infinite
+    // A key stays hidden even if it is infinite, unless a model adds the mask itself.
+    const auto is_hidden = hn::AndNot(hn::FirstN(d, head_.hidden_score ? std::min(lanes, count_ - first_key) : 0),
+                                      hn::Eq(mask, hn::Neg(hn::Inf(d))));
     hn::Store(hn::IfThenElse(is_hidden, mask, hn::MulAdd(sums[0], hn::Set(d, head_.scale), mask)), d, scores);
   }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "brim/backends/cpu/matmul/panel.h"
 
 namespace brim::detail::cpu {
@@ -18,11 +20,17 @@ struct AttentionHead {
   int64_t queries, keys, key_size, value_size;
   float scale;
   bool causal;
+  /// Set where a model spelt the steps out. A key that a bool mask hides then has this score, and infinities and NaNs
+  /// spread as those steps have them, even from hidden keys.
+  std::optional<float> hidden_score = {};
   Matrix query = {}, key = {}, value = {}, out = {};
   AttentionMask mask = {};
 
-  bool hides_keys() const { return causal || mask.data != nullptr; }
+  bool hides_keys() const { return hidden_score ? mask.is_bool : causal || mask.data != nullptr; }
 };
+
+/// A whole call, with `hidden_score` set.
+void attend_as_spelt(Arrays inputs, const Array& output, float hidden_score);
 
 /// A head has at most one part for each so many queries, rounded up.
 inline constexpr int64_t queries_per_part = 64;

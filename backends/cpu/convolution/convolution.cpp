@@ -205,8 +205,6 @@ Window reversed(Window window) {
   return window;
 }
 
-bool has_library_kernels(DType half) { return onednn::working_dtype(half) == half; }
-
 BRIM_AT_STARTUP { kernels::convolution.set(Device(), prepare_convolution); }
 
 }  // namespace brim::detail::cpu

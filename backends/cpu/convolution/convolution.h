@@ -21,9 +21,6 @@ std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op,
 /// The window that takes an output of stride 1 back to an image, with the kernel flipped.
 Window reversed(Window window);
 
-/// True if oneDNN computes in this half type, and not on float32 copies.
-bool has_library_kernels(DType half);
-
 /// By direct loops in float64, for any sizes.
 void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& result);
 

@@ -1,5 +1,6 @@
 // Convolutions as products of an image's windows, read where they lie in a patch, with panels of the weight.
 
+#include <bit>
 #include <cmath>
 
 #include "brim/backends/cpu/convolution/patches.h"
@@ -13,6 +14,20 @@ bool shares_evenly(int64_t panels) {
   return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels;
 }
 
+/// The rest of the epilogue, for one sum that has its bias. `addend` points at its pixel, or is null.
+float finish_sum(float sum, const Epilogue& epilogue, Elements addend, int64_t channel) {
+  int64_t at = channel;
+  for (const Opcode step : epilogue.steps) {
+    const float x = epilogue.operands[std::exchange(at, at + epilogue.operand_pitch)];
+    sum = step == Opcode::cast       ? float{BFloat16(sum)}
+          : step == Opcode::add      ? sum + x
+          : step == Opcode::multiply ? sum * x
+                                     : sum / x;
+  }
+  if (addend.data != nullptr) sum = (addend.is_half ? float{BFloat16(sum)} : sum) + addend[channel];
+  return epilogue.has_relu && sum <= 0 ? 0 : sum;
+}
+
 class Convolution {
  public:
   Convolution(const TiledConvolution& op, const Array& image, const Array& output)
@@ -21,16 +36,17 @@ class Convolution {
         is_narrow_(op.algorithm == Algorithm::narrow),
         picks_(op.algorithm == Algorithm::fours ? 4 : 1),
         is_depthwise_(op.algorithm == Algorithm::depthwise || picks_ > 1),
-        is_one_row_(!is_narrow_ && !is_depthwise_ && output.count() == op.channels),
+        is_one_row_(!is_narrow_ && !is_depthwise_ && output.count() == op.channels && output.dtype == float32),
+        words_(words_for(image.sizes[1], op.is_paired)),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
-        panel_depth_((is_depthwise_ ? picks_ : image.sizes[1]) * layers_.count() * op.axes[0].window.kernel *
+        panel_depth_((is_depthwise_ ? picks_ : words_) * layers_.count() * op.axes[0].window.kernel *
                      (is_narrow_ ? 1 : op.axes[1].window.kernel)),
         // Where the weight is larger than the image, each thread reads its own part of the weight.
-        groups_(!is_narrow_ && columns_ * panel_depth_ > image.count() && shares_evenly(panels_) ? get_num_threads()
-                                                                                                 : 1),
+        groups_(!is_narrow_ && columns_ * panel_depth_ * 4 > image.bytes() && shares_evenly(panels_) ? get_num_threads()
+                                                                                                     : 1),
         group_panels_(divide_up(panels_, groups_)),
-        patches_(op.axes, image, block_pixels(image, output), get_num_threads() / groups_) {
+        patches_(op.axes, image, block_pixels(output), get_num_threads() / groups_, op.is_paired) {
     const WindowAxis& across = op.axes[1].window;
     if (is_depthwise_) {
       for (int64_t i = 0; i < picks_ * layers_.count(); ++i) {
@@ -45,7 +61,7 @@ class Convolution {
     }
     const int64_t taps = is_narrow_ ? 1 : across.kernel;
     const int64_t max_depth = cache_elements() / 16 / kernels_.pitch(std::min(columns_, kernels_.width));
-    const int64_t channels = image.sizes[1] * layers_.count();
+    const int64_t channels = words_ * layers_.count();
     const bool row_is_one_run = across.dilation == 1 && taps * channels <= max_depth;
     const int64_t run = channels * (row_is_one_run ? taps : 1);
     for (segment_depth_ = run; segment_depth_ > max_depth && segment_depth_ % 2 == 0;) segment_depth_ /= 2;
@@ -62,7 +78,7 @@ class Convolution {
   void operator()(Arrays inputs, Arrays outputs) const {
     // The products take padding for zeros, which is wrong for a weight that is not finite. The border is then summed
     // apart, and first, since the output may take the addend's place.
-    std::vector<std::pair<float*, float>> border;
+    std::vector<std::pair<int64_t, float>> border;
     if (has_padding_ && has_nan(inputs[1].as<float>() + kernels_.pitch(columns_) * panel_depth_, columns_)) {
       border = sum_border(inputs, outputs[0]);
     }
@@ -82,14 +98,14 @@ class Convolution {
         task += count;
       }
     });
-    for (const auto& [place, value] : border) *place = value;
+    for (const auto& [offset, value] : border) Elements(outputs[0]).set(offset, value);
   }
 
  private:
-  std::vector<std::pair<float*, float>> sum_border(Arrays inputs, const Array& output) const {
+  std::vector<std::pair<int64_t, float>> sum_border(Arrays inputs, const Array& output) const {
     const Epilogue epilogue = epilogue_of(op_, inputs);
     const Array& last = inputs[inputs.size() - 1];
-    std::vector<std::pair<float*, float>> results;
+    std::vector<std::pair<int64_t, float>> results;
     for (int64_t line = 0; line < samples_of(output) * output.sizes[2]; ++line) {
       const int64_t sample = line / output.sizes[2];
       const int64_t row = line % output.sizes[2];
@@ -97,11 +113,11 @@ class Convolution {
         if (!op_.axes[0].meets_padding(row) && !op_.axes[1].meets_padding(column) &&
             !op_.axes[2].meets_padding(sample % planes_of(output)))
           continue;
-        const float* addend = op_.has_addend ? last.as<float>() + pixel_offset(last, sample, row, column) : nullptr;
+        const Elements addend = op_.has_addend ? Elements(last) + pixel_offset(last, sample, row, column) : Elements();
         for (int64_t channel = 0; channel < op_.channels; ++channel) {
           const float sum =
               sum_window(inputs, sample, row, column, channel) + (op_.has_bias ? epilogue.bias[channel] : 0);
-          results.emplace_back(output.as<float>() + pixel_offset(output, sample, row, column) + channel,
+          results.emplace_back(pixel_offset(output, sample, row, column) + channel,
                                finish_sum(sum, epilogue, addend, channel));
         }
       }
@@ -126,23 +142,23 @@ class Convolution {
       const int64_t filter = channel + (is_narrow_ ? tap % width * op_.channels : 0);
       const PanelColumns panel(kernels_, columns_, filter / kernels_.width);
       const int64_t first_row =
-          is_depthwise_ ? index : ((is_narrow_ ? tap / width : tap) * layers_.count() + layer) * depth;
+          is_depthwise_ ? index : ((is_narrow_ ? tap / width : tap) * layers_.count() + layer) * words_;
       const float* weights =
           inputs[1].as<float>() + panel.first * panel_depth_ + (filter - panel.first) + first_row * panel.pitch;
       const int64_t pixel = pixel_offset(image, z, y, x) + (is_depthwise_ ? input * image.strides[1] : 0);
       // Stopping at a NaN keeps a model that has diverged from crawling.
       for (int64_t i = 0; i < depth && !std::isnan(sum); ++i) {
-        sum +=
-            weights[i * panel.pitch] * (std::min({z, y, x}) < 0 ? 0 : image.as<float>()[pixel + i * image.strides[1]]);
+        const float weight = op_.is_paired ? std::bit_cast<std::array<BFloat16, 2>>(weights[i / 2 * panel.pitch])[i % 2]
+                                           : weights[i * panel.pitch];
+        sum += weight * (std::min({z, y, x}) < 0 ? 0 : Elements(image)[pixel + i * image.strides[1]]);
       }
     }
     return sum;
   }
 
-  int64_t block_pixels(const Array& image, const Array& output) const {
+  int64_t block_pixels(const Array& output) const {
     const int64_t pixels = output.count() / op_.channels;
-    const int64_t read_by_pixel =
-        image.sizes[1] * layers_.count() * op_.axes[0].window.stride * op_.axes[1].window.stride;
+    const int64_t read_by_pixel = words_ * layers_.count() * op_.axes[0].window.stride * op_.axes[1].window.stride;
     if (groups_ > 1 && pixels * read_by_pixel <= cache_elements() / 2) return pixels;
     return std::clamp<int64_t>(cache_elements() / 4 / read_by_pixel, 96, is_narrow_ ? 2048 : 512);
   }
@@ -159,13 +175,13 @@ class Convolution {
     for (int64_t line = 0; line < block.lines.size; ++line) {
       for (int64_t i = 0; i < width; ++i) windows[line * width + i] = patch.offsets[line] + i * window_step;
     }
-    const Rows out{output.as<float>(), windows + rows};
+    const ElementRows out{output, windows + rows};
     patches_.find_pixels(output, block, windows + rows);
     Epilogue epilogue = epilogue_of(op_, inputs);
     if (op_.has_addend) {
       const Array& addend = inputs[inputs.size() - 1];
       patches_.find_pixels(addend, block, windows + 2 * rows);
-      epilogue.addend = {addend.as<float>(), windows + 2 * rows};
+      epilogue.addend = {addend, windows + 2 * rows};
     }
 
     const Rows left{patch.data, windows};
@@ -186,7 +202,7 @@ class Convolution {
   }
 
   /// Takes the whole ones of so many panels, and returns their number.
-  int64_t multiply_row(Rows left, const Array& weight, int64_t panel, int64_t count, Rows out,
+  int64_t multiply_row(Rows left, const Array& weight, int64_t panel, int64_t count, ElementRows out,
                        const Epilogue& epilogue) const {
     const int64_t first = panel * kernels_.width;
     const int64_t whole = std::min((columns_ - first) / kernels_.width, count);
@@ -196,20 +212,20 @@ class Convolution {
                            .depth = segment_depth_,
                            .panel = weight.as<float>() + first * panel_depth_,
                            .columns = kernels_.width,
-                           .out = {out.data + first, out.offsets},
+                           .out = out + first,
                            .epilogue = epilogue + first},
                           whole);
     return whole;
   }
 
-  void multiply(Rows left, int64_t rows, const Array& weight, int64_t panel, int64_t next_panel, Rows out,
+  void multiply(Rows left, int64_t rows, const Array& weight, int64_t panel, int64_t next_panel, ElementRows out,
                 const Epilogue& whole) const {
     const PanelColumns columns(kernels_, columns_, panel);
     const PanelColumns next(kernels_, columns_, next_panel);
-    out.data += columns.first;
     if (is_depthwise_) left.data += columns.first;
     const auto kernel = picks_ > 1      ? kernels_.multiply_by_fours
                         : is_depthwise_ ? kernels_.multiply_depthwise
+                        : op_.is_paired ? kernels_.multiply_pairs
                                         : kernels_.multiply;
     const Epilogue last = whole + columns.first;
     // Not in the output, which may still hold the addend.
@@ -230,7 +246,7 @@ class Convolution {
               .step = segment_step_,
               .panel = std::exchange(slab, after),
               .columns = columns.size,
-              .out = is_last ? out : partial,
+              .out = is_last ? out + columns.first : partial,
               .epilogue = epilogue,
               .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
               .next_size = depth * (is_last ? next.pitch : columns.pitch),
@@ -246,7 +262,7 @@ class Convolution {
     return {sum_scratch.take<float>(rows * kernels_.width), offsets};
   }
 
-  void run_narrow(Rows left, const Array& weight, const Patches::Block& block, Rows out,
+  void run_narrow(Rows left, const Array& weight, const Patches::Block& block, ElementRows out,
                   const Epilogue& epilogue) const {
     thread_local Scratch offset_scratch;
     thread_local Scratch sum_scratch;
@@ -258,16 +274,19 @@ class Convolution {
     const Rows sums{sum_scratch.take<float>(width * pitch), offsets};
     for (int64_t line = 0, pixel = 0; line < block.lines.size; ++line, left.offsets += width) {
       for (int64_t panel = 0; panel < panels_; ++panel) multiply(left, width, weight, panel, panel, sums, {});
-      for (int64_t column = 0; column < block.columns.size; ++column, ++pixel) {
-        const float* addend = op_.has_addend ? epilogue.addend[pixel] : nullptr;
-        for (int64_t channel = 0; channel < op_.channels; ++channel) {
-          float sum = epilogue.bias != nullptr ? epilogue.bias[channel] : 0;
-          const float* terms = sums[column] + channel;
-          for (int64_t tap = 0; tap < across.kernel; ++tap)
-            sum += terms[tap * (across.dilation * pitch + op_.channels)];
-          out[pixel][channel] = finish_sum(sum, epilogue, addend, channel);
-        }
-      }
+      // A product with ones adds up the shifted sums, and has the epilogue.
+      Epilogue own = epilogue;
+      if (op_.has_addend) own.addend.offsets += pixel;
+      kernels_.multiply_depthwise({.left = sums,
+                                   .rows = block.columns.size,
+                                   .segments = one_segment,
+                                   .depth = across.kernel,
+                                   .step = across.dilation * pitch + op_.channels,
+                                   .panel = ones_.data(),
+                                   .columns = op_.channels,
+                                   .out = {out.start, out.offsets + pixel},
+                                   .epilogue = own});
+      pixel += block.columns.size;
     }
   }
 
@@ -279,12 +298,14 @@ class Convolution {
   int64_t picks_;
   bool is_depthwise_;
   bool is_one_row_;
+  int64_t words_;
   int64_t columns_;
   int64_t panels_;
   int64_t panel_depth_;
   int64_t groups_;
   int64_t group_panels_;
   Patches patches_;
+  std::vector<float> ones_ = std::vector<float>(is_narrow_ ? op_.axes[1].window.kernel * kernels_.lanes : 0, 1);
   std::vector<int64_t> segments_;
   int64_t segment_depth_;
   int64_t segment_step_ = 1;
@@ -293,32 +314,6 @@ class Convolution {
 };
 
 }  // namespace
-
-Kernel direct_packing() {
-  return [&kernels = panel_kernels()](Arrays inputs, Arrays outputs) {
-    const Array& weight = inputs[0];
-    const int64_t depth = weight.count() / weight.sizes[0];
-    parallel_for(divide_up(weight.sizes[0], kernels.width), depth * kernels.width, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        const PanelColumns columns(kernels, weight.sizes[0], index);
-        float* panel = outputs[0].as<float>() + columns.first * depth;
-        if (columns.size < columns.pitch) std::fill_n(panel, depth * columns.pitch, 0.0F);
-        gather_weights(kernels, weight, columns, 0, weight.sizes[1], panel, columns.pitch,
-                       weight.sizes[1] * columns.pitch);
-        float zero = 0;
-        kernels.multiply(
-            {.left = {&zero, one_segment},
-             .rows = 1,
-             .segments = one_segment,
-             .depth = depth,
-             .step = 0,
-             .panel = panel,
-             .columns = columns.pitch,
-             .out = {outputs[0].as<float>() + kernels.pitch(weight.sizes[0]) * depth + columns.first, one_segment}});
-      }
-    });
-  };
-}
 
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output) {
   return Convolution(op, image, output);

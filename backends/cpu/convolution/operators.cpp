@@ -89,12 +89,13 @@ Kernel prepare_groups(const TiledConvolution& op, Arrays inputs, Arrays outputs)
 Outputs PackWeight::infer(Arrays inputs) const {
   const Ints& sizes = inputs[0].sizes;
   const int64_t taps = tile_side > 0 ? points_for(static_cast<int>(tile_side)) : sizes[2] * sizes[3];
+  const int64_t depth = taps * layers * words_for(sizes[1] / layers, is_paired);
   // One more row holds what the packing found out about the weight.
-  return {dense_array(name, float32, {}, {groups * panel_kernels().pitch(sizes[0] / groups) * (sizes[1] * taps + 1)})};
+  return {dense_array(name, float32, {}, {groups * panel_kernels().pitch(sizes[0] / groups) * (depth + 1)})};
 }
 
 Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
-  const Kernel pack = tile_side > 0 ? winograd_packing(static_cast<int>(tile_side), layers) : direct_packing();
+  const Kernel pack = tile_side > 0 ? winograd_packing(static_cast<int>(tile_side), layers) : direct_packing(*this);
   return [pack, this](Arrays inputs, Arrays outputs) {
     for (int64_t group = 0; group < groups; ++group) {
       Arguments arguments(inputs, outputs);
@@ -112,7 +113,7 @@ Outputs TiledConvolution::infer(Arrays inputs) const {
   const int rank = inputs[0].rank();
   Ints sizes{inputs[0].sizes[0], channels};
   for (int axis = 0; axis < rank - 2; ++axis) sizes.push_back(axes[tiled_axis(axis, rank)].size());
-  return {dense_array(name, float32, {}, sizes, channels_last_order(rank))};
+  return {dense_array(name, inputs[0].dtype, {}, sizes, channels_last_order(rank))};
 }
 
 Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
@@ -126,7 +127,7 @@ Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
 }
 
 Outputs PhasedConvolution::infer(Arrays inputs) const {
-  return {dense_array(name, float32, {}, sizes, channels_last_order(inputs[0].rank()))};
+  return {dense_array(name, inputs[0].dtype, {}, sizes, channels_last_order(inputs[0].rank()))};
 }
 
 Kernel PhasedConvolution::prepare(Arrays inputs, Arrays outputs) const {
@@ -136,7 +137,7 @@ Kernel PhasedConvolution::prepare(Arrays inputs, Arrays outputs) const {
       const auto& [first, convolution] = phases[i];
       Array part = out[0];
       for (size_t axis = 0; axis < first.size(); ++axis) {
-        if (part.data != nullptr) part.data += first[axis] * part.strides[2 + axis] * item_size(float32);
+        if (part.data != nullptr) part.data += first[axis] * part.strides[2 + axis] * item_size(part.dtype);
         part.sizes[2 + axis] = divide_up(part.sizes[2 + axis] - first[axis], strides[axis]);
         part.strides[2 + axis] *= strides[axis];
       }

@@ -7,7 +7,8 @@
 #include "brim/ops/define.h"
 #include "brim/ops/neural/window.h"
 
-// Brim's own float32 convolutions, which only plans use. They read an image through any pad or nearest resize.
+// Brim's own convolutions, which only plans use. They read an image through any pad or nearest resize. Images, outputs,
+// plain weights and addends are all float32 or all bfloat16, and everything else is float32.
 //
 // The kernels are 2-D. In a volume, each plane of the output is one more sample, and the planes that its window covers,
 // the layers, are more input channels: a weight is (outputs, layers * inputs, height, width).
@@ -63,8 +64,11 @@ struct PackWeight {
   int64_t layers = 1;
   /// Each is packed by itself.
   int64_t groups = 1;
+  bool is_paired = false;
 
-  Attributes attributes() { return {{"tile_side", &tile_side}, {"layers", &layers}, {"groups", &groups}}; }
+  Attributes attributes() {
+    return {{"tile_side", &tile_side}, {"layers", &layers}, {"groups", &groups}, {"paired", &is_paired}};
+  }
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
@@ -84,9 +88,11 @@ struct TiledConvolution {
   int tile_side = 0;
   /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
   bool is_packed = true;
+  /// It multiplies two channels of bfloat16 at a time.
+  bool is_paired = false;
   bool has_bias = false;
-  /// After the bias, each adds, multiplies or divides by a number for each channel. One input holds all those
-  /// numbers: `channels` for the first step, then as many for the next.
+  /// After the bias, each rounds, or adds, multiplies or divides by a number for each channel. One input holds all
+  /// those numbers: `channels` for the first step, then as many for the next.
   std::vector<Opcode> steps;
   bool has_addend = false;
   bool has_relu = false;

@@ -14,9 +14,11 @@ int64_t reach(const TiledAxis& axis, int64_t windows) { return (windows - 1) * a
 
 }  // namespace
 
-Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts)
+Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts, bool is_paired)
     : axes_(axes),
       layers_(axes, image),
+      is_paired_(is_paired),
+      words_(words_for(image.sizes[1], is_paired)),
       height_(axes[0].size()),
       width_(axes[1].size()),
       lines_(image.sizes[0] * layers_.output_planes() * height_) {
@@ -26,8 +28,13 @@ Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int6
   line_parts_ = std::min(lines_, divide_up(line_parts_, parts) * parts);
   is_copied_ = !std::ranges::all_of(axes, is_one_stretch) || layers_.count() > 1 ||
                (channels > 1 && image.strides[1] != 1) || (axes[1].window.kernel > 1 && image.strides[3] != channels);
-  column_pitch_ = is_copied_ ? channels : image.strides[3];
-  row_pitch_ = is_copied_ ? reach(axes[1], divide_up(width_, column_parts_)) * channels : image.strides[2];
+  bool has_whole_pairs = is_paired && channels % 2 == 0;
+  for (int axis = 0; axis < image.rank(); ++axis)
+    has_whole_pairs &= axis == 1 || image.sizes[axis] == 1 || image.strides[axis] % 2 == 0;
+  is_copied_ |= image.dtype == bfloat16 && !has_whole_pairs;
+  column_pitch_ = is_copied_ ? words_ * layers_.count() : image.strides[3] / (is_paired ? 2 : 1);
+  row_pitch_ = is_copied_ ? reach(axes[1], divide_up(width_, column_parts_)) * column_pitch_
+                          : image.strides[2] / (is_paired ? 2 : 1);
 }
 
 void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to) const {
@@ -35,13 +42,17 @@ void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t 
   const int64_t* sources = axes_[1].sources.data() + first;
   for (int64_t column = 0, length = 1; column < count; column += std::exchange(length, 1)) {
     if (sample < 0 || row < 0 || sources[column] < 0) {
-      std::fill_n(to + column * column_pitch_, channels, 0.0F);
+      std::fill_n(to + column * column_pitch_, words_, 0.0F);
       continue;
     }
     while (column + length < count && sources[column + length] == sources[column] + length) ++length;
-    float* from = image.as<float>() + pixel_offset(image, sample, row, sources[column]);
-    kernels_.copy({to + column * column_pitch_, column_pitch_}, {from, image.strides[3], image.strides[1]}, length,
-                  channels);
+    const Elements from = Elements(image) + pixel_offset(image, sample, row, sources[column]);
+    float* target = to + column * column_pitch_;
+    if (is_paired_) {
+      kernels_.pair_rows({target, 1, column_pitch_}, {from, image.strides[1], image.strides[3]}, channels, length);
+    } else {
+      kernels_.copy({target, column_pitch_}, {from, image.strides[3], image.strides[1]}, length, channels);
+    }
   }
 }
 
@@ -55,6 +66,7 @@ Rows Patches::load(const Array& image, const Block& block) const {
     for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
       origins[i] = pixel_offset(image, layers_.source(line / height_, 0), axes_[0].sources[line % height_ * stride],
                                 axes_[1].sources[first_column]);
+      if (is_paired_) origins[i] /= 2;
     }
     return {image.as<float>(), origins};
   }
@@ -71,7 +83,7 @@ Rows Patches::load(const Array& image, const Block& block) const {
     for (int64_t tap = shared; tap < span; ++tap, ++rows) {
       for (int64_t layer = 0; layer < layers_.count(); ++layer) {
         copy_row(image, layers_.source(line / height_, layer), axes_[0].sources[line % height_ * stride + tap],
-                 first_column, reach(axes_[1], block.columns.size), patch + rows * row_pitch_ + layer * image.sizes[1]);
+                 first_column, reach(axes_[1], block.columns.size), patch + rows * row_pitch_ + layer * words_);
       }
     }
   }

@@ -16,7 +16,7 @@ class Patches {
   };
 
   /// A block has about `pixels`, and the count of blocks is a multiple of `parts` where there are enough lines.
-  Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts);
+  Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int64_t parts, bool is_paired = false);
 
   int64_t count() const { return line_parts_ * column_parts_; }
   Block operator[](int64_t index) const {
@@ -28,7 +28,7 @@ class Patches {
   /// The offset of each pixel of a block in an array that is shaped like the output.
   void find_pixels(const Array& output, const Block& block, int64_t* offsets) const;
 
-  // Within a patch, where channels are adjacent, layer after layer.
+  // Within a patch, where channels are adjacent, layer after layer. It holds float32, or pairs of bfloat16.
   int64_t row_pitch() const { return row_pitch_; }
   int64_t column_pitch() const { return column_pitch_; }
 
@@ -38,6 +38,8 @@ class Patches {
   const PanelKernels& kernels_ = panel_kernels();
   const TiledAxes& axes_;
   Layers layers_;
+  bool is_paired_;
+  int64_t words_;  // of one layer of a pixel
   int64_t height_;
   int64_t width_;
   int64_t lines_;

@@ -43,15 +43,18 @@ void gather_weights(const PanelKernels& kernels, const Array& weight, const Pane
   const Ints& strides = weight.strides;
   const int64_t height = weight.sizes[2];
   const int64_t width = weight.sizes[3];
-  float* from = weight.as<float>() + columns.first * strides[0] + first_channel * strides[1];
+  Elements from = Elements(weight) + columns.first * strides[0] + first_channel * strides[1];
   if (height * width == 1)
     return kernels.copy({to, channel_stride}, {from, strides[1], strides[0]}, channels, columns.size);
   const bool is_one_run = height == 1 || width == 1 || strides[2] == width * strides[3];
   const int64_t run = is_one_run ? height * width : width;
-  for (int64_t channel = 0; channel < channels; ++channel, to += channel_stride, from += strides[1]) {
+  const int64_t step = strides[width == 1 ? 2 : 3];
+  if (is_one_run && strides[1] == run * step && channel_stride == run * tap_stride)
+    return kernels.copy({to, tap_stride}, {from, step, strides[0]}, channels * run, columns.size);
+  for (int64_t channel = 0; channel < channels; ++channel, to += channel_stride, from = from + strides[1]) {
     for (int64_t row = 0; row * run < height * width; ++row) {
-      kernels.copy({to + row * run * tap_stride, tap_stride},
-                   {from + row * strides[2], strides[width == 1 ? 2 : 3], strides[0]}, run, columns.size);
+      kernels.copy({to + row * run * tap_stride, tap_stride}, {from + row * strides[2], step, strides[0]}, run,
+                   columns.size);
     }
   }
 }

@@ -7,7 +7,7 @@
 namespace brim::detail::cpu {
 
 /// After the panels comes what each column gives for an image of zeros: NaN if one of its weights is not finite.
-Kernel direct_packing();
+Kernel direct_packing(const PackWeight& op);
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output);
 Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output, bool is_depthwise);
 
@@ -19,16 +19,8 @@ Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const
 /// All of it but the addend.
 Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs);
 
-/// The rest of the epilogue, for one sum that has its bias. `addend` points at its pixel, or is null.
-inline float finish_sum(float sum, const Epilogue& epilogue, const float* addend, int64_t channel) {
-  int64_t at = channel;
-  for (const Opcode step : epilogue.steps) {
-    const float x = epilogue.operands[std::exchange(at, at + epilogue.operand_pitch)];
-    sum = step == Opcode::add ? sum + x : step == Opcode::multiply ? sum * x : sum / x;
-  }
-  if (addend != nullptr) sum += addend[channel];
-  return epilogue.has_relu && sum <= 0 ? 0 : sum;
-}
+/// How many elements of a patch or a panel hold so many channels.
+inline int64_t words_for(int64_t channels, bool is_paired) { return is_paired ? divide_up(channels, 2) : channels; }
 
 /// The part of the second-level cache that a kernel plans to fill, in elements.
 int64_t cache_elements();

@@ -67,7 +67,7 @@ class WeightGradient {
       for (int64_t i = 0; i < axes_[axis].size(); ++i) {
         const int64_t source = axes_[axis].source(i, place[axis]);
         if (source == TiledAxis::padding) continue;
-        if (sources.empty()) output.data += i * output.strides[2 + axis] * int64_t{sizeof(float)};
+        if (sources.empty()) output.data += i * output.strides[2 + axis] * item_size(output.dtype);
         sources.push_back(source);
       }
       output.sizes[2 + axis] = std::ssize(sources);
@@ -109,8 +109,8 @@ class WeightGradient {
     thread_local Scratch scratch;
     auto* panel = scratch.take<float>(block.pixels() * columns.pitch);
     for (int64_t i = 0, line = block.lines.first; i < block.lines.size; ++i, ++line) {
-      float* from = output.as<float>() + columns.first * output.strides[1] +
-                    pixel_offset(output, line / output.sizes[2], line % output.sizes[2], block.columns.first);
+      const Elements from = Elements(output) + columns.first * output.strides[1] +
+                            pixel_offset(output, line / output.sizes[2], line % output.sizes[2], block.columns.first);
       kernels_.pack(panel + i * block.columns.size * columns.pitch, {from, output.strides[3], output.strides[1]},
                     block.columns.size, columns.size);
     }

@@ -26,11 +26,11 @@ std::vector<int64_t> multiples(int64_t count, int64_t step) {
 /// Plain sums of such numbers are exact, or the same at every pixel, and programs rely on that. Other data fails at
 /// once.
 bool has_round_numbers(const Array& array) {
-  const float first = std::abs(*array.as<float>());
+  const float first = std::abs(Elements(array)[0]);
   for (int64_t line = 0; line < samples_of(array) * array.sizes[2]; ++line) {
     for (int64_t column = 0; column < array.sizes[3]; ++column) {
-      const float* pixel =
-          array.as<float>() + pixel_offset(array, line / array.sizes[2], line % array.sizes[2], column);
+      const Elements pixel =
+          Elements(array) + pixel_offset(array, line / array.sizes[2], line % array.sizes[2], column);
       for (int64_t channel = 0; channel < array.sizes[1]; ++channel) {
         const float x = std::abs(pixel[channel * array.strides[1]]);
         if (x != first && x * 256 != std::trunc(x * 256)) return false;
@@ -46,8 +46,8 @@ bool is_masked(const Array& weight, int64_t layers) {
   for (int64_t i = 0; i < weight.sizes[0] * layers; ++i) {
     int unused = 0;
     for (int tap = 0; tap < taps; ++tap) {
-      const float* values = weight.as<float>() + pixel_offset(weight, i / layers, tap / 3, tap % 3) +
-                            i % layers * channels * weight.strides[1];
+      const Elements values = Elements(weight) + pixel_offset(weight, i / layers, tap / 3, tap % 3) +
+                              i % layers * channels * weight.strides[1];
       int64_t zeros = 0;
       while (zeros < channels && values[zeros * weight.strides[1]] == 0) ++zeros;
       if (zeros == channels) ++unused;
@@ -74,7 +74,7 @@ class Tiles {
         zeros_(std::max(image.sizes[1], output.sizes[1])) {}
 
   int64_t count() const { return count_; }
-  float* zeros() const { return const_cast<float*>(zeros_.data()); }
+  std::byte* zeros() const { return Elements(const_cast<float*>(zeros_.data())).data; }
   /// How many of its first layers are the last ones of the tile before.
   int64_t shared_layers(int64_t tile) const {
     const WindowAxis& window = axes_[2].window;
@@ -102,7 +102,7 @@ class Tiles {
     }
     return pixels;
   }
-  Pixels in_output(const Array& output, int64_t tile, int64_t channel, float* outside) const {
+  Pixels in_output(const Array& output, int64_t tile, int64_t channel, std::byte* outside) const {
     const auto source = [&](int axis, int64_t at) { return at < output.sizes[2 + axis] ? at : -1; };
     return side_ == 4 ? find<4>(output, place_of(tile), channel, outside, source)
                       : find<2>(output, place_of(tile), channel, outside, source);
@@ -121,24 +121,25 @@ class Tiles {
   }
 
   template <int Side, class Source>
-  static Pixels find(const Array& array, Place place, int64_t channel, float* outside, const Source& source) {
+  static Pixels find(const Array& array, Place place, int64_t channel, std::byte* outside, const Source& source) {
     const int64_t origin = pixel_offset(array, place.sample, 0, 0) + channel;
+    const int64_t item = item_size(array.dtype);
     std::array<int64_t, Side> columns;
     bool is_inside = true;
     for (int i = 0; i < Side; ++i) {
       const int64_t column = source(1, place.column + i);
       is_inside &= column >= 0;
-      columns[i] = column * array.strides[3];
+      columns[i] = column * array.strides[3] * item;
     }
     Pixels pixels;
     for (int i = 0; i < Side; ++i) {
       const int64_t row = source(0, place.row + i);
-      float** to = &pixels[i * Side];
+      std::byte** to = &pixels[i * Side];
       if (row < 0 || place.sample < 0) {
         std::fill_n(to, Side, outside);
         continue;
       }
-      float* start = array.as<float>() + origin + row * array.strides[2];
+      std::byte* start = array.data + (origin + row * array.strides[2]) * item;
       if (is_inside) {
         for (int j = 0; j < Side; ++j) to[j] = start + columns[j];
       } else {
@@ -162,7 +163,7 @@ class ChannelsLast {
  public:
   explicit ChannelsLast(const Array& input) : input_(input) {
     if (input.strides[1] != 1)
-      copy_.emplace(input, float32, input.rank() == 4 ? Ints{0, 2, 3, 1} : Ints{0, 4, 2, 3, 1});
+      copy_.emplace(input, input.dtype, input.rank() == 4 ? Ints{0, 2, 3, 1} : Ints{0, 4, 2, 3, 1});
   }
 
   const Array& operator*() const { return copy_ ? **copy_ : input_; }
@@ -197,7 +198,7 @@ struct Kernels {
 class Convolution {
  public:
   Convolution(const TiledConvolution& op, const Array& image, const Array& output)
-      : kernels_{winograd_transforms(op.tile_side)},
+      : kernels_{winograd_transforms(op.tile_side, image.dtype)},
         op_(op),
         tiles_(op.axes, op.tile_side, image, output),
         layers_(layers_of(op.axes)),
@@ -262,7 +263,7 @@ class Convolution {
     Array packed = PackWeight().infer(Arrays::List{&inputs[1]})[0];
     const Storage storage(packed.bytes(), Device());
     packed.data = storage.data();
-    direct_packing()(Arrays::List{&inputs[1]}, Arrays::List{&packed});
+    direct_packing({})(Arrays::List{&inputs[1]}, Arrays::List{&packed});
     Arrays::List arguments{&inputs[0], &packed};
     arguments.append(inputs.begin() + op_.weights_end(), inputs.end());
     TiledConvolution op = op_;
@@ -312,8 +313,8 @@ class Convolution {
       float* filter = scratch.take<float>(columns.size * taps * depth_) + column * taps * depth_;
       const int64_t channels = image.sizes[1];
       for (int64_t row = 0; !is_gathered[column] && row < layers_ * taps; ++row) {
-        const float* from = weight.as<float>() + row / taps * channels * weight.strides[1] +
-                            pixel_offset(weight, columns.first + column, row % taps / 3, row % 3);
+        const Elements from = Elements(weight) + row / taps * channels * weight.strides[1] +
+                              pixel_offset(weight, columns.first + column, row % taps / 3, row % 3);
         for (int64_t i = 0; i < channels; ++i) filter[row * channels + i] = from[i * weight.strides[1]];
       }
       is_gathered[column] = true;
@@ -350,7 +351,8 @@ class Convolution {
 class WeightGradient {
  public:
   WeightGradient(const TiledAxes& axes, const Array& image, const Array& output)
-      : axes_(axes),
+      : kernels_{winograd_transforms(4, image.dtype)},
+        axes_(axes),
         tiles_(axes, kernels_.transform.tile_side, image, output),
         panels_(divide_up(output.sizes[1], kernels_.panel.width)),
         groups_(layers_of(axes) * divide_up(image.sizes[1], group_channels)),
@@ -432,7 +434,7 @@ class WeightGradient {
                         {gathered, 1, columns.size}, columns.size, channels * taps);
   }
 
-  Kernels kernels_{winograd_transforms(4)};
+  Kernels kernels_;
   const TiledAxes& axes_;
   Tiles tiles_;
   int64_t panels_;

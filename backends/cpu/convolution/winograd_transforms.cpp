@@ -10,17 +10,14 @@
 
 #include <hwy/highway.h>
 
+#include "brim/backends/cpu/util/bfloat16-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Vector = hn::Vec<hn::ScalableTag<float>>;
 template <size_t Count>
 using Line = std::array<Vector, Count>;
-
-constexpr hn::ScalableTag<float> d;
-constexpr int64_t lanes = hn::MaxLanes(d);
 
 // The points are 0, a, -a, b, -b and infinity. These two round less than 1 and 2 do, and their powers are exact.
 constexpr float a = 0.625F;
@@ -128,10 +125,13 @@ HWY_INLINE void advance(float*& place, int64_t step) {
   asm("" : "+r"(place));
 }
 
+template <class T>
 struct LoadPixels {
   const Pixels& pixels;
 
-  HWY_INLINE Vector operator()(int index, int64_t channel) const { return hn::LoadU(d, pixels[index] + channel); }
+  HWY_INLINE Vector operator()(int index, int64_t channel) const {
+    return load(reinterpret_cast<const T*>(pixels[index]) + channel);
+  }
 };
 
 struct StoreTo {
@@ -201,9 +201,9 @@ HWY_INLINE auto find_doubtful(Vector least, Vector scale, float rounding) {
   return hn::Not(has_outlier ? hn::FirstN(d, 0) : is_sound);
 }
 
-template <int Side>
+template <class T, int Side>
 void image(Points to, const Pixels& from, int64_t channels) {
-  on_both_axes<Side, Side, image_line>(channels, LoadPixels{from}, StoreTo{to});
+  on_both_axes<Side, Side, image_line>(channels, LoadPixels<T>{from}, StoreTo{to});
 }
 
 template <int Side, Line<Side> (*Transform)(const Line<3>&)>
@@ -222,9 +222,12 @@ HWY_NOINLINE void replace_lanes(float* values, int count, const float* is_doubtf
   }
 }
 
-template <int Count>
+template <class T, int Count>
 HWY_INLINE void apply_step(Opcode step, Vector (&values)[Count], Vector x) {
-  if (step == Opcode::add) {
+  if (std::is_same_v<T, BFloat16> && step == Opcode::cast) {
+#pragma GCC unroll 16
+    for (Vector& value : values) value = rounded(value);
+  } else if (step == Opcode::add) {
 #pragma GCC unroll 16
     for (Vector& value : values) value += x;
   } else if (step == Opcode::multiply) {
@@ -236,7 +239,7 @@ HWY_INLINE void apply_step(Opcode step, Vector (&values)[Count], Vector x) {
   }
 }
 
-template <int Side>
+template <class T, int Side>
 void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epilogue, const Pixels* addend,
             const std::function<TileValues(int64_t)>& plain) {
   constexpr int count = Side * Side;
@@ -259,14 +262,15 @@ void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epi
       for (int i = 0; i < count; ++i) values[i] = hn::Load(d, copy + i * lanes);
     }
 
-    if (epilogue.bias != nullptr) apply_step(Opcode::add, values, hn::LoadU(d, epilogue.bias + channel));
+    if (epilogue.bias != nullptr) apply_step<T>(Opcode::add, values, hn::LoadU(d, epilogue.bias + channel));
     int64_t at = channel;
     for (const Opcode step : epilogue.steps) {
-      apply_step(step, values, hn::LoadU(d, epilogue.operands + std::exchange(at, at + epilogue.operand_pitch)));
+      apply_step<T>(step, values, hn::LoadU(d, epilogue.operands + std::exchange(at, at + epilogue.operand_pitch)));
     }
     if (addend != nullptr) {
+      if (std::is_same_v<T, BFloat16>) apply_step<T>(Opcode::cast, values, hn::Zero(d));
 #pragma GCC unroll 16
-      for (int i = 0; i < count; ++i) values[i] += hn::LoadU(d, (*addend)[i] + channel);
+      for (int i = 0; i < count; ++i) values[i] += LoadPixels<T>{*addend}(i, channel);
     }
     if (epilogue.has_relu) {
 #pragma GCC unroll 16
@@ -274,12 +278,12 @@ void output(const Pixels& to, Points from, int64_t channels, const Epilogue& epi
     }
 #pragma GCC unroll 16
     for (int i = 0; i < count; ++i) {
-      if (float* pixel = to[i]; pixel != nullptr) hn::StoreU(values[i], d, pixel + channel);
+      if (auto* pixel = reinterpret_cast<T*>(to[i]); pixel != nullptr) store(values[i], pixel + channel);
     }
   }
 }
 
-template <int Side>
+template <class T, int Side>
 TileValues plain_output(const Pixels& image, const float* filter, int64_t channels) {
   TileValues results{};
   for (int row = 0; row < Side; ++row) {
@@ -291,8 +295,8 @@ TileValues plain_output(const Pixels& image, const float* filter, int64_t channe
         const Vector factor = hn::LoadU(d, filter + tap * channels + channel);
 #pragma GCC unroll 4
         for (int column = 0; column < Side; ++column) {
-          const float* pixel = image[(row + tap / 3) * (Side + 2) + column + tap % 3];
-          if (pixel != nullptr) sums[column] = hn::MulAdd(factor, hn::LoadU(d, pixel + channel), sums[column]);
+          const auto* pixel = reinterpret_cast<const T*>(image[(row + tap / 3) * (Side + 2) + column + tap % 3]);
+          if (pixel != nullptr) sums[column] = hn::MulAdd(factor, load(pixel + channel), sums[column]);
         }
       }
     }
@@ -320,15 +324,16 @@ unsigned weight_adjoint(float* to, Points from, int64_t channels) {
   return doubtful;
 }
 
+template <class T>
 void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pixels& output, int64_t filter) {
   Line<9> sums;
   sums.fill(hn::Zero(d));
   for (int i = 0; i < 16; ++i) {
     if (output[i] == nullptr) continue;
-    const Vector factor = hn::LoadU(d, output[i] + filter);
+    const Vector factor = LoadPixels<T>{output}(i, filter);
 #pragma GCC unroll 9
     for (int tap = 0; tap < 9; ++tap) {
-      const float* pixel = image[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
+      const auto* pixel = reinterpret_cast<const T*>(image[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3]);
       if (pixel != nullptr) sums[tap] = times(pixel[input], factor, sums[tap]);
     }
   }
@@ -336,23 +341,30 @@ void add_plain_weight(Points taps, const Pixels& image, int64_t input, const Pix
   for (int tap = 0; tap < 9; ++tap) hn::StoreU(hn::LoadU(d, taps[tap]) + sums[tap], d, taps[tap]);
 }
 
+template <class T>
 void output_adjoint(Points to, const Pixels& from, int64_t channels) {
-  on_both_axes<4, 6, output_adjoint_line>(channels, LoadPixels{from}, StoreTo{to});
+  on_both_axes<4, 6, output_adjoint_line>(channels, LoadPixels<T>{from}, StoreTo{to});
+}
+
+template <class T>
+const WinogradTransforms* transforms_for(int tile_side) {
+  static constexpr WinogradTransforms small{2, image<T, 4>, weight<4, small_weight_line>, output<T, 2>,
+                                            plain_output<T, 2>};
+  static constexpr WinogradTransforms large{4,
+                                            image<T, 6>,
+                                            weight<6, weight_line>,
+                                            output<T, 4>,
+                                            plain_output<T, 4>,
+                                            weight_adjoint,
+                                            output_adjoint<T>,
+                                            add_plain_weight<T>};
+  return tile_side == small.tile_side ? &small : &large;
 }
 
 }  // namespace
 
-const WinogradTransforms* find_transforms(int tile_side) {
-  static constexpr WinogradTransforms small{2, image<4>, weight<4, small_weight_line>, output<2>, plain_output<2>};
-  static constexpr WinogradTransforms large{4,
-                                            image<6>,
-                                            weight<6, weight_line>,
-                                            output<4>,
-                                            plain_output<4>,
-                                            weight_adjoint,
-                                            output_adjoint,
-                                            add_plain_weight};
-  return tile_side == small.tile_side ? &small : &large;
+const WinogradTransforms* find_transforms(int tile_side, DType pixels) {
+  return pixels == bfloat16 ? transforms_for<BFloat16>(tile_side) : transforms_for<float>(tile_side);
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE
@@ -363,8 +375,8 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_transforms);
 
-const WinogradTransforms& winograd_transforms(int tile_side) {
-  return *HWY_DYNAMIC_DISPATCH(find_transforms)(tile_side);
+const WinogradTransforms& winograd_transforms(int tile_side, DType pixels) {
+  return *HWY_DYNAMIC_DISPATCH(find_transforms)(tile_side, pixels);
 }
 
 }  // namespace brim::detail::cpu

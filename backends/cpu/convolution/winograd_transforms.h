@@ -25,8 +25,8 @@ struct Points {
   Points operator+(int64_t offset) const { return {data + offset, stride}; }
 };
 
-/// The first channel of each pixel, row by row.
-using Pixels = std::array<float*, points_for(4)>;
+/// The first channel of each pixel, row by row, in the dtype that the transforms are for.
+using Pixels = std::array<std::byte*, points_for(4)>;
 
 /// One channel of each pixel of a tile of the output.
 using TileValues = std::array<float, 16>;
@@ -50,6 +50,6 @@ struct WinogradTransforms {
   void (*add_plain_weight)(Points taps, const Pixels& image, int64_t input, const Pixels& output, int64_t filter);
 };
 
-const WinogradTransforms& winograd_transforms(int tile_side);
+const WinogradTransforms& winograd_transforms(int tile_side, DType pixels = float32);
 
 }  // namespace brim::detail::cpu

@@ -19,7 +19,7 @@ class Loop::Joiner {
     for (int i = 0; i < std::ssize(steps_); ++i) {
       Step& step = steps_[i];
       if (step.instruction.dtype == float32 && !join_logistic(step) && !step.invariant) {
-        join_leak(step) || join_chain(step);
+        join_leak(step) || join_rounding(step) || join_chain(step);
       }
       if (std::ranges::count(program.results(), i, &Result::value) > 0) last_result_ = i;
     }
@@ -100,6 +100,18 @@ class Loop::Joiner {
     LinkSteps link = *link_of(self, position);
     if (!absorb_product(link) && found == 0) return false;
     extend(step, operands[position], link);
+    return true;
+  }
+
+  /// A cast to bfloat16 and back.
+  bool join_rounding(Step& step) {
+    const int narrow = step.instruction.operands[0];
+    if (step.instruction.opcode != Opcode::cast || !can_absorb(narrow, Opcode::cast) || at(narrow).dtype != bfloat16)
+      return false;
+    const int16_t wide = at(narrow).operands[0];
+    if (at(wide).dtype != float32) return false;
+    remove(narrow);
+    extend(step, wide, {Link::round});
     return true;
   }
 

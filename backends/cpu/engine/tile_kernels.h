@@ -28,7 +28,9 @@ struct Link {
     minimum,
     add_product,
     subtract_product,
-    leak
+    leak,
+    /// To bfloat16. It has no operand.
+    round
   };
 
   Action action;

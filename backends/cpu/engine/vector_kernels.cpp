@@ -12,6 +12,7 @@
 
 #include <hwy/highway.h>
 
+#include "brim/backends/cpu/util/bfloat16-inl.h"
 #include "brim/backends/cpu/util/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -89,13 +90,25 @@ HWY_INLINE void follow_link(D d, V (&values)[Count], const Link& link, int64_t a
                        ? hn::Set(d, *link.number)
                        : hn::Zero(d);
   if (link.is_number) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (V& value : values) value = follow<Action>(d, value, number, number);
   } else {
     const float* tile = link.tile + at;
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < Count; ++i)
       values[i] = follow<Action>(d, values[i], hn::LoadU(d, tile + i * hn::MaxLanes(d)), number);
+  }
+}
+
+template <class D, class V, int Count>
+HWY_INLINE void round_values(D d, V (&values)[Count]) {
+#pragma GCC unroll 16
+  for (V& value : values) {
+    if constexpr (std::is_same_v<V, Vector>) {
+      value = rounded(with_short_nans(value));
+    } else {
+      value = hn::Set(d, BFloat16(hn::GetLane(value)));
+    }
   }
 }
 
@@ -106,7 +119,7 @@ HWY_INLINE int64_t chain_blocks(D d, float* out, const float* first, std::span<c
   constexpr int64_t lanes = hn::MaxLanes(D());
   for (; at + Count * lanes <= count; at += Count * lanes) {
     hn::Vec<D> values[Count];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) values[i] = hn::LoadU(d, first + at + i * lanes);
     for (const Link& link : links) {
       // clang-format off
@@ -121,18 +134,20 @@ HWY_INLINE int64_t chain_blocks(D d, float* out, const float* first, std::span<c
         case Link::add_product: follow_link<Link::add_product>(d, values, link, at); break;
         case Link::subtract_product: follow_link<Link::subtract_product>(d, values, link, at); break;
         case Link::leak: follow_link<Link::leak>(d, values, link, at); break;
+        case Link::round: round_values(d, values); break;
       }
       // clang-format on
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < Count; ++i) hn::StoreU(values[i], d, out + at + i * lanes);
   }
   return at;
 }
 
 void chain(float* out, const float* first, std::span<const Link> links, int64_t count) {
-  const hn::ScalableTag<float> d;
-  int64_t at = chain_blocks<8>(d, out, first, links, 0, count);
+  // Half the registers hold the values.
+  int64_t at = chain_blocks < lanes == 16 ? 16 : 8 > (d, out, first, links, 0, count);
+  if (lanes == 16) at = chain_blocks<4>(d, out, first, links, at, count);
   at = chain_blocks<1>(d, out, first, links, at, count);
   chain_blocks<1>(hn::CappedTag<float, 1>(), out, first, links, at, count);
 }
@@ -211,13 +226,13 @@ template <class From, class To>
 void cast(void* result, const void* source, const void* /*second*/, const void* /*third*/, int64_t count) {
   auto* __restrict out = static_cast<To*>(result);
   const auto* in = static_cast<const From*>(source);
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_same_v<To, BFloat16>) {
-      out[i].bits = BFloat16(in[i]).bits;
-    } else {
-      out[i] = convert<To>(in[i]);
-    }
+  int64_t i = 0;
+  if constexpr (std::is_same_v<From, BFloat16> || std::is_same_v<To, BFloat16>) {
+#pragma GCC unroll 4
+    for (; i + lanes <= count; i += lanes)
+      store(std::is_same_v<To, BFloat16> ? with_short_nans(load(in + i)) : load(in + i), out + i);
   }
+  for (; i < count; ++i) out[i] = convert<To>(in[i]);
 }
 
 // Only these instruction sets are sure to convert float16 in hardware, with infinities and ties done right.

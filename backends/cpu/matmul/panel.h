@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <span>
 
+#include "brim/framework/util/half.h"
 #include "brim/framework/util/ints.h"
 #include "brim/ops/program.h"
 
-// The float32 matrix product under Brim's own convolutions and small matmuls. Its right side is a panel: a few vectors'
-// worth of columns, with the rows one after another. Offsets and strides count elements.
+// The matrix product under Brim's own convolutions and matmuls, which sums in float32. Its right side is a panel: a few
+// vectors' worth of columns, with the rows one after another. Offsets and strides count elements.
 namespace brim::detail::cpu {
 
 struct Rows {
@@ -18,16 +19,56 @@ struct Rows {
   float* operator[](int64_t row) const { return data + offsets[row]; }
 };
 
+/// Float32 or bfloat16.
+struct Elements {
+  std::byte* data = nullptr;
+  bool is_half = false;
+
+  Elements() = default;
+  Elements(float* floats) : data(reinterpret_cast<std::byte*>(floats)) {}
+  Elements(const Array& array) : data(array.data), is_half(array.dtype == bfloat16) {}
+
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+  Elements operator+(int64_t count) const {
+    Elements later = *this;
+    if (data != nullptr) later.data += count * (is_half ? 2 : 4);
+    return later;
+  }
+  float operator[](int64_t i) const { return is_half ? float{as<BFloat16>()[i]} : as<float>()[i]; }
+  void set(int64_t i, float value) const {
+    is_half ? void(as<BFloat16>()[i] = BFloat16(value)) : void(as<float>()[i] = value);
+  }
+};
+
+struct ElementRows {
+  Elements start;
+  const int64_t* offsets = nullptr;
+
+  ElementRows() = default;
+  ElementRows(Elements first, const int64_t* all) : start(first), offsets(all) {}
+  ElementRows(Rows rows) : start(rows.data), offsets(rows.offsets) {}
+
+  bool exists() const { return start.data != nullptr; }
+  Elements operator[](int64_t row) const { return start + offsets[row]; }
+  /// For the columns from `first` on.
+  ElementRows operator+(int64_t first) const { return {start + first, offsets}; }
+};
+
 /// What happens to a sum on its way out of the registers, in this order.
 struct Epilogue {
   const float* bias = nullptr;  // one for each column
   /// The sums over earlier parts of the depth.
   Rows earlier;
-  /// Each adds, multiplies or divides, by a row of `operands` that has a number for each column.
+  /// Each adds, multiplies or divides, by a row of `operands` that has a number for each column. A cast rounds to
+  /// bfloat16, and skips its row.
   std::span<const Opcode> steps;
   const float* operands = nullptr;
   int64_t operand_pitch = 0;
-  Rows addend;
+  /// Of the output's dtype, to which the sum is first rounded.
+  ElementRows addend;
   bool has_relu = false;
 
   /// For the columns from `first` on.
@@ -35,7 +76,7 @@ struct Epilogue {
     Epilogue rest = *this;
     if (bias != nullptr) rest.bias += first;
     if (operands != nullptr) rest.operands += first;
-    if (addend.data != nullptr) rest.addend.data += first;
+    rest.addend = addend + first;
     return rest;
   }
 };
@@ -49,13 +90,13 @@ struct PanelProduct {
   int64_t step = 1;
   const float* panel;
   int64_t columns;
-  Rows out;
+  ElementRows out;
   Epilogue epilogue = {};
   /// What the caller reads next, which is fetched into the cache meanwhile. It need not all exist.
   const float* next = nullptr;
   int64_t next_size = 0;
-  /// The same for what lies scattered: a run as long as a row of the panel, for each row.
-  Rows ahead = {};
+  /// The same for what lies scattered: as many bytes as a row of the panel has, for each row.
+  ElementRows ahead = {};
   /// Saves fetching `out` and the addend ahead.
   bool is_out_cached = false;
 };
@@ -68,6 +109,16 @@ struct Matrix {
   int64_t column_stride = 1;
 };
 
+struct ElementMatrix {
+  Elements start;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  ElementMatrix(Elements first, int64_t rows_apart, int64_t columns_apart = 1)
+      : start(first), row_stride(rows_apart), column_stride(columns_apart) {}
+  ElementMatrix(Matrix floats) : ElementMatrix(floats.data, floats.row_stride, floats.column_stride) {}
+};
+
 /// The kernels for the processor's widest vectors.
 struct PanelKernels {
   int64_t lanes;
@@ -76,19 +127,24 @@ struct PanelKernels {
   /// False without vectors that have a fused multiply-add.
   bool is_fast;
   void (*multiply)(const PanelProduct& product);
-  /// The same with left[i][s + k * step + j]: each column has its own factors.
+  /// The same where each element of the two sides is a pair of bfloat16, and gives the sum of two products. Null
+  /// unless the processor has an instruction for that.
+  void (*multiply_pairs)(const PanelProduct& product);
+  /// `multiply` with left[i][s + k * step + j]: each column has its own factors.
   void (*multiply_depthwise)(const PanelProduct& product);
   /// The same for groups of four columns. The segments come in four equal parts, and in each part all of a group take
   /// the factors of one of its columns.
   void (*multiply_by_fours)(const PanelProduct& product);
   /// `multiply` for one row, and so many whole panels that follow one another.
   void (*multiply_row)(const PanelProduct& product, int64_t panels);
-  void (*copy)(Matrix to, Matrix from, int64_t rows, int64_t columns);
+  void (*copy)(Matrix to, ElementMatrix from, int64_t rows, int64_t columns);
+  /// Makes one element of each two bfloat16 values that are neighbours in a column. An odd last row meets zeros.
+  void (*pair_rows)(Matrix to, ElementMatrix from, int64_t rows, int64_t columns);
 
   /// The distance between the rows of a panel.
   int64_t pitch(int64_t columns) const { return divide_up(columns, lanes) * lanes; }
   /// Copies columns into a panel, and zeroes what is left of its last vector, which could be slow subnormal numbers.
-  void pack(float* panel, Matrix from, int64_t rows, int64_t columns) const {
+  void pack(float* panel, ElementMatrix from, int64_t rows, int64_t columns) const {
     if (columns % lanes != 0) std::fill_n(panel, rows * pitch(columns), 0.0F);
     copy({panel, pitch(columns)}, from, rows, columns);
   }

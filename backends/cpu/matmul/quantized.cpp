@@ -93,15 +93,20 @@ void round_row(const Sizes& sizes, const float* x, const float* columns, const R
 }
 
 /// Each lane of `codes` and `x` holds two 16-bit factors.
+template <bool HasVnni>
 HWY_INLINE void add_pairs(Integers codes, const int16_t* x, Integers& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   int32_t pair = 0;
   std::memcpy(&pair, x, sizeof(pair));
   // Left to itself, GCC moves the sums from register to register, and to the stack.
-  Integers products;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-               : "+v"(sum.raw), "=&v"(products.raw)
-               : "v"(codes.raw), "v"(hn::Set(integers, pair).raw));
+  if constexpr (HasVnni) {
+    asm volatile("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(hn::Set(integers, pair).raw));
+  } else {
+    Integers products;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(products.raw)
+                 : "v"(codes.raw), "v"(hn::Set(integers, pair).raw));
+  }
 #else
   sum += hn::And(codes, hn::Set(integers, 0xFFFF)) * hn::Set(integers, x[0]) +
          hn::ShiftRight<16>(codes) * hn::Set(integers, x[1]);
@@ -113,7 +118,7 @@ HWY_INLINE Vector widen(const uint8_t* from) {
 }
 
 /// Some rows of the left side times one panel. `out` has a panel's width for each.
-template <int Bits, int Rows>
+template <int Bits, int Rows, bool HasVnni>
 void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, const uint8_t* codes, const uint8_t* scales,
                     float* out) {
   constexpr int pairs = 16 / Bits;
@@ -140,7 +145,7 @@ void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, cons
         }
 #pragma GCC unroll 16
         for (int i = 0; i < Rows * vectors; ++i)
-          add_pairs(right[i % vectors], x + i / vectors * pitch + 2 * pair, sums[i]);
+          add_pairs<HasVnni>(right[i % vectors], x + i / vectors * pitch + 2 * pair, sums[i]);
       }
     }
 #pragma GCC unroll 16
@@ -158,15 +163,23 @@ void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, cons
   }
 }
 
-template <size_t... Index>
+template <bool HasVnni, size_t... Index>
 constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_block<Index / max_rows * 4 + 4, Index % max_rows + 1>...};
+  return std::array{multiply_block<Index / max_rows * 4 + 4, Index % max_rows + 1, HasVnni>...};
+}
+
+auto best_block_kernels() {
+  constexpr std::make_index_sequence<2 * max_rows> all;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) return block_kernels<true>(all);
+#endif
+  return block_kernels<false>(all);
 }
 
 /// The inputs are dense.
 void multiply_panel(const Sizes& sizes, const Rounded& left, Arrays inputs, const Array& output, int64_t block,
                     int64_t panel) {
-  static constexpr auto kernels = block_kernels(std::make_index_sequence<2 * max_rows>());
+  static const auto kernels = best_block_kernels();
   const float* factors = inputs[3].as<float>() + panel * width;
   const int64_t count = std::min(width, sizes.outputs - panel * width);
   const int64_t end = std::min(output.sizes[0], (block + 1) * rows_per_block);

@@ -1,4 +1,4 @@
-// Gives each convolution that the CPU computes in float32 the fastest of Brim's own algorithms, with its weight packed
+// Gives each convolution that the CPU sums in float32 the fastest of Brim's own algorithms, with its weight packed
 // by a node of its own.
 
 #include <numeric>
@@ -9,6 +9,7 @@
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
 #include "brim/backends/cpu/matmul/thin.h"
 #include "brim/backends/cpu/passes/passes.h"
+#include "brim/backends/cpu/util/onednn.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/shape.h"
 
@@ -58,7 +59,8 @@ int64_t count_tiles(const TiledAxes& axes, int64_t batch, int side = 4) {
   return batch * axes[2].size() * divide_up(axes[0].size(), side) * divide_up(axes[1].size(), side);
 }
 
-bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_t outputs) {
+/// `speed` is that of the direct kernel's products, where Winograd's have 1.
+bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_t outputs, double speed = 1) {
   const auto is_plain = [](const TiledAxis& x) {
     return x.window.kernel == 3 && x.span() == 3 && x.window.stride == 1;
   };
@@ -69,7 +71,7 @@ bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_
   const double per_tile =
       points_for(4) * (1 + 8.0 / static_cast<double>(inputs * layers_of(axes)) + 8.0 / static_cast<double>(outputs));
   return static_cast<double>(count_tiles(axes, batch)) * per_tile + 400 <
-         0.85 * static_cast<double>(9 * batch * axes[0].size() * axes[1].size() * axes[2].size());
+         0.85 / speed * static_cast<double>(9 * batch * axes[0].size() * axes[1].size() * axes[2].size());
 }
 
 /// With few tiles, the products wait for packed weights to come from memory, and those for small tiles are fewer.
@@ -90,12 +92,13 @@ TiledConvolution tiled(const Window& window, Tensors& inputs, Tensor weight, boo
   TiledConvolution op{Algorithm::direct, tiled_axes(window, image), weight.size(0), is_depthwise ? 1 : groups};
   const int64_t batch = op.groups > 1 ? 1 : image[0];
   const int64_t channels = weight.size(1);
+  const bool can_pair = inputs[0].dtype() == bfloat16 && panel_kernels().multiply_pairs != nullptr && channels > 1;
   if (is_depthwise) weight = reshape(weight, {weight.size(0), 1, -1, weight.size(-1)});
   if (weight.ndim() == 5) weight = flatten(swapaxes(weight, 1, 2), 1, 2);
   const Ints sizes = weight.sizes();
   if (is_depthwise) {
     op.algorithm = has_fours ? Algorithm::fours : Algorithm::depthwise;
-  } else if (suits_winograd(op.axes, batch, channels, sizes[0] / groups)) {
+  } else if (suits_winograd(op.axes, batch, channels, sizes[0] / groups, can_pair ? 2 : 1)) {
     op.algorithm = Algorithm::winograd;
     op.tile_side = is_invariant ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;
     op.is_packed = is_invariant || count_tiles(op.axes, image[0]) > max_tiles_for_plain_weights;
@@ -104,7 +107,9 @@ TiledConvolution tiled(const Window& window, Tensors& inputs, Tensor weight, boo
     weight = reshape(transpose(weight, {3, 0, 1, 2}), {sizes[3] * sizes[0], sizes[1], sizes[2], 1});
   }
   if (op.algorithm == Algorithm::winograd) inputs.push_back(weight);
-  if (op.is_packed) inputs.push_back(call(PackWeight{op.tile_side, layers_of(op.axes), op.groups}, {weight}));
+  op.is_paired = can_pair && !is_depthwise && op.algorithm != Algorithm::winograd;
+  const PackWeight pack{op.tile_side, is_depthwise ? 1 : layers_of(op.axes), op.groups, op.is_paired};
+  if (op.is_packed) inputs.push_back(call(pack, {weight}));
   return op;
 }
 
@@ -113,7 +118,7 @@ Tensor output_of(const Window& window, const Tensor& image, const Tensor& weight
   Tensors inputs{image};
   TiledConvolution op = tiled(window, inputs, weight, is_invariant);
   op.has_bias = bias.defined();
-  if (op.has_bias) inputs.push_back(laid_out(bias, {0}));
+  if (op.has_bias) inputs.push_back(laid_out(bias.astype(float32), {0}));
   return call_all(std::move(op), inputs)[0];
 }
 
@@ -195,7 +200,7 @@ Tensor multiply_by_packed(const Tensor& a, const Tensor& b) {
   return transpose(squeeze(output_of(Window(2), image, weight, {}, true), Axes{0, 2}));
 }
 
-/// Undefined if it stays with oneDNN. The inputs are float32.
+/// Undefined if it stays with oneDNN. The inputs are float32 or bfloat16.
 Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
   Ints sizes = graph.layout(node.outputs[0]).sizes;
   const size_t rank = sizes.size();
@@ -226,10 +231,8 @@ void choose_convolutions(Draft& draft) {
     if (!capabilities.convolution && !capabilities.is_matmul) return Tensor();
     const Array& output = graph.layout(node.outputs[0]);
     const auto is_empty = [&](ValueId id) { return graph.layout(id).count() == 0; };
-    const bool computes_in_float32 =
-        output.dtype == float32 || (is_half(output.dtype) && !has_library_kernels(output.dtype));
-    if (!computes_in_float32 || !output.device.is_cpu() || output.count() == 0 ||
-        std::ranges::any_of(node.inputs, is_empty)) {
+    const bool suits = compute_dtype(output.dtype) == float32 && onednn::suits_vectors(output.dtype);
+    if (!suits || !output.device.is_cpu() || output.count() == 0 || std::ranges::any_of(node.inputs, is_empty)) {
       return Tensor();
     }
     if (graph.is_invariant(node.outputs[0])) return Tensor();  // it will hardly ever run
@@ -238,7 +241,7 @@ void choose_convolutions(Draft& draft) {
         is_thin(graph.layout(node.inputs[0]), graph.layout(node.inputs[1])))
       return Tensor();
     Tensors inputs = graph.tensors(node.inputs);
-    for (Tensor& input : inputs) input = input.astype(float32);
+    for (Tensor& input : inputs) input = input.dtype() == float16 ? input.astype(float32) : input;
     const Tensor result = replacement(graph, node, inputs);
     return result.defined() ? result.astype(output.dtype) : result;
   });

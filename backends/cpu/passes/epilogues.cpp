@@ -7,6 +7,8 @@
 // It matches the `TiledConvolution`s that the pass `convolutions` made, linear layers among them, if nothing else reads
 // their result. Scale and shift must be invariant. `Epilogue` in matmul/panel.h does the work.
 
+#include <cmath>
+
 #include "brim/backends/cpu/convolution/operators.h"
 #include "brim/backends/cpu/passes/passes.h"
 #include "brim/framework/tensor_impl.h"
@@ -78,8 +80,8 @@ Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
     const Tensor shaped = shaped_as_output(graph.tensor(addend), graph.layout(id), graph.layout(node->outputs[0]));
     if (op.has_addend || !shaped.defined()) return {};
     const Ints& strides = array_of(shaped).strides;
-    const bool is_bias =
-        !op.has_bias && op.steps.empty() && graph.layout(addend).count() == op.channels && strides[1] == 1;
+    const bool is_bias = !op.has_bias && op.steps.empty() && graph.layout(addend).count() == op.channels &&
+                         strides[1] == 1 && shaped.dtype() == float32;
     (is_bias ? op.has_bias : op.has_addend) = true;
     inputs.push_back(is_bias ? flatten(graph.tensor(addend)) : shaped);
   }
@@ -99,8 +101,9 @@ struct Step {
 };
 
 /// Empty unless the program only adds, subtracts, multiplies and divides its input `x`, in float32, by its other
-/// inputs.
+/// inputs. If `x` is bfloat16, it may also round to that, and must do so last.
 std::vector<Step> steps_of(const Program& program, const Tensors& inputs, int x) {
+  const DType stored = inputs[x].dtype();
   std::vector<Step> steps;
   Tensors operands;  // for each instruction; undefined if it depends on `x`
   int latest = -1;   // the last of those that do
@@ -116,21 +119,26 @@ std::vector<Step> steps_of(const Program& program, const Tensors& inputs, int x)
     }
     const bool is_first = from[0] == latest;
     const Tensor other = from[1] < 0 ? Tensor() : operands[from[is_first ? 1 : 0]];
-    if (dtype != float32 || (!is_first && from[1] != latest) || (from[1] >= 0 && !other.defined())) return {};
-    if (opcode == Opcode::negative) {
+    if ((dtype != float32 && dtype != stored) || (!is_first && from[1] != latest) || (from[1] >= 0 && !other.defined()))
+      return {};
+    if (opcode == Opcode::cast || (opcode == Opcode::load && latest < 0)) {
+      if (dtype == bfloat16) steps.push_back({Opcode::cast, scalar_tensor(0, float32)});
+    } else if (opcode == Opcode::negative) {
       negate();
     } else if (opcode == Opcode::subtract) {
       if (!is_first) negate();
       steps.push_back({Opcode::add, is_first ? -other : other});
     } else if (opcode == Opcode::add || opcode == Opcode::multiply || (opcode == Opcode::divide && is_first)) {
       steps.push_back({opcode, other});
-    } else if (opcode != Opcode::load || latest >= 0) {
+    } else {
       return {};
     }
     latest = static_cast<int>(operands.size());
     operands.emplace_back();
   }
-  return program.results()[0].value == latest ? steps : std::vector<Step>();
+  if (program.results()[0].value != latest || program.code()[latest].dtype != stored) return {};
+  if (stored == bfloat16) steps.pop_back();  // the store rounds
+  return steps;
 }
 
 Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int x) {
@@ -148,7 +156,9 @@ Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int
 
   Tensors inputs = graph.tensors(found->node->inputs);
   for (const auto& [opcode, operand] : steps) {
-    const Tensor row = broadcast_to(reshape(operand, {-1}), {op.channels});
+    // The kernels' rounding would make a number of some NaNs.
+    const Tensor plain = seen.dtype == bfloat16 ? where(isnan(operand), std::nan(""), operand) : operand;
+    const Tensor row = broadcast_to(reshape(plain, {-1}), {op.channels});
     if (opcode == Opcode::add && !op.has_bias && op.steps.empty()) {
       op.has_bias = true;
       inputs.push_back(laid_out(row + 0, {0}));  // a sum starts from 0.0, never from -0.0
@@ -161,23 +171,32 @@ Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int
   return found->computed_from(inputs);
 }
 
+Program sum_program(DType dtype) {
+  Program sum;
+  const Term first = sum.load(0, dtype).cast(float32);
+  sum.store((first + sum.load(1, dtype).cast(float32)).cast(dtype));
+  return sum;
+}
+
+Program relu_program(DType dtype) {
+  Program relu;
+  const Term x = relu.load(0, dtype).cast(float32);
+  relu.store(x.with(Opcode::maximum, x.constant(0)).cast(dtype));
+  return relu;
+}
+
 }  // namespace
 
 void fuse_epilogues(Draft& draft) {
-  Program sum;
-  const Term first = sum.load(0, float32);
-  sum.store(first + sum.load(1, float32));
-  Program relu;
-  const Term x = relu.load(0, float32);
-  relu.store(x.with(Opcode::maximum, x.constant(0)));
-
+  const std::array sums{sum_program(float32), sum_program(bfloat16)};
+  const std::array relus{relu_program(float32), relu_program(bfloat16)};
   Rewriter::run(draft, [&](Rewriter& graph, const Node& node) {
     const Program program = program_of(*node.op, graph.layouts(node.inputs));
-    if (program == relu) return fuse(graph, node.inputs[0], no_value);
+    if (std::ranges::count(relus, program) > 0) return fuse(graph, node.inputs[0], no_value);
     Tensor fused;
     if (program.results().size() != 1 || program.reduces()) return fused;
     for (int i = 0; i < std::ssize(node.inputs) && !fused.defined(); ++i) fused = fuse_steps(graph, node, program, i);
-    for (int side = 0; side < 2 && program == sum && !fused.defined(); ++side) {
+    for (int side = 0; side < 2 && std::ranges::count(sums, program) > 0 && !fused.defined(); ++side) {
       if (graph.layout(node.inputs[side]).sizes != graph.layout(node.outputs[0]).sizes) continue;
       fused = fuse(graph, node.inputs[side], node.inputs[1 - side]);
     }

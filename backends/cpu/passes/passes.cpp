@@ -6,6 +6,7 @@ namespace brim::detail::cpu {
 
 BRIM_AT_STARTUP {
   register_pass({"pooled_sums", sum_before_pools, false, Pass::kernels, Device()});
+  register_pass({"attention", recognize_attention, false, Pass::kernels, Device()});
   register_pass({"convolutions", choose_convolutions, false, Pass::kernels, Device()});
   register_pass({"fold_pads", fold_pads, false, Pass::kernels, Device()});
   register_pass({"epilogues", fuse_epilogues, false, Pass::kernels, Device()});

@@ -5,6 +5,7 @@
 namespace brim::detail::cpu {
 
 void sum_before_pools(Draft& draft);
+void recognize_attention(Draft& draft);
 void choose_convolutions(Draft& draft);
 void fold_pads(Draft& draft);
 void fuse_epilogues(Draft& draft);

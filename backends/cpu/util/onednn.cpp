@@ -26,6 +26,12 @@ auto in_library(std::string_view op, int threads, const Action& action) {
   }
 }
 
+bool has(dnnl::cpu_isa wanted) {
+  static const auto flags = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  // The flags of an instruction set include those of the ones that it extends.
+  return (flags & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
+}
+
 }  // namespace
 
 int thread_count() { return granted_threads(get_num_threads()); }
@@ -44,11 +50,10 @@ dnnl::primitive_attr shareable() {
 dnnl::memory::dims to_dims(const Ints& values) { return {values.begin(), values.end()}; }
 
 DType working_dtype(DType dtype) {
-  // The flags of an instruction set include those of the ones that it extends.
-  constexpr auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has_bfloat16 = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
-  return dtype == bfloat16 && has_bfloat16 ? bfloat16 : float32;
+  return dtype == bfloat16 && has(dnnl::cpu_isa::avx512_core_bf16) ? bfloat16 : float32;
 }
+
+bool suits_vectors(DType dtype) { return dtype != bfloat16 || !has(dnnl::cpu_isa::avx512_core_amx); }
 
 dnnl::memory::data_type to_data_type(DType working) {
   return working == bfloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;

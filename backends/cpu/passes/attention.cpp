@@ -1,0 +1,122 @@
+// Gives attention that a model spells out to the kernel that stores no scores:
+//
+//   softmax(mask(query @ keys * scale)) @ values
+//
+// The scale, a product or a quotient with one number, may be missing. So may the mask, which is a sum or a `where`
+// with a constant. A backward pass reads the weights, and so keeps the steps as they are.
+
+#include <limits>
+
+#include "brim/backends/cpu/attention/head.h"
+#include "brim/backends/cpu/passes/passes.h"
+#include "brim/framework/tensor_impl.h"
+#include "brim/ops/elementwise.h"
+#include "brim/ops/shape.h"
+
+namespace brim::detail::cpu {
+namespace {
+
+/// Longer keys and values belong to no attention, and their panels would leave the cache.
+constexpr int64_t max_head_size = 256;
+
+/// From a query, a key, a value and perhaps a mask.
+struct SpeltAttention {
+  static constexpr std::string_view name = "spelt_attention";
+  static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4};
+
+  Ints sizes;
+  double hidden_score = -std::numeric_limits<double>::infinity();
+
+  Attributes attributes() { return {{"hidden_score", &hidden_score}}; }
+  Outputs infer(Arrays /*inputs*/) const { return {dense_array(name, float32, {}, sizes)}; }
+  void run(Arrays inputs, Arrays outputs) const {
+    attend_as_spelt(inputs, outputs[0], static_cast<float>(hidden_score));
+  }
+};
+
+/// The instruction, if `node` is nothing but one float32 instruction on its inputs in their order.
+std::optional<Opcode> sole_instruction(const Rewriter& graph, const Node* node) {
+  if (node == nullptr) return {};
+  const Program program = program_of(*node->op, graph.layouts(node->inputs));
+  const auto& code = program.code();
+  if (code.size() != node->inputs.size() + 1 || code.size() > 4 || code.back().dtype != float32 || program.reduces())
+    return {};
+  for (int i = 0; i < std::ssize(node->inputs); ++i) {
+    if (code[i].input != i || code.back().operands[i] != i) return {};
+  }
+  return code.back().opcode;
+}
+
+struct Scores {
+  const Node* product = nullptr;
+  /// The node that scales them, and the position of its number.
+  const Node* scaling = nullptr;
+  int scale = 1;
+};
+
+Scores unmasked_scores(const Rewriter& graph, const Node* node, const Ints& sizes) {
+  if (node == nullptr || graph.layout(node->outputs[0]).sizes != sizes) return {};
+  if (graph.capabilities(node).is_matmul) return {node};
+  const std::optional<Opcode> opcode = sole_instruction(graph, node);
+  for (const int side : {1, 0}) {
+    if ((opcode != Opcode::multiply && (opcode != Opcode::divide || side == 0)) ||
+        graph.layout(node->inputs[side]).count() != 1)
+      continue;
+    const Node* product = graph.sole_producer(node->inputs[1 - side]);
+    if (graph.capabilities(product).is_matmul && graph.layout(product->outputs[0]).sizes == sizes)
+      return {product, node, side};
+  }
+  return {};
+}
+
+Tensor recognize(Rewriter& graph, const Node& node) {
+  const Array& output = graph.layout(node.outputs[0]);
+  const Node* softmax = graph.sole_producer(node.inputs[0]);
+  if (softmax == nullptr || output.dtype != float32 || !output.device.is_cpu() || output.count() == 0) return {};
+  const Array& weights = graph.layout(node.inputs[0]);
+  if (graph.capabilities(softmax).softmax_axis != weights.rank() - 1 || weights.count() == 0) return {};
+
+  SpeltAttention op{output.sizes};
+  const Node* last = graph.producer(softmax->inputs[0]);
+  Scores scores = unmasked_scores(graph, last, weights.sizes);
+  Tensor mask;
+  const std::optional<Opcode> opcode = sole_instruction(graph, last);
+  for (int side = 0; side < 2 && scores.product == nullptr && (opcode == Opcode::add || opcode == Opcode::where);
+       ++side) {
+    const ValueId* operands = &last->inputs[last->inputs.size() - 2];
+    const Tensor& fill = graph.constant(operands[1 - side]);
+    if (opcode == Opcode::where && !(fill.defined() && fill.numel() == 1 && fill.item<double>() <= -1e3)) continue;
+    scores = unmasked_scores(graph, graph.sole_producer(operands[side]), weights.sizes);
+    if (scores.product == nullptr) continue;
+    mask = graph.tensor(opcode == Opcode::add ? operands[1 - side] : last->inputs[0]);
+    if (opcode == Opcode::add) continue;
+    op.hidden_score = fill.item<double>();
+    if (side == 1) mask = logical_not(mask);
+  }
+  if (scores.product == nullptr) return {};
+
+  Tensors inputs = graph.tensors({scores.product->inputs[0], scores.product->inputs[1], node.inputs[1]});
+  const int64_t key_size = inputs[0].size(-1);
+  if (key_size == 0 || std::max(key_size, output.sizes.back()) > max_head_size) return {};
+  inputs[1] = swapaxes(inputs[1], -1, -2);
+  if (scores.scaling != nullptr) {
+    const Tensor scale = reshape(graph.tensor(scores.scaling->inputs[scores.scale]), {});
+    inputs[0] = invoke(*scores.scaling->op, Tensors{inputs[0], scale})[0];
+  }
+  if (mask.defined()) inputs.push_back(mask);
+  return call_all(std::move(op), inputs)[0];
+}
+
+}  // namespace
+
+void recognize_attention(Draft& draft) {
+  const auto is_softmax = [&](const Node& node) {
+    return capabilities_of(*node.op, layouts_of(draft.flow, node.inputs)).softmax_axis.has_value();
+  };
+  if (!panel_kernels().is_fast || std::ranges::none_of(draft.flow.nodes, is_softmax)) return;
+  Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
+    return node.inputs.size() == 2 && graph.capabilities(&node).is_matmul ? recognize(graph, node) : Tensor();
+  });
+}
+
+}  // namespace brim::detail::cpu
