@@ -71,6 +71,8 @@ class Loop {
   void choose_kernel(Step& step);
   void join_steps(const Program& program);
   void assign_buffers(const Program& program);
+  /// True if one kernel goes straight from the inputs to the output, so that a tile need not fit the cache.
+  bool needs_no_buffer() const;
   void fill_identities(Arrays outputs) const;
 
   int input_count_;

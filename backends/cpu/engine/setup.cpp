@@ -8,6 +8,7 @@ namespace brim::detail::cpu {
 namespace {
 
 constexpr int64_t tile_elements = 1024;
+constexpr int64_t unbuffered_tile_elements = 4096;
 constexpr int64_t transposing_tile_side = 32;
 constexpr int64_t min_joined_elements = 64;
 constexpr int64_t cache_line = 64;
@@ -57,6 +58,19 @@ Loop::Loop(const Program& program, Arrays inputs, Arrays outputs) : input_count_
     divide_work(reduces ? input_count_ + static_cast<int>(reduced - results.begin()) : -1);
   }
   compile(program, inputs);
+  if (!is_empty_ && !reduces && tile_columns_ < nest_.sizes.back() && needs_no_buffer()) {
+    tile_columns_ = std::min(nest_.sizes.back(), unbuffered_tile_elements);
+    kept_tiles_ /= std::exchange(tile_counts_.back(), divide_up(nest_.sizes.back(), tile_columns_));
+    kept_tiles_ *= tile_counts_.back();
+  }
+}
+
+bool Loop::needs_no_buffer() const {
+  return tile_rows_ == 1 && sinks_.size() == 1 && std::ranges::all_of(steps_, [&](const Step& step) {
+           if (step.uniform) return !step.spread;
+           const int array = step.kernel == nullptr ? step.instruction.input : step.stored_to;
+           return array >= 0 && nest_.strides[array].back() == 1 && nest_.strides.back().back() == 1;
+         });
 }
 
 void Loop::choose_tiles(bool reduces) {

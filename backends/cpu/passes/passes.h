@@ -10,6 +10,7 @@ void choose_convolutions(Draft& draft);
 void fold_pads(Draft& draft);
 void fuse_epilogues(Draft& draft);
 void pack_library_weights(Draft& draft);
+void tile_stencils(Draft& draft);
 void tile_batches(Draft& draft);
 
 }  // namespace brim::detail::cpu
