@@ -68,6 +68,7 @@ void simplify(Draft& draft);
 void merge_common_subexpressions(Draft& draft);
 void gate_before_pools(Draft& draft);
 void hoist_invariants(Draft& draft);
+void rematerialize(Draft& draft);
 void fuse_programs(Draft& draft);
 void write_into_pads(Draft& draft);
 void reuse_memory(Draft& draft);

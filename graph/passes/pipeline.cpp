@@ -25,6 +25,7 @@ std::vector<Pass>& pipeline() {
     insert(common, {"common_subexpressions", merge_common_subexpressions, true});
     insert(common, {"pool_gates", gate_before_pools, false});
     insert(common, {"invariants", hoist_invariants, true, Pass::fusion});
+    insert(common, {"rematerialize", rematerialize, true, Pass::fusion});
     insert(common, {"fusion", fuse_programs, true, Pass::fusion});
     insert(common, {"borders", write_into_pads, false, Pass::memory});
     insert(common, {"in_place", reuse_memory, true, Pass::memory});

@@ -495,5 +495,18 @@ TEST_F(Passes, AProfileGivesATableADrawingAndATrace) {
   EXPECT_NE(read_file(folder / "trace.json").find("\"name\": \"program\""), std::string::npos);
 }
 
+TEST_F(Passes, RematerializeACheapValueWhoseInputIsKept) {
+  const Tensor x = randn({256, 256});
+  const auto arena = [&](const std::function<Tensor(const Tensor&)>& early) {
+    const auto function = [&](const Tensor& input) {
+      const Tensor value = early(input);
+      return matmul(tanh(value), input) * value + input;
+    };
+    return plan(function, x, true).arena_bytes;
+  };
+  const int64_t stored = arena([](const Tensor& input) { return sin(input); });
+  EXPECT_EQ(stored - arena([](const Tensor& input) { return input * 2; }), 256 * 256 * 4);
+}
+
 }  // namespace
 }  // namespace brim::testing
