@@ -56,6 +56,10 @@ class RandomConvolution {
         where(reshape(arange(x.numel()), x.shape()) == one_of<int64_t>({0, x.numel() / 2, x.numel() - 1}), value, x);
   }
 
+  void spoil_in_turn(uint32_t turn) {
+    spoil(std::array{0, 1, 4}[turn % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[turn / 3 % 3]);
+  }
+
   Tensors in(DType dtype) const {
     Tensors converted;
     for (const Tensor& x : operands) converted.push_back(x.astype(dtype));
@@ -108,8 +112,7 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
   for (uint32_t seed = 0; seed < 160; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     RandomConvolution layer(seed);
-    if (seed % 2 == 1)
-      layer.spoil(std::array{0, 1, 4}[seed / 2 % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 6 % 3]);
+    if (seed % 2 == 1) layer.spoil_in_turn(seed / 2);
     const Tensors expected = layer.results(layer.in(float64));
     for_each_instruction_set([&] {
       const Profile profile;
@@ -136,8 +139,7 @@ TEST(TiledConvolutions, RoundOnceInBfloat16) {
   for (uint32_t seed = 200; seed < 320; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     RandomConvolution layer(seed);
-    if (seed % 2 == 1)
-      layer.spoil(std::array{0, 1, 4}[seed / 2 % 3], std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 6 % 3]);
+    if (seed % 2 == 1) layer.spoil_in_turn(seed / 2);
     layer.operands[3] = zeros_like(layer.operands[3]);
     if (layer.is_transposed()) layer.operands[2] = zeros_like(layer.operands[2]);
     layer.operands = layer.in(bfloat16);

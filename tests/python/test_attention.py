@@ -271,6 +271,16 @@ def test_attention_that_is_spelt_out_is_one_kernel_with_the_same_results(masking
         assert brim.allclose(found, spelt(*arguments), atol=2e-5, equal_nan=True), (spoilt, number)
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize(("query", "key", "scale"), [(1e30, 1e-30, 1e10), (1e20, 1e20, 1e-10)])
+def test_spelt_attention_overflows_where_its_steps_do(queries, query, key, scale):
+    def spelt(q, k, v):
+        return brim.softmax(q @ k.mT * scale, -1) @ v
+
+    given = brim.rand(queries, 16) * query, brim.rand(5, 16) * key, brim.rand(5, 16)
+    assert brim.allclose(brim.hybridize(spelt)(*given), spelt(*given), equal_nan=True)
+
+
 def test_weights_that_are_read_twice_are_kept():
     def spelt(x):
         weights = brim.softmax(x @ x.mT, -1)

@@ -36,7 +36,7 @@ class Heads {
  public:
   /// So many neighbouring heads count as the queries of one.
   Heads(Arrays inputs, const Array& output, float scale, bool causal, int64_t group = 1,
-        std::optional<float> hidden_score = {})
+        std::optional<SpeltSteps> spelt = {})
       : inputs_(inputs),
         output_(output),
         group_(group),
@@ -47,7 +47,7 @@ class Heads {
                 .value_size = inputs[2].sizes.back(),
                 .scale = scale,
                 .causal = causal,
-                .hidden_score = hidden_score} {
+                .spelt = spelt} {
     if (inputs.size() < 4) return;
     const Array rows = without_repeats(inputs[3]);
     mask_.emplace(rows, rows.dtype == bool_ ? bool_ : float32, axis_range(0, rows.rank()));
@@ -89,10 +89,10 @@ class Heads {
   std::optional<StagedInput> mask_;
 };
 
-void attend_all(Arrays inputs, const Array& output, float scale, bool causal, std::optional<float> hidden_score) {
+void attend_all(Arrays inputs, const Array& output, float scale, bool causal, std::optional<SpeltSteps> spelt) {
   // In decoding, the heads that share their keys count as the queries of one head, which reads those keys once.
   const int64_t sharing = size_of(output, -3) / std::lcm(size_of(inputs[1], -3), size_of(inputs[2], -3));
-  const Heads heads(inputs, output, scale, causal, size_of(output, -2) == 1 && !causal ? sharing : 1, hidden_score);
+  const Heads heads(inputs, output, scale, causal, size_of(output, -2) == 1 && !causal ? sharing : 1, spelt);
   const int64_t threads = get_num_threads();
   // Whole heads gather their keys only once, so a head is split only where threads would otherwise wait.
   const int64_t parts =
@@ -135,8 +135,8 @@ void attention_gradient(const Array& grad, Arrays inputs, Arrays outputs, float 
 
 }  // namespace
 
-void attend_as_spelt(Arrays inputs, const Array& output, float hidden_score) {
-  attend_all(inputs, output, 1, false, hidden_score);
+void attend_as_spelt(Arrays inputs, const Array& output, const SpeltSteps& steps) {
+  attend_all(inputs, output, 1, false, steps);
 }
 
 BRIM_AT_STARTUP {

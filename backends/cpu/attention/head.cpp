@@ -44,11 +44,9 @@ bool are_all(const float* numbers, int64_t count, float value) {
   return others == 0;
 }
 
-/// What a query's sums are multiplied by. NaN, which has it mended, where hidden keys that were left out have weight.
-HWY_INLINE Vector final_factor(const AttentionHead& head, Vector total, Vector peak) {
-  if (!head.hidden_score) return reciprocal_or_zero(total);
-  return hn::IfThenElse(hn::Gt(peak - hn::Set(d, 64), hn::Set(d, *head.hidden_score)), hn::Set(d, 1) / total,
-                        hn::NaN(d));
+/// What a query's sums are multiplied by.
+HWY_INLINE Vector final_factor(const AttentionHead& head, Vector total) {
+  return head.spelt ? hn::Set(d, 1) / total : reciprocal_or_zero(total);
 }
 
 /// Keys or values with no gaps. Rows that lie far apart would compete for a few sets of the cache.
@@ -90,11 +88,14 @@ class PanelAttention {
     const int64_t width = kernels_.width;
     const int64_t sizes = head.key_size + head.value_size;
     const int64_t kept_keys = head.queries > width ? head.keys : block_keys;
-    queries_ = floats.take<float>((sizes + 2 * block_keys + 2) * width + kept_keys * sizes);
+    queries_ = floats.take<float>((sizes + 3 * block_keys + 3) * width + kept_keys * sizes);
     sums_ = queries_ + head.key_size * width;
     scores_ = sums_ + head.value_size * width;
     mask_rows_ = scores_ + block_keys * width;
-    peaks_ = mask_rows_ + block_keys * width;
+    flags_ = mask_rows_ + block_keys * width;
+    numbers_ = flags_ + block_keys * width;
+    if (head.spelt) std::fill_n(numbers_, width, head.spelt->number);
+    peaks_ = numbers_ + width;
     totals_ = peaks_ + width;
     keys_ = {head.key, head.key_size, totals_ + width, kept_keys >= head.keys};
     values_ = {head.value, head.value_size, keys_.copy + kept_keys * head.key_size, kept_keys >= head.keys};
@@ -139,8 +140,7 @@ class PanelAttention {
 
     if (!has_sums_) std::fill_n(sums_, head_.value_size * pitch_, 0.0F);
     for (int64_t i = 0; i < pitch_; i += lanes) {
-      multiply_by(final_factor(head_, hn::LoadU(d, totals_ + i), hn::LoadU(d, peaks_ + i)), sums_ + i, head_.value_size,
-                  pitch_);
+      multiply_by(final_factor(head_, hn::LoadU(d, totals_ + i)), sums_ + i, head_.value_size, pitch_);
     }
     const Matrix& out = head_.out;
     kernels_.copy({out.data + first_ * out.row_stride, out.row_stride, out.column_stride}, {sums_, 1, pitch_}, columns_,
@@ -153,24 +153,33 @@ class PanelAttention {
   void add_block(int64_t first_key, int64_t count) {
     const Rows scores{scores_, panel_offsets_};
     const Rows sums{sums_, panel_offsets_};
+    const bool replaces = head_.spelt && head_.mask.is_bool;
+    const Rows mask{replaces ? flags_ : scores_, panel_offsets_};
     bool is_masked = false;
     if (head_.mask.data != nullptr) {
       const int64_t rows = head_.mask.row_stride == 0 ? 1 : columns_;
       for (int64_t i = 0; i < rows; ++i) read_mask(head_.mask, first_ + i, first_key, count, mask_rows_ + i * count);
-      if (!head_.hidden_score && are_all(mask_rows_, rows * count, -infinity)) return;
+      if (!head_.spelt && are_all(mask_rows_, rows * count, -infinity)) return;
       is_masked = !are_all(mask_rows_, rows * count, 0);
-      if (is_masked && rows > 1) kernels_.pack(scores_, {mask_rows_, 1, count}, count, columns_);
-      for (int64_t i = 0; is_masked && rows == 1 && i < count; ++i) std::fill_n(scores[i], pitch_, mask_rows_[i]);
+      if (is_masked && rows > 1) kernels_.pack(mask.data, {mask_rows_, 1, count}, count, columns_);
+      for (int64_t i = 0; is_masked && rows == 1 && i < count; ++i) std::fill_n(mask[i], pitch_, mask_rows_[i]);
     }
-    kernels_.multiply({.left = {keys_.block(first_key, count), key_offsets_},
-                       .rows = count,
-                       .segments = one_segment,
-                       .depth = head_.key_size,
-                       .panel = queries_,
-                       .columns = pitch_,
-                       .out = scores,
-                       .epilogue = {.addend = is_masked ? scores : Rows()},
-                       .is_out_cached = true});
+    kernels_.multiply(
+        {.left = {keys_.block(first_key, count), key_offsets_},
+         .rows = count,
+         .segments = one_segment,
+         .depth = head_.key_size,
+         .panel = queries_,
+         .columns = pitch_,
+         .out = scores,
+         .epilogue = {.steps = head_.spelt ? std::span(&head_.spelt->scaling, 1) : std::span<const Opcode>(),
+                      .operands = numbers_,
+                      .addend = is_masked && !replaces ? mask : Rows()},
+         .is_out_cached = true});
+    for (int64_t i = 0; is_masked && replaces && i < count * pitch_; i += lanes) {
+      const auto is_seen = hn::Eq(load(flags_ + i), hn::Zero(d));
+      store(hn::IfThenElse(is_seen, load(scores_ + i), hn::Set(d, head_.spelt->hidden_score)), scores_ + i);
+    }
     for (int64_t i = std::max<int64_t>(0, first_ + 1 - first_key); head_.causal && i < count; ++i) {
       std::fill_n(scores[i], first_key + i - first_, -infinity);
     }
@@ -221,7 +230,7 @@ class PanelAttention {
   const PanelKernels& kernels_ = panel_kernels();
   const AttentionHead& head_;
   DenseRows keys_, values_;
-  float *queries_, *sums_, *scores_, *mask_rows_, *peaks_, *totals_;
+  float *queries_, *sums_, *scores_, *mask_rows_, *flags_, *numbers_, *peaks_, *totals_;
   int64_t *key_offsets_, *value_offsets_, *panel_offsets_;
   int64_t panel_rows_;
   // The present panel.
@@ -246,8 +255,7 @@ class FewQueryAttention {
       if (start_scores()) add_block();
     }
     for (int64_t row = 0; row < head_.queries; ++row) {
-      multiply_by(final_factor(head_, hn::SumOfLanes(d, totals_[row]), peaks_[row]), out(row), head_.value_size / lanes,
-                  lanes);
+      multiply_by(final_factor(head_, hn::SumOfLanes(d, totals_[row])), out(row), head_.value_size / lanes, lanes);
       if (head_.hides_keys() && has_nan(out(row), head_.value_size)) mend_query(head_, row);
     }
   }
@@ -257,7 +265,7 @@ class FewQueryAttention {
 
   /// Sets the scores to what the masks add. False if no query sees a key of this block.
   bool start_scores() {
-    bool is_seen = head_.hidden_score.has_value();
+    bool is_seen = head_.spelt.has_value();
     for (int64_t row = 0; row < head_.queries; ++row) {
       const int64_t visible = head_.causal ? std::clamp<int64_t>(row + 1 - first_, 0, count_) : count_;
       std::fill_n(scores_[row], block_keys, 0.0F);
@@ -309,10 +317,14 @@ class FewQueryAttention {
 #endif
     float* scores = scores_[row] + first_key;
     const Vector mask = hn::Load(d, scores);
-    // A key stays hidden even if it is infinite, unless a model adds the mask itself.
-    const auto is_hidden = hn::AndNot(hn::FirstN(d, head_.hidden_score ? std::min(lanes, count_ - first_key) : 0),
-                                      hn::Eq(mask, hn::Neg(hn::Inf(d))));
-    hn::Store(hn::IfThenElse(is_hidden, mask, hn::MulAdd(sums[0], hn::Set(d, head_.scale), mask)), d, scores);
+    const auto is_hidden = hn::Eq(mask, hn::Neg(hn::Inf(d)));  // and stays so, even if the key is infinite
+    if (!head_.spelt)
+      return hn::Store(hn::IfThenElse(is_hidden, mask, hn::MulAdd(sums[0], hn::Set(d, head_.scale), mask)), d, scores);
+    const auto [scaling, number, hidden_score] = *head_.spelt;
+    const Vector scaled = scaling == Opcode::multiply ? sums[0] * hn::Set(d, number) : sums[0] / hn::Set(d, number);
+    const Vector masked =
+        head_.mask.is_bool ? hn::IfThenElse(is_hidden, hn::Set(d, hidden_score), scaled) : scaled + mask;
+    hn::Store(hn::IfThenElse(hn::FirstN(d, count_ - first_key), masked, mask), d, scores);
   }
 
   /// Turns the scores of one query into weights, and brings its sums to the same peak.

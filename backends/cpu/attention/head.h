@@ -15,22 +15,30 @@ struct AttentionMask {
   bool is_bool = false;
 };
 
+/// Of a model that spells its attention out. Infinities and NaNs spread as its steps have them, even from hidden keys.
+struct SpeltSteps {
+  /// The scores are multiplied or divided by `number`.
+  Opcode scaling;
+  float number;
+  /// Of a key that a bool mask hides.
+  float hidden_score;
+};
+
 /// One head's attention. Each matrix has a row for each query or key.
 struct AttentionHead {
   int64_t queries, keys, key_size, value_size;
   float scale;
   bool causal;
-  /// Set where a model spelt the steps out. A key that a bool mask hides then has this score, and infinities and NaNs
-  /// spread as those steps have them, even from hidden keys.
-  std::optional<float> hidden_score = {};
+  std::optional<SpeltSteps> spelt = {};
   Matrix query = {}, key = {}, value = {}, out = {};
   AttentionMask mask = {};
 
-  bool hides_keys() const { return hidden_score ? mask.is_bool : causal || mask.data != nullptr; }
+  /// True if some keys must have no effect, whatever they hold.
+  bool hides_keys() const { return !spelt && (causal || mask.data != nullptr); }
 };
 
-/// A whole call, with `hidden_score` set.
-void attend_as_spelt(Arrays inputs, const Array& output, float hidden_score);
+/// A whole call.
+void attend_as_spelt(Arrays inputs, const Array& output, const SpeltSteps& steps);
 
 /// A head has at most one part for each so many queries, rounded up.
 inline constexpr int64_t queries_per_part = 64;

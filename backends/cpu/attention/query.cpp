@@ -23,7 +23,7 @@ double bias_of(const AttentionMask& mask, int64_t query, int64_t key) {
 
 double score_of(const AttentionHead& head, int64_t query, int64_t key) {
   const double bias = bias_of(head.mask, query, key);
-  if (bias == -infinity) return head.hidden_score.value_or(bias);
+  if (bias == -infinity) return bias;
   double product = 0;
   for (int64_t i = 0; i < head.key_size; ++i) product += double{at(head.query, query, i)} * at(head.key, key, i);
   return product * head.scale + bias;
@@ -45,7 +45,7 @@ void mend_query(const AttentionHead& head, int64_t query) {
   std::vector<double> sums(head.value_size);
   double total = 0;
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    if (scores[key] == -infinity && !head.hidden_score) continue;
+    if (scores[key] == -infinity) continue;
     const double weight = std::exp(scores[key] - peak);
     total += weight;
     for (int64_t i = 0; i < head.value_size; ++i) sums[i] += weight * at(head.value, key, i);

@@ -12,15 +12,11 @@
 #include <numbers>
 
 #include "brim/backends/cpu/attention/head.h"
+#include "brim/backends/cpu/util/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Vector = hn::Vec<hn::ScalableTag<float>>;
-
-constexpr hn::ScalableTag<float> d;
-constexpr int64_t lanes = hn::MaxLanes(d);
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// exp(x) for x <= 0 or NaN. What would come near the slow subnormal numbers is 0.

@@ -133,12 +133,22 @@ bool needs_plain_loops(const Problem& problem, Arrays inputs, const Array& resul
          !suits_library(problem.window, std::max(image->sizes[1], output->sizes[1]));
 }
 
+/// oneDNN multiplies bfloat16 in pairs, and fills an odd count up with a neighbour times zero, which spreads a NaN.
+DType working_dtype(const Problem& problem, Arrays inputs, const Array& result) {
+  const auto [image, weight, output] = problem.parts(inputs, result);
+  const bool is_depthwise = problem.groups > 1 && weight->sizes[0] == problem.groups && weight->sizes[1] == 1;
+  const int64_t paired = problem.unknown == Problem::weight  ? output->sizes.back()
+                         : problem.unknown == Problem::image ? weight->sizes[0] / problem.groups
+                                                             : weight->sizes[1];
+  return paired % 2 == 0 || is_depthwise ? onednn::working_dtype(result.dtype) : float32;
+}
+
 /// Without a layout, the weight is in row-major order.
 onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays inputs, const Array& result,
                              const std::optional<Layout>& weight_layout = {}) {
   const auto [image, weight, output] = problem.parts(inputs, result);
   const bool has_bias = inputs.size() == 3;
-  const DType working = onednn::working_dtype(result.dtype);
+  const DType working = working_dtype(problem, inputs, result);
   CacheKey key;
   key.add(image->sizes);
   key.add(weight->sizes);
@@ -151,9 +161,8 @@ onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays
                           weight_layout)};
 }
 
-Kernel staging_kernel(onednn::CachedCall call, bool gives_weight, bool is_packed) {
-  return [call = std::move(call), gives_weight, is_packed](Arrays inputs, Arrays outputs) {
-    const DType working = onednn::working_dtype(outputs[0].dtype);
+Kernel staging_kernel(onednn::CachedCall call, DType working, bool gives_weight, bool is_packed) {
+  return [call = std::move(call), working, gives_weight, is_packed](Arrays inputs, Arrays outputs) {
     const Ints channels_last = channels_last_order(outputs[0].rank());
     const Ints row_major = axis_range(0, inputs[1].rank());
     const StagedInput first(inputs[0], working, channels_last);
@@ -178,7 +187,8 @@ Kernel prepare_convolution(std::string_view op, const Problem& problem, Arrays i
   const auto [image, weight, output] = problem.parts(inputs, result);
   if (subsamples(problem.window, *image, *output)) return prepare_on_subsample(op, problem, inputs, result);
   if (is_better_reversed(problem, *weight)) return prepare_reversed(op, problem, inputs, result);
-  return staging_kernel(find_call(op, problem, inputs, result), problem.unknown == Problem::weight, false);
+  return staging_kernel(find_call(op, problem, inputs, result), working_dtype(problem, inputs, result),
+                        problem.unknown == Problem::weight, false);
 }
 
 std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const Problem& problem, Arrays inputs,
@@ -189,12 +199,13 @@ std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op,
     return {};
   const onednn::CachedCall plain = find_call(op, problem, inputs, result);
   const Layout& layout = plain.wanted(1);
-  const auto pack = [plain](Arrays in, Arrays out) {
-    const StagedInput given(in[0], onednn::working_dtype(in[0].dtype), axis_range(0, in[0].rank()));
+  const DType working = working_dtype(problem, inputs, result);
+  const auto pack = [plain, working](Arrays in, Arrays out) {
+    const StagedInput given(in[0], working, axis_range(0, in[0].rank()));
     plain.pack(1, given->data, out[0].data);
   };
   return PackedConvolution{onednn::to_string(layout), static_cast<int64_t>(layout.get_size()), pack,
-                           staging_kernel(find_call(op, problem, inputs, result, layout), false, true)};
+                           staging_kernel(find_call(op, problem, inputs, result, layout), working, false, true)};
 }
 
 Window reversed(Window window) {

@@ -12,8 +12,8 @@
 
 #include <hwy/highway.h>
 
-#include "brim/backends/cpu/util/bfloat16-inl.h"
 #include "brim/backends/cpu/util/vector_math-inl.h"
+#include "brim/backends/cpu/util/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {

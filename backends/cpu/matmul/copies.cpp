@@ -11,7 +11,7 @@
 
 #include <hwy/highway.h>
 
-#include "brim/backends/cpu/util/bfloat16-inl.h"
+#include "brim/backends/cpu/util/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {

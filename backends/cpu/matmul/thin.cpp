@@ -13,24 +13,21 @@
 
 #include <hwy/highway.h>
 
+#include "brim/backends/cpu/util/vectors-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Vector = hn::Vec<hn::ScalableTag<float>>;
-
-constexpr hn::ScalableTag<float> d;
-constexpr int64_t lanes = hn::MaxLanes(d);
 constexpr int columns_at_once = 4;
 
 template <class T>
 HWY_INLINE Vector widen(const T* from) {
-  if constexpr (std::is_same_v<T, float>) {
-    return hn::LoadU(d, from);
+  if constexpr (!std::is_same_v<T, Float16>) {
+    return load(from);
   } else if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) {
-    using Narrow = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<Narrow, decltype(d)>(), reinterpret_cast<const Narrow*>(from)));
+    const hn::Rebind<hwy::float16_t, decltype(d)> narrow;
+    return hn::PromoteTo(d, hn::LoadU(narrow, reinterpret_cast<const hwy::float16_t*>(from)));
   } else {
     // Elsewhere Highway does not promise infinities.
     HWY_ALIGN float wide[lanes];

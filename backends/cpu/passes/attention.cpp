@@ -19,18 +19,21 @@ namespace {
 /// Longer keys and values belong to no attention, and their panels would leave the cache.
 constexpr int64_t max_head_size = 256;
 
-/// From a query, a key, a value and perhaps a mask.
+/// From a query, a key, a value, perhaps a mask, and the scale.
 struct SpeltAttention {
   static constexpr std::string_view name = "spelt_attention";
-  static constexpr Traits traits{.min_inputs = 3, .max_inputs = 4};
+  static constexpr Traits traits{.min_inputs = 4, .max_inputs = 5};
 
   Ints sizes;
+  bool divides = false;
   double hidden_score = -std::numeric_limits<double>::infinity();
 
-  Attributes attributes() { return {{"hidden_score", &hidden_score}}; }
+  Attributes attributes() { return {{"divides", &divides}, {"hidden_score", &hidden_score}}; }
   Outputs infer(Arrays /*inputs*/) const { return {dense_array(name, float32, {}, sizes)}; }
   void run(Arrays inputs, Arrays outputs) const {
-    attend_as_spelt(inputs, outputs[0], static_cast<float>(hidden_score));
+    attend_as_spelt(Arrays::List(inputs.begin(), inputs.end() - 1), outputs[0],
+                    {divides ? Opcode::divide : Opcode::multiply, *inputs[inputs.size() - 1].as<float>(),
+                     static_cast<float>(hidden_score)});
   }
 };
 
@@ -49,9 +52,8 @@ std::optional<Opcode> sole_instruction(const Rewriter& graph, const Node* node) 
 
 struct Scores {
   const Node* product = nullptr;
-  /// The node that scales them, and the position of its number.
-  const Node* scaling = nullptr;
-  int scale = 1;
+  ValueId scale = no_value;
+  bool divides = false;
 };
 
 Scores unmasked_scores(const Rewriter& graph, const Node* node, const Ints& sizes) {
@@ -64,7 +66,7 @@ Scores unmasked_scores(const Rewriter& graph, const Node* node, const Ints& size
       continue;
     const Node* product = graph.sole_producer(node->inputs[1 - side]);
     if (graph.capabilities(product).is_matmul && graph.layout(product->outputs[0]).sizes == sizes)
-      return {product, node, side};
+      return {product, node->inputs[side], opcode == Opcode::divide};
   }
   return {};
 }
@@ -85,7 +87,7 @@ Tensor recognize(Rewriter& graph, const Node& node) {
        ++side) {
     const ValueId* operands = &last->inputs[last->inputs.size() - 2];
     const Tensor& fill = graph.constant(operands[1 - side]);
-    if (opcode == Opcode::where && !(fill.defined() && fill.numel() == 1 && fill.item<double>() <= -1e3)) continue;
+    if (opcode == Opcode::where && !(fill.defined() && fill.numel() == 1)) continue;
     scores = unmasked_scores(graph, graph.sole_producer(operands[side]), weights.sizes);
     if (scores.product == nullptr) continue;
     mask = graph.tensor(opcode == Opcode::add ? operands[1 - side] : last->inputs[0]);
@@ -99,11 +101,9 @@ Tensor recognize(Rewriter& graph, const Node& node) {
   const int64_t key_size = inputs[0].size(-1);
   if (key_size == 0 || std::max(key_size, output.sizes.back()) > max_head_size) return {};
   inputs[1] = swapaxes(inputs[1], -1, -2);
-  if (scores.scaling != nullptr) {
-    const Tensor scale = reshape(graph.tensor(scores.scaling->inputs[scores.scale]), {});
-    inputs[0] = invoke(*scores.scaling->op, Tensors{inputs[0], scale})[0];
-  }
   if (mask.defined()) inputs.push_back(mask);
+  inputs.push_back(scores.scale != no_value ? graph.tensor(scores.scale) : scalar_tensor(1, float32));
+  op.divides = scores.divides;
   return call_all(std::move(op), inputs)[0];
 }
 

@@ -1,5 +1,6 @@
 """Small weights. C++ changes the layers, and their attributes then follow."""
 
+import operator
 from typing import TypeVar
 
 from brim import _pickle
@@ -16,6 +17,9 @@ def quantize(module: AnyModule, bits: int = 8, group_size: int = 32) -> AnyModul
 
     Returns the module. Those layers then have buffers in place of their weight. Ties are kept.
     """
+    if not isinstance(module, Module):
+        raise TypeError(f"quantize: takes a module, and was given a {type(module).__name__}")
+    bits, group_size = operator.index(bits), operator.index(group_size)
     layers = {name: layer for name, layer in module.named_modules() if type(layer) in (Linear, Embedding)}
     detail.quantize_layers(
         [name and f"{name}." for name in layers], [layer._tree for layer in layers.values()], bits, group_size

@@ -1,10 +1,10 @@
 // Vectors of floats that lie in memory as float32 or bfloat16. Highway's guard lets it in once for each instruction
 // set.
-#if defined(BRIM_VECTOR_BFLOAT16) == defined(HWY_TARGET_TOGGLE)
-#ifdef BRIM_VECTOR_BFLOAT16
-#undef BRIM_VECTOR_BFLOAT16
+#if defined(BRIM_VECTORS) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRIM_VECTORS
+#undef BRIM_VECTORS
 #else
-#define BRIM_VECTOR_BFLOAT16
+#define BRIM_VECTORS
 #endif
 
 #include <hwy/highway.h>
