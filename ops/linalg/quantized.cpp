@@ -76,7 +76,7 @@ struct QuantizedMatmul {
       const int64_t octets = codes.sizes[2];
       if (octets == 0 || octets > QuantizedMatrix::max_group_size / 8) return false;
       const int64_t panels = count(rows.sizes[1], lanes);
-      const int64_t groups = count(columns.sizes[1], 8 * octets);
+      const int64_t groups = count(columns.sizes[1], octets < 0 ? any_size : 8 * octets);
       return sizes_agree(codes.sizes, {panels, groups, octets, codes.sizes[3] == 1 ? 1 : 2, lanes, 4}) &&
              sizes_agree(scales.sizes, {panels, groups, 2, lanes});
     };
