@@ -57,6 +57,7 @@ def step_megabytes(name: str, contender: str, threads: int) -> float:
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    torch.compiler.reset()  # or after eight models it would run the rest uncompiled
     workload, device = WORKLOADS[name], options.device
     makers = {
         key: make for key, make in contenders(workload, device, options.autocast).items() if key not in options.skip
