@@ -170,7 +170,8 @@ def random_workload(chance: random.Random) -> Workload:
 
 
 def report_sweep(rounds: int) -> None:
-    chance, rows = random.Random(0), []
+    chance = random.Random(0)
+    rows: list[tuple[float, float, str]] = []
     while len(rows) < 100:
         workload, mode = random_workload(chance), chance.choice(list(NUMPY_MODES))
         if not any(workload.widths()):
