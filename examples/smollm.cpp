@@ -207,7 +207,7 @@ int main(int argc, char** argv) try {
   if (std::string(argv[4]) == "perplexity") {
     std::cout << perplexity(load_model(argv[1], argv[3], scored_length), tokens) << '\n';
   } else {
-    const int64_t count = std::atoll(argv[4]);
+    const int64_t count = std::strtoll(argv[4], nullptr, 10);
     if (count < 1) throw ValueError("COUNT must be a number above 0");
     write_tokens(load_model(argv[1], argv[3], tokens.numel() + count), tokens, count);
   }

@@ -95,10 +95,11 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
   // In pieces, so that the helpers can join a long kernel when their rest is over.
   int64_t done = 0;
   double began = omp_get_wtime();
-  for (; helpers.are_resting(began); began = omp_get_wtime()) {
+  while (helpers.are_resting(began)) {
     const int64_t first = std::exchange(done, std::min(count, done + (count + threads - 1) / threads));
     body(context, first, done);
     if (done == count) return;
+    began = omp_get_wtime();
   }
   count -= done;
 

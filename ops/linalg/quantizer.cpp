@@ -63,7 +63,7 @@ Grid find_grid(const Tensor& groups, double count) {
 
 /// From (rows, groups, group size).
 Tensor packed(const Tensor& codes, int64_t bits) {
-  const Ints sizes = codes.sizes();
+  const Ints& sizes = codes.sizes();
   Tensor bytes = swapaxes(reshape(codes, {sizes[0], sizes[1], -1, 16 / bits, 2}), 3, 4);
   if (bits == 4) bytes = slice(bytes, 4, 0, {}, 2) + 16 * slice(bytes, 4, 1, {}, 2);
   return reshape(bytes.astype(uint8), {sizes[0], sizes[1], sizes[2] / 8, bits / 4, 4});

@@ -167,7 +167,7 @@ Tensor weight_of(const Window& window, const Tensor& image, const Tensor& output
   }
   TiledWeightGradient op{is_depthwise ? Algorithm::depthwise : Algorithm::direct, tiled_axes(window, image.sizes())};
   if (!is_depthwise && suits_winograd(op.axes, image.size(0), inputs, outputs)) op.algorithm = Algorithm::winograd;
-  const Tensor found = call(std::move(op), {image, output});
+  Tensor found = call(std::move(op), {image, output});
   if (image.ndim() == 4) return found;
   return laid_out(swapaxes(reshape(found, {outputs, window[0].kernel, -1, window[1].kernel, window[2].kernel}), 1, 2),
                   row_major);

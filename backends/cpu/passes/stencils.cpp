@@ -97,7 +97,7 @@ class StencilChains {
 
   /// With no shift unless `id` is a slice of a pad that has its sizes again.
   ShiftedValue look_through(ValueId id, const Ints& sizes) const {
-    const ShiftedValue plain{id, Ints(sizes.size(), 0)};
+    ShiftedValue plain{id, Ints(sizes.size(), 0)};
     const Array& seen = flow_.values[id];
     if (seen.sizes != sizes) return plain;
     ShiftedValue found = plain;
