@@ -105,7 +105,7 @@ def test_gpt2():
         assert len(tokens) == 30
         assert error_of(brim.stack(scores), torch.cat(expected.logits)) < 1e-4
         assert len(profile.plans()) == 1  # so no weight is packed again either
-    assert net._hybrid._traces == 1
+    assert net._hybrid._cache.trace_count == 1
     shown = output_of(sys.executable, EXAMPLES / "generate_text.py", text)
     assert shown == their_tokenizer.decode(expected.sequences[0]) + "\n"
 

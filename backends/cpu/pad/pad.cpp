@@ -12,6 +12,8 @@ namespace {
 
 /// Rows are written a stretch at a time, this many bytes of them together, which stay in the first-level cache.
 constexpr int64_t strip_bytes = 2048;
+/// From here on, plain copies beat shuffles of any width.
+constexpr int64_t long_row_bytes = 1024;
 constexpr int64_t no_constant = -1;
 
 /// The same stretch of several rows. Strides are in bytes.
@@ -71,7 +73,10 @@ class PadKernel {
     // A tile holds one constant, so a pad with several goes without.
     if (std::count(patterns_.begin(), patterns_.end(), patterns_[0]) < std::ssize(patterns_)) return;
     patterns_.resize(1);
-    tile_ = PadTile::compile(nest_, moving_kernel(), patterns_[0]);
+    if (nest_.loops.back().source.size * nest_.block_bytes < long_row_bytes) {
+      tile_ = PadTile::compile(nest_, moving_kernel(true), patterns_[0]);
+    }
+    if (!tile_) tile_ = PadTile::compile(nest_, moving_kernel(), patterns_[0]);
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {

@@ -1,5 +1,4 @@
-// Runs a PadTile, or a small pad's rows, on Highway vectors. No load or store of a tile is wider than 32 bytes, because
-// rows are short and not aligned: on AVX-512, only half types use whole registers, once they are widened.
+// Runs a PadTile, or a small pad's rows, on Highway vectors.
 
 #include <algorithm>
 
@@ -20,10 +19,9 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr int vector_bytes = 32;
 constexpr int prefetch_bytes = 1536;
-template <class T>
-using Tag = hn::FixedTag<T, vector_bytes / sizeof(T)>;
+/// A vector is a cache line. The processor then keeps up best with code that goes through memory in order.
+constexpr bool is_wide = HWY_TARGET <= HWY_AVX3;
 
 template <class D>
 HWY_INLINE auto load_bytes(D d, const std::byte* from) {
@@ -66,7 +64,7 @@ class Shuffle {
 /// The backward pass, for elements of type T.
 template <class T>
 struct Adding {
-  using D = std::conditional_t<HalfElement<T>, hn::ScalableTag<float>, Tag<T>>;
+  using D = hn::ScalableTag<std::conditional_t<HalfElement<T>, float, T>>;
   using V = hn::Vec<D>;
   using Halves = hn::Rebind<std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, uint16_t>, D>;
   using Words = hn::RebindToUnsigned<D>;
@@ -104,20 +102,19 @@ struct Adding {
   }
 };
 
-/// The processor's own prefetcher loses track of stores that hop between tiles.
-HWY_INLINE void prefetch_result(const std::byte* to) { __builtin_prefetch(to + prefetch_bytes); }
+/// The processor's own prefetcher loses track of loads and stores that hop about.
+HWY_INLINE void prefetch(const std::byte* at) { __builtin_prefetch(at + prefetch_bytes); }
 
 /// A cache line at a time. The last one overlaps the one before it.
 inline void copy_span(std::byte* to, const std::byte* from, int64_t bytes) {
-  const Tag<uint8_t> d;
+  const hn::ScalableTag<uint8_t> d;
   const auto copy_line = [&](int64_t at) HWY_ATTR {
-    store_bytes(load_bytes(d, from + at), d, to + at);
-    store_bytes(load_bytes(d, from + at + vector_bytes), d, to + at + vector_bytes);
+    for (int64_t i = 0; i < PadTile::shortest_span; i += hn::MaxLanes(d))
+      store_bytes(load_bytes(d, from + at + i), d, to + at + i);
   };
-  static_assert(PadTile::shortest_span == 2 * vector_bytes);
   const int64_t last = bytes - PadTile::shortest_span;
   for (int64_t at = 0; at < last; at += PadTile::shortest_span) {
-    prefetch_result(to + at);
+    if (!is_wide) prefetch(to + at);
     copy_line(at);
   }
   copy_line(last);
@@ -179,11 +176,12 @@ HWY_INLINE void write_tiles(const PadTile& tile, std::byte* result, std::span<co
       for (const PadTile::Load& load : std::span(loads, store.loads)) {
         const Shuffle<typename Kind::D> shuffle(load);
         const std::byte* from = source.data + first * stride + load.from;
+        if (is_wide) prefetch(from);
         for (int i = 0; i < Count; ++i) vectors[i] = Kind::combine(vectors[i], Kind::load(from + i * stride), shuffle);
       }
     }
     for (int i = 0; i < Count; ++i) {
-      prefetch_result(to + i * bytes + store.to);
+      prefetch(to + i * bytes + store.to);
       Kind::store(vectors[i], to + i * bytes + store.to);
     }
     loads += store.loads;
@@ -193,7 +191,7 @@ HWY_INLINE void write_tiles(const PadTile& tile, std::byte* result, std::span<co
 template <class Kind, size_t Extent>
 HWY_INLINE void write_all(const PadTile& tile, std::byte* to, std::span<const PadSource, Extent> sources,
                           int64_t count) {
-  constexpr int together = 4;
+  constexpr int together = is_wide ? 1 : 4;
   int64_t done = 0;
   for (; done + together <= count; done += together) write_tiles<Kind, together>(tile, to, sources, done);
   for (; done < count; ++done) write_tiles<Kind, 1>(tile, to, sources, done);
@@ -221,10 +219,11 @@ HWY_INLINE int64_t move_tiles(const PadTile& tile, std::byte* to, const std::byt
   const auto fill = load_bytes(d, tile.fill.data());
   const std::span moves = tile.moves;
   const std::span spans = tile.spans;
+  const PadTile::Lanes* shuffles = tile.shuffles.data();
   const int64_t bytes = tile.bytes;
   for (int64_t left = count; left >= Count; left -= Count, to += Count * bytes, from += Count * stride) {
     for (const PadTile::Move& move : moves) {
-      const auto lanes = hn::LoadU(d, move.lanes.data());
+      const auto lanes = hn::Load(d, shuffles[move.shuffle].data());
       const auto constants = hn::And(fill, hn::BroadcastSignBit(lanes));
       const std::byte* source = from + move.from;
       std::byte* target = to + move.to;
@@ -254,9 +253,48 @@ void run_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t c
   (tile.fill == FillPattern() ? move_all<false> : move_all<true>)(tile, to, sources[0], count);
 }
 
+#if HWY_TARGET <= HWY_AVX3
+#define BRIM_VBMI __attribute__((target("avx512f,avx512bw,avx512vbmi,bmi2")))
+/// VBMI picks a whole cache line's bytes from two vectors: the load, and the constant.
+BRIM_VBMI void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
+  const __m512i fill =
+      _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128(reinterpret_cast<const __m128i*>(&tile.fill)));
+  // Copies that no store can alias.
+  const std::span moves = tile.moves;
+  const PadTile::Lanes* shuffles = tile.shuffles.data();
+  const int64_t bytes = tile.bytes;
+  const int64_t stride = tile.group * sources[0].stride;
+  const std::byte* const end = to + count * bytes;
+  // A whole tile at least, since a wrap starts at the far end of its source.
+  const int64_t ahead = std::max<int64_t>(prefetch_bytes, stride);
+  for (const std::byte* from = sources[0].data; to < end; to += bytes, from += stride) {
+    const bool is_near_end = end - to < bytes + 64;
+    for (const PadTile::Move& move : moves) {
+      const std::byte* source = from + move.from;
+      std::byte* target = to + move.to;
+      __builtin_prefetch(source + ahead);
+      prefetch(target);
+      const __m512i moved =
+          _mm512_permutex2var_epi8(_mm512_loadu_si512(source), _mm512_load_si512(shuffles + move.shuffle), fill);
+      if (is_near_end) [[unlikely]] {
+        _mm512_mask_storeu_epi8(target, _bzhi_u64(~uint64_t{0}, move.bytes), moved);
+      } else {
+        _mm512_storeu_si512(target, moved);
+      }
+    }
+  }
+}
+#undef BRIM_VBMI
+#endif
+
 }  // namespace
 
-ShuffleKernel find_moving() { return {16, 1, run_moves, copy_span}; }
+ShuffleKernel find_moving([[maybe_unused]] bool wide) {
+#if HWY_TARGET <= HWY_AVX3
+  if (wide && __builtin_cpu_supports("avx512vbmi")) return {64, 1, run_wide_moves, copy_span, nullptr, true};
+#endif
+  return {16, 1, run_moves, copy_span};
+}
 
 ShuffleKernel find_adding(DType dtype) {
   if (dtype == float16) return kernel_of<Adding<Float16>>();
@@ -285,7 +323,7 @@ RowShuffler find_row_shuffler() {
 }
 #else
 RowShuffler find_row_shuffler() { return {}; }
-ShuffleKernel find_moving() { return {}; }
+ShuffleKernel find_moving(bool /*wide*/) { return {}; }
 ShuffleKernel find_adding(DType /*dtype*/) { return {}; }
 #endif
 
@@ -300,7 +338,7 @@ HWY_EXPORT(find_adding);
 HWY_EXPORT(find_row_shuffler);
 
 RowShuffler row_shuffler() { return HWY_DYNAMIC_DISPATCH(find_row_shuffler)(); }
-ShuffleKernel moving_kernel() { return HWY_DYNAMIC_DISPATCH(find_moving)(); }
+ShuffleKernel moving_kernel(bool wide) { return HWY_DYNAMIC_DISPATCH(find_moving)(wide); }
 ShuffleKernel adding_kernel(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adding)(dtype); }
 
 }  // namespace brim::detail::cpu

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <numeric>
-#include <optional>
 
 #include "brim/framework/util/lru_cache.h"
 
@@ -97,52 +97,79 @@ void add_store(PadTile& tile, const LaneSources& sources, int64_t first, int64_t
   tile.stores.push_back(store);
 }
 
-/// The move that is right for the most lanes from `first` on, or with a `step` of -1 from it back. Returns their
-/// number.
-int64_t find_move(PadTile::Move& move, const LaneSources& sources, int64_t first, int step, int64_t last_load) {
-  constexpr int64_t lanes = sizeof(move.lanes);
-  const int64_t to = step > 0 ? first : first + 1 - lanes;
-  std::optional<std::pair<int64_t, int64_t>> range;
-  int64_t count = 0;
-  for (; count < lanes; ++count) {
-    const std::span<const int64_t> offsets = sources.of(first + count * step);
-    if (offsets.empty()) continue;
-    const std::pair wider = range ? std::pair(std::min(range->first, offsets[0]), std::max(range->second, offsets[0]))
-                                  : std::pair(offsets[0], offsets[0]);
-    if (wider.second - wider.first >= lanes) break;
-    range = wider;
-  }
-  move = {static_cast<int32_t>(to), static_cast<int32_t>(range ? std::min(range->first, last_load) : last_load)};
-  for (int64_t i = 0, lane = first; i < count; ++i, lane += step) {
-    move.lanes[lane - to] = static_cast<int8_t>(sources.of(lane).empty() ? -1 : sources.of(lane)[0] - move.from);
-  }
-  return count;
-}
+/// Writes a tile's moves and spans, for the forward pass.
+class MoveWriter {
+ public:
+  MoveWriter(PadTile& tile, const LaneSources& sources, int64_t last_load)
+      : tile_(tile), sources_(sources), last_load_(last_load), width_(tile.kernel.lanes) {}
 
-/// No rubbish may land outside the tile. So the moves come from both ends, and meet in one that is right in all its
-/// lanes. False if there is none.
-bool add_moves(PadTile& tile, const LaneSources& sources, int64_t last_load) {
-  const int64_t lanes = tile.kernel.lanes;
-  PadTile::Move move{};
-  int64_t middle = sources.lanes() - lanes;
-  while (middle >= 0 && find_move(move, sources, middle, 1, last_load) < lanes) --middle;
-  if (middle < 0) return false;
-  const PadTile::Move last = move;
-  for (int64_t lane = 0; lane < middle;) {
-    if (const int64_t adjacent = sources.adjacent_from(lane, 1); adjacent >= long_span) {
-      tile.spans.push_back({lane, sources.of(lane)[0], adjacent});
-      lane += adjacent;
-    } else {
-      lane += find_move(move, sources, lane, 1, last_load);
-      tile.moves.push_back(move);
+  /// No rubbish may land outside the tile. So without masks the moves come from both ends, and meet in one that is
+  /// right in all its lanes. False if there is none.
+  bool write() {
+    if (tile_.kernel.has_masks) {
+      write_up_to(sources_.lanes());
+      return true;
+    }
+    int64_t middle = sources_.lanes() - width_;
+    while (middle >= 0 && reach_of(middle, 1).count < width_) --middle;
+    if (middle < 0) return false;
+    write_up_to(middle);
+    for (int64_t end = sources_.lanes(); end > middle + width_;) end -= add_move(end - 1, -1);
+    add_move(middle, 1);
+    return true;
+  }
+
+ private:
+  /// How many lanes one load serves, and where it starts.
+  struct Reach {
+    int64_t count = 0;
+    int64_t from;
+  };
+
+  /// From lane `first` on, or with a `step` of -1 from it back.
+  Reach reach_of(int64_t first, int step) const {
+    const int64_t limit = step > 0 ? std::min(width_, sources_.lanes() - first) : width_;
+    int64_t lowest = INT32_MAX;
+    int64_t highest = INT32_MIN;
+    int64_t count = 0;
+    for (; count < limit; ++count) {
+      const std::span<const int64_t> offsets = sources_.of(first + count * step);
+      if (offsets.empty()) continue;
+      if (std::max(highest, offsets[0]) - std::min(lowest, offsets[0]) >= width_) break;
+      lowest = std::min(lowest, offsets[0]);
+      highest = std::max(highest, offsets[0]);
+    }
+    return {count, std::min(lowest, last_load_)};
+  }
+
+  int64_t add_move(int64_t first, int step) {
+    const auto [count, from] = reach_of(first, step);
+    const int64_t to = step > 0 ? first : first + 1 - width_;
+    PadTile::Lanes lanes{};
+    for (int64_t i = 0, lane = first; i < count; ++i, lane += step) {
+      lanes[lane - to] = static_cast<int8_t>(sources_.of(lane).empty() ? lane - to - 64 : sources_.of(lane)[0] - from);
+    }
+    const auto [known, is_new] = known_.try_emplace(lanes, tile_.shuffles.size());
+    if (is_new) tile_.shuffles.push_back(lanes);
+    tile_.moves.push_back(
+        {static_cast<int32_t>(to), static_cast<int32_t>(from), known->second, static_cast<int32_t>(count)});
+    return count;
+  }
+
+  void write_up_to(int64_t end) {
+    for (int64_t lane = 0; lane < end;) {
+      const int64_t adjacent = tile_.kernel.has_masks ? 0 : sources_.adjacent_from(lane, 1);
+      if (adjacent >= long_span) tile_.spans.push_back({lane, sources_.of(lane)[0], adjacent});
+      lane += adjacent >= long_span ? adjacent : add_move(lane, 1);
     }
   }
-  for (int64_t end = sources.lanes(); end > middle + lanes; tile.moves.push_back(move)) {
-    end -= find_move(move, sources, end - 1, -1, last_load);
-  }
-  tile.moves.push_back(last);
-  return true;
-}
+
+  PadTile& tile_;
+  const LaneSources& sources_;
+  int64_t last_load_;
+  int64_t width_;
+  std::map<std::array<int8_t, 64>, int32_t> known_;
+};
 
 /// Chooses the loops of a tile. False if none would pay.
 bool choose_extent(PadTile& tile, const PadNest& nest) {
@@ -156,13 +183,16 @@ bool choose_extent(PadTile& tile, const PadNest& nest) {
     padded_bytes *= nest.loops[--level].padded_size;
   }
   if (level == 0 || padded_bytes > limit) return false;
-  if (nest.bytes_at(level) < PadTile::shortest_span) {
-    tile.group = std::min(divide_up(group_bytes, nest.bytes_at(level)), nest.loops[level - 1].source.size);
+  // A tile's last vector is partly wasted. Only the outermost loop is long enough for groups that leave much over.
+  const bool is_large_group = tile.kernel.lanes * tile.kernel.lane_bytes == 64 && level == 1;
+  if (is_large_group || nest.bytes_at(level) < PadTile::shortest_span) {
+    tile.group = std::min(divide_up(is_large_group ? 4 * group_bytes : group_bytes, nest.bytes_at(level)),
+                          nest.loops[level - 1].source.size);
     tile.group_stride = nest.loops[level - 1].from_stride;
   }
   tile.bytes = tile.group * nest.bytes_at(level);
   const int64_t rows = nest.block_count / nest.loops.back().size;
-  return tile.bytes >= tile.kernel.lanes * tile.kernel.lane_bytes &&
+  return (tile.kernel.has_masks || tile.bytes >= tile.kernel.lanes * tile.kernel.lane_bytes) &&
          rows >= min_rows + tile.group * padded_bytes / (is_forward ? 4 : tile.kernel.lane_bytes);
 }
 
@@ -177,7 +207,7 @@ std::shared_ptr<const PadTile> with_tables(PadTile tile, const PadNest& nest) {
   if (last_load < lowest) return {};
   if (nest.direction == PadDirection::forward) {
     const bool fits = std::in_range<int32_t>(lowest) && std::in_range<int32_t>(highest);
-    return fits && add_moves(tile, sources, last_load) ? std::make_shared<PadTile>(std::move(tile)) : nullptr;
+    return fits && MoveWriter(tile, sources, last_load).write() ? std::make_shared<PadTile>(std::move(tile)) : nullptr;
   }
 
   for (int64_t lane = 0; lane < sources.lanes();) {

@@ -35,10 +35,12 @@ struct ShuffleKernel {
   void (*copy)(std::byte* to, const std::byte* from, int64_t bytes) = nullptr;
   /// For gradients: adds up `bytes`, which fill a vector at least, from `data + index * stride` of each source.
   void (*add)(std::byte* to, PadSources sources, int64_t index, int64_t bytes) = nullptr;
+  /// It can store a part of a vector, and so keeps rubbish from the end of the result by itself.
+  bool has_masks = false;
 };
 
-/// Takes one source, and has a lane for each byte.
-ShuffleKernel moving_kernel();
+/// Takes one source, and has a lane for each byte. The `wide` one, for short rows, copies no spans.
+ShuffleKernel moving_kernel(bool wide = false);
 /// Adds its sources in their order. `dtype` is floating, and halves add up in float32.
 ShuffleKernel adding_kernel(DType dtype);
 
@@ -70,8 +72,11 @@ struct PadTile {
   struct Move {
     int32_t to;
     int32_t from;
-    std::array<int8_t, 16> lanes;  // negative for the constant
+    int32_t shuffle;  // among `shuffles`
+    int32_t bytes;    // that are right
   };
+  /// The byte of the load for each byte of the store. For the constant, its own position less 64.
+  struct alignas(64) Lanes : std::array<int8_t, 64> {};
   /// For gradients: a vector of the result, made from its next `loads` loads.
   struct Store {
     int64_t to;
@@ -99,6 +104,7 @@ struct PadTile {
   int64_t bytes = 0;
   std::vector<Span> spans;
   std::vector<Move> moves;
+  std::vector<Lanes> shuffles;  // each once, so that they stay in the first-level cache
   std::vector<Store> stores;
   std::vector<Load> loads;
 };
