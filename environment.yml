@@ -9,6 +9,7 @@ dependencies:
   - ccache
   - onednn>=3=omp*
   - libhwy
+  - eigen
   - nlohmann_json
   - fmt
   - cli11

@@ -1,3 +1,4 @@
+#include <set>
 #include <unordered_map>
 
 #include "brim/autograd/autograd.h"
@@ -83,20 +84,34 @@ std::vector<TapeNode*> nodes_behind(const Tensor& value, uint64_t oldest) {
   return reachable_nodes({value}, oldest, pending);
 }
 
+std::vector<Edge> edges_into(const Tensors& values, uint64_t first) {
+  std::set<std::pair<const TapeNode*, int>> seen;
+  std::vector<Edge> edges;
+  const auto visit = [&](const Edge& edge) {
+    if (edge.node && edge.node->sequence() < first && seen.emplace(edge.node.get(), edge.output).second)
+      edges.push_back(edge);
+  };
+  for (const Tensor& value : values) visit(edge_of(value));
+  PendingMap pending;
+  for (const TapeNode* node : reachable_nodes(values, first, pending)) std::ranges::for_each(node->inputs(), visit);
+  return edges;
+}
+
 Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors* inputs, BackwardOptions options) {
   const GradMode mode(options.create_graph);
+  depend_on_hooks();
   uint64_t oldest = inputs != nullptr ? UINT64_MAX : 0;  // nothing older than every input can lead to one
   std::vector<std::pair<size_t, Edge>> targets;          // each with the position of its input
   for (size_t i = 0; inputs != nullptr && i < inputs->size(); ++i) {
     const Edge edge = edge_of((*inputs)[i]);
     if (!edge.node) continue;
-    for (Edge& place : edge.node->places_of(edge.output)) {
+    for (Edge& place : options.first ? std::vector{edge} : edge.node->places_of(edge.output)) {
       oldest = std::min(oldest, place.node->sequence());
       targets.emplace_back(i, std::move(place));
     }
   }
   PendingMap pending;
-  const std::vector<TapeNode*> nodes = reachable_nodes(outputs, oldest, pending);
+  const std::vector<TapeNode*> nodes = reachable_nodes(outputs, options.first.value_or(oldest), pending);
   for (const auto& [position, target] : targets) pending[target.node.get()].is_target = true;
   for (const TapeNode* node : nodes) {
     Pending& entry = pending[node];
@@ -110,6 +125,7 @@ Tensors run_backward(const Tensors& outputs, const Tensors& grads, const Tensors
     TapeNode& node = **position;
     Pending& entry = pending[&node];
     if (entry.grads.empty()) continue;
+    if (node.has_hooks()) entry.grads = through_hooks(node, std::move(entry.grads), inputs == nullptr || options.first);
     const Tensors grads_here = std::move(entry.grads);
     entry.grads = entry.is_target ? node.with_inner_gradients(grads_here) : Tensors();
     if (!entry.leads_to_target) continue;

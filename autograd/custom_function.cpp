@@ -66,6 +66,13 @@ Tensor detail::with_gradient_of(const Tensor& value, const Tensor& target) {
   return call(CustomGradient{assignment}, {value, target});
 }
 
+std::shared_ptr<const Op> detail::hook_operator(GradientHook hook) {
+  const auto rule = [hook = std::move(hook)](const Tensors& /*inputs*/, const Tensors& /*outputs*/,
+                                             const Tensors& grads) { return Tensors{hook(grads[0])}; };
+  return std::make_shared<DefinedOp<CustomGradient>>(
+      CustomGradient{"hook", 1, std::make_shared<GradientFunction>(rule)});
+}
+
 bool detail::passes_gradient_on(const Op& op) {
   return op.name() == CustomGradient::name && *std::get<std::string*>(op.read_attributes()[0].member) == assignment;
 }

@@ -24,7 +24,7 @@ Tensor& Tensor::requires_grad_(bool required) & {
 
 Tensor Tensor::requires_grad_(bool required) && { return requires_grad_(required); }
 
-Tensor Tensor::grad() const { return is_cell() ? impl_->cell->gradient()->read() : Tensor(); }
+Tensor Tensor::grad() const { return is_cell() ? impl_->cell->gradient()->read() : detail::retained_gradient(*this); }
 
 void Tensor::set_grad(const Tensor& grad) const {
   check(is_cell(), "set_grad: only a leaf holds a gradient");

@@ -15,11 +15,6 @@
 namespace brim::detail {
 namespace {
 
-uint64_t next_sequence() {
-  static std::atomic<uint64_t> counter = 0;
-  return counter.fetch_add(1, std::memory_order_relaxed);
-}
-
 bool keeps_input(Keeps keeps, size_t i, const std::vector<Edge>& edges) {
   return keeps.has_input(i) || (keeps.crosswise && i < 2 && edges[1 - i].node);
 }
@@ -113,6 +108,11 @@ class OpNode final : public TapeNode {
 
 }  // namespace
 
+uint64_t next_sequence() {
+  static std::atomic<uint64_t> counter = 0;
+  return counter.fetch_add(1, std::memory_order_relaxed);
+}
+
 Tensor kept_value(const Tensor& value) {
   return may_change(value) && current_tracer() == nullptr ? dense_copy(array_of(value)) : with_history(value);
 }
@@ -152,6 +152,7 @@ void TapeNode::require_kept(std::string_view op) const {
 }
 
 void Leaf::accumulate(const Tensor& grad) {
+  check(gradient_ != nullptr, "backward: it cannot pass an argument of a function under vmap or jvp; use grad");
   const CellLock lock({gradient_.get()});
   const Tensor earlier = gradient_->read();
   gradient_->write(earlier.defined() ? earlier + grad : grad);

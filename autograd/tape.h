@@ -9,6 +9,7 @@
 namespace brim::detail {
 
 class TapeNode;
+struct Hooks;
 
 /// One output of a node.
 struct Edge {
@@ -42,6 +43,10 @@ class TapeNode : public History, public std::enable_shared_from_this<TapeNode> {
   /// What `Tensor::backward` does with a gradient that reaches a leaf.
   virtual void accumulate(const Tensor& /*grad*/) {}
 
+  /// Made at the first call.
+  const std::shared_ptr<Hooks>& hooks();
+  bool has_hooks() const { return hooks_ != nullptr; }
+
   const std::vector<Edge>& inputs() const { return inputs_; }
   int output_count() const { return output_count_; }
   /// Greater than that of every node that this one reads.
@@ -56,8 +61,12 @@ class TapeNode : public History, public std::enable_shared_from_this<TapeNode> {
   std::vector<Edge> inputs_;
   int output_count_;
   uint64_t sequence_;
+  std::shared_ptr<Hooks> hooks_;
   bool released_ = false;
 };
+
+/// Greater than the sequence number of every node so far, and less than that of every later one.
+uint64_t next_sequence();
 
 /// Where the tape ends. It belongs to a cell and outlasts that cell's values.
 class Leaf : public TapeNode {
@@ -77,15 +86,30 @@ Tensor with_gradient_of(const Tensor& value, const Tensor& target);
 /// True for the operator that it records.
 bool passes_gradient_on(const Op& op);
 
+/// Hands on the first of two equal inputs, and gives the second its gradient as `hook` has left it.
+std::shared_ptr<const Op> hook_operator(GradientHook hook);
+
+/// The gradients of a node's outputs as its hooks leave them. With `retains`, those that `retain_grad` names are kept.
+Tensors through_hooks(TapeNode& node, Tensors grads, bool retains);
+/// Makes a running trace last only until a hook is added to a cell, or removed.
+void depend_on_hooks();
+/// What `retain_grad` has kept for a computed value.
+Tensor retained_gradient(const Tensor& value);
+
 /// What the tape keeps of a value: the same with no history, or a copy if another library could change it.
 Tensor kept_value(const Tensor& value);
 
 /// The node of `value` and those that it was computed from, back to the sequence number `oldest`.
 std::vector<TapeNode*> nodes_behind(const Tensor& value, uint64_t oldest);
 
+/// The places on the tape, older than the sequence number `first`, that were read on the way to `values` since then.
+std::vector<Edge> edges_into(const Tensors& values, uint64_t first);
+
 struct BackwardOptions {
   bool create_graph = false;
   bool retain_graph = false;
+  /// If set, the inputs are `edges_into` that part of the tape, and the pass ends at them.
+  std::optional<uint64_t> first = {};
 };
 
 /// The gradient for each of `inputs`, undefined where there is none. With no `inputs`, accumulates into every leaf.

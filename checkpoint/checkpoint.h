@@ -9,9 +9,20 @@
 #include "brim/optim/lr_scheduler.h"
 
 namespace brim::detail {
-using Stateful =
-    std::variant<const nn::Module*, const optim::Optimizer*, const optim::lr_scheduler::LRScheduler*, Batches, Tensor>;
-}
+
+/// State that only its owner can read, such as that of a class written in Python.
+struct ForeignState {
+  std::string kind;
+  std::string text;
+  TensorDict tensors;
+  /// Checks what a file holds, and returns what puts it in place.
+  std::function<std::function<void()>(const std::string& text, const TensorDict& tensors)> prepare;
+};
+
+using Stateful = std::variant<const nn::Module*, const optim::Optimizer*, const optim::lr_scheduler::LRScheduler*,
+                              Batches, Tensor, ForeignState>;
+
+}  // namespace brim::detail
 
 namespace brim {
 
@@ -27,6 +38,7 @@ class CheckpointEntry {
       : name_(std::move(name)), object_(loader.impl()) {}
   /// A Parameter or Buffer, for any other state.
   CheckpointEntry(std::string name, const Tensor& cell) : name_(std::move(name)), object_(cell) {}
+  CheckpointEntry(std::string name, detail::ForeignState state) : name_(std::move(name)), object_(std::move(state)) {}
 
   const std::string& name() const { return name_; }
   const detail::Stateful& impl() const { return object_; }

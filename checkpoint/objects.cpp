@@ -76,7 +76,8 @@ void visit_options(const Fields& options, const auto& visit) {
   const auto visit_as = [&]<class... Types>(const Field& option, std::type_identity<std::tuple<Types...>> /*types*/) {
     ((option.as<Types>() != nullptr ? visit(std::string(option.name), *option.as<Types>()) : void()), ...);
   };
-  using Saved = std::tuple<bool, int, int64_t, float, double, std::pair<double, double>, std::string>;
+  using Saved = std::tuple<bool, int, int64_t, float, double, std::pair<double, double>, std::array<double, 3>,
+                           std::string, std::optional<int64_t>, std::optional<std::string>>;
   for (const Field& option : options) {
     if (option.name != "lr") visit_as(option, std::type_identity<Saved>());
   }
@@ -96,7 +97,13 @@ ObjectState present_state(const Optimizer* optimizer) {
   for (size_t group = 0; group < optimizer->group_count(); ++group) {
     Json& saved = groups.emplace_back(Json::object());
     optimizer->read_options(group, [&](const Fields& options) {
-      visit_options(options, [&](const std::string& name, const auto& option) { saved[name] = option; });
+      visit_options(options, [&](const std::string& name, const auto& option) {
+        if constexpr (requires { option.has_value(); }) {
+          saved[name] = option ? Json(*option) : Json();
+        } else {
+          saved[name] = option;
+        }
+      });
     });
   }
   return {{{"kind", kind_of(*optimizer)}, {"param_groups", groups}}, optimizer->state_dict()};
@@ -105,7 +112,12 @@ ObjectState present_state(const Optimizer* optimizer) {
 void take_options(const Fields& options, const Json& saved) {
   visit_options(options, [&](const std::string& name, auto& option) {
     try {
-      field(saved, name.c_str()).get_to(option);
+      const Json& value = field(saved, name.c_str());
+      if constexpr (requires { option.has_value(); }) {
+        value.is_null() ? option.reset() : static_cast<void>(value.get_to(option.emplace()));
+      } else {
+        value.get_to(option);
+      }
     } catch (const Json::exception&) {
       fail("'{}' cannot be {}", name, dump_json(saved[name]));
     }
@@ -143,6 +155,16 @@ Restore prepare(const LRScheduler* schedule, ObjectState saved) {
   return [schedule, tensors = std::move(saved.tensors)] { schedule->load_state_dict(tensors); };
 }
 
+// Objects of another language.
+
+ObjectState present_state(const ForeignState& object) {
+  return {{{"kind", object.kind}, {"value", object.text}}, object.tensors};
+}
+
+Restore prepare(const ForeignState& object, ObjectState saved) {
+  return object.prepare(string_field(saved.description, "value"), saved.tensors);
+}
+
 // Loaders.
 
 /// That of all shards together, so that another number of them can go on with a pass.
@@ -160,10 +182,11 @@ bool is_permutation(const Tensor& order, int64_t count) {
 
 ObjectState present_state(const Batches& loader) {
   const bool is_interrupted = std::current_exception() != nullptr || std::uncaught_exceptions() > 0;
-  const auto [epoch, taken, order] = (is_interrupted ? loader.interrupted() : loader).position();
+  const auto [epoch, taken, order, seed] = (is_interrupted ? loader.interrupted() : loader).position();
   ObjectState state{{{"kind", "loader"}, {"samples", loader.samples()}, {"epoch", epoch}}};
   if (taken) state.description.update({{"batches_taken", *taken}, {"batch_size", whole_batch_size(loader)}});
   if (order.defined()) state.tensors["order"] = order;
+  if (seed.defined()) state.tensors["seed"] = seed;
   return state;
 }
 
@@ -178,7 +201,10 @@ Restore prepare(const Batches& loader, ObjectState saved) {
     require_same("batch_size", whole_batch_size(loader));
     const int64_t taken = count_field(saved.description, "batches_taken");
     check(taken <= loader.size(), "{} batches were taken, and a pass has only {} here", taken, loader.size());
-    position = {position.epoch, taken, saved.tensors["order"]};
+    position = {position.epoch, taken, saved.tensors["order"], saved.tensors["seed"]};
+    const Tensor& seed = position.seed;
+    check(loader.is_lazy() ? seed.defined() && seed.dtype() == int64 && seed.ndim() == 0 : !seed.defined(),
+          "one of the two loaders reads a dataset, and the other cuts tensors");
     check(position.order.defined() == loader.options().shuffle, "'shuffle' is {} in the file, and {} here",
           position.order.defined(), loader.options().shuffle);
     check(!position.order.defined() || is_permutation(position.order, loader.samples()),

@@ -8,6 +8,7 @@ endmacro()
 
 brim_require(dnnl "libdnnl-dev ocl-icd-opencl-dev" CONFIG)
 brim_require(hwy libhwy-dev 1.0.3 CONFIG)
+brim_require(Eigen3 libeigen3-dev CONFIG)
 brim_require(fmt libfmt-dev CONFIG)
 brim_require(nlohmann_json nlohmann-json3-dev CONFIG)
 brim_require(CLI11 libcli11-dev CONFIG)

@@ -1,7 +1,13 @@
 #include "brim/data/data_loader.h"
 
+#include <future>
+
 #include "brim/framework/runtime/fork.h"
+#include "brim/framework/runtime/thread_limit.h"
+#include "brim/framework/state/grad_mode.h"
 #include "brim/framework/util/check.h"
+#include "brim/graph/trace/hybrid_cache.h"
+#include "brim/ops/autocast.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
@@ -54,9 +60,45 @@ class Batches::Lease {
   Progress::State before_;
 };
 
-Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options)
-    : tensors_(std::move(tensors)), options_(options), progress_(std::make_shared<Progress>()) {
+/// The batches of one pass that threads are making. Its end waits for them.
+class Batches::Prefetcher {
+ public:
+  Prefetcher(Batches loader, Pass pass) : loader_(std::move(loader)), pass_(std::move(pass)) { pass_.lease = nullptr; }
+
+  Tensors get(int64_t index) {
+    std::erase_if(coming_, [&](const auto& entry) { return entry.first < index; });
+    const auto start = [&](int64_t end) {
+      for (int64_t next = index; next < std::min(end, loader_.size()); ++next) {
+        if (coming_.contains(next)) continue;
+        coming_[next] = std::async(std::launch::async, [this, next] {
+          const ThreadLimit alone(1);
+          return loader_.load(pass_, next);
+        });
+      }
+    };
+    const int64_t workers = loader_.options().num_workers;
+    start(index + workers);
+    coming_[index].wait();
+    start(index + 1 + workers);
+    return coming_[index].get();
+  }
+
+ private:
+  Batches loader_;
+  Pass pass_;
+  std::map<int64_t, std::shared_future<Tensors>> coming_;
+};
+
+Batches::Batches(std::shared_ptr<const data::Dataset> dataset, int64_t samples, const data::DataLoaderOptions& options)
+    : dataset_(std::move(dataset)), options_(options), samples_(samples), progress_(std::make_shared<Progress>()) {
   check(options.batch_size > 0, "DataLoader: batch_size must be at least 1, but is {}", options.batch_size);
+  check(options.num_workers >= 0 && options.num_workers <= 1024,
+        "DataLoader: num_workers must be from 0 to 1024, but is {}", options.num_workers);
+}
+
+Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options) : Batches(nullptr, 0, options) {
+  check(!options.collate_fn, "DataLoader: collate_fn is for a Dataset, and not for tensors");
+  tensors_ = std::move(tensors);
   for (size_t i = 0; i < tensors_.size(); ++i) {
     check(tensors_[i].ndim() > 0, "DataLoader: tensor {} is 0-d, so it has no axis of samples", i);
     const int64_t samples = tensors_[i].size(0);
@@ -67,7 +109,8 @@ Batches::Batches(Tensors tensors, const data::DataLoaderOptions& options)
 }
 
 Batches Batches::sharded(const Shard& shard) const {
-  Batches result(tensors_, options_);
+  Batches result = *this;
+  result.progress_ = std::make_shared<Progress>();
   result.shard_ = shard;
   const std::lock_guard lock(progress_->mutex);
   check(!progress_->resumes, "shard: the loader is about to resume a pass; shard it first, and load the shard");
@@ -96,32 +139,68 @@ Batches::Pass Batches::begin() const {
   Position position = progress_->now.position;
   if (!std::exchange(progress_->resumes, false)) {
     lock.unlock();
-    Tensor drawn = options_.shuffle ? randperm(samples_) : Tensor();
-    if (drawn.defined() && shard_.common_order != nullptr) drawn = shard_.common_order(drawn);
+    const auto common = [&](const Tensor& drawn) {
+      return shard_.common_order != nullptr ? shard_.common_order(drawn) : drawn;
+    };
+    Tensor order = options_.shuffle ? common(randperm(samples_)) : Tensor();
+    Tensor seed = is_lazy() ? common(randint(0, int64_t{1} << 53, {})) : Tensor();
     lock.lock();
-    position = {progress_->now.position.epoch, 0, std::move(drawn)};
+    position = {progress_->now.position.epoch, 0, std::move(order), std::move(seed)};
   }
   const uint64_t number = ++progress_->passes;
-  Pass pass{number, position.taken.value_or(0), position.order, std::make_shared<Lease>(progress_, number)};
+  Pass pass{number, position.taken.value_or(0), position.order, std::make_shared<Lease>(progress_, number),
+            position.seed};
   progress_->now = {std::move(position), number, pass.lease};
   progress_->left.reset();
   lock.unlock();
   pass.order = own_order(pass.order);
+  if (dataset_ && options_.num_workers > 0) pass.prefetcher = std::make_shared<Prefetcher>(*this, pass);
   return pass;
 }
 
-Tensors Batches::batch(const Pass& pass, int64_t index) const {
-  check<IndexError>(index < size(), "DataLoader: there is no batch {} among {}", index, size());
+std::vector<int64_t> Batches::samples_of(const Pass& pass, int64_t index) const {
   const int64_t first = index * options_.batch_size;
   const int64_t stop = first + std::min(options_.batch_size, own_samples() - first);
+  return (pass.order.defined() ? slice(pass.order, 0, first, stop) : arange(first, stop)).to_vector<int64_t>();
+}
+
+void Batches::with_sample(int64_t seed, int64_t sample, const std::function<void()>& make) {
+  const auto untaped = no_grad();
+  const Autocast plain(std::nullopt);
+  const EagerScope eager;  // a graph would draw from the generator that it was traced with
+  const RandomStream stream(seed, sample);
+  make();
+}
+
+Tensors Batches::load(const Pass& pass, int64_t index) const {
   Tensors result;
+  if (is_lazy()) {
+    const auto seed = pass.seed.item<int64_t>();
+    std::vector<Tensors> samples;
+    for (const int64_t sample : samples_of(pass, index))
+      with_sample(seed, sample, [&] { samples.push_back(dataset_->get(sample)); });
+    with_sample(seed, -1 - index,
+                [&] { result = options_.collate_fn ? options_.collate_fn(samples) : data::default_collate(samples); });
+  }
+  const int64_t first = index * options_.batch_size;
+  const int64_t stop = first + std::min(options_.batch_size, own_samples() - first);
   for (const Tensor& tensor : tensors_) {
     result.push_back(pass.order.defined() ? take(tensor, slice(pass.order, 0, first, stop).to(tensor.device()), 0)
                                           : slice(tensor, 0, first, stop));
   }
+  return result;
+}
+
+Tensors Batches::batch(const Pass& pass, int64_t index) const {
+  check<IndexError>(index < size(), "DataLoader: there is no batch {} among {}", index, size());
+  Tensors result = pass.prefetcher ? pass.prefetcher->get(index) : load(pass, index);
+  note_taken(pass, index);
+  return result;
+}
+
+void Batches::note_taken(const Pass& pass, int64_t index) const {
   const std::lock_guard lock(progress_->mutex);
   if (pass.number == progress_->now.pass) progress_->now.position.taken = index + 1;
-  return result;
 }
 
 void Batches::reach(const Pass& pass, int64_t index) const {

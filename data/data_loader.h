@@ -6,7 +6,8 @@
 #include <memory>
 #include <optional>
 
-#include "brim/framework/tensor.h"
+#include "brim/data/dataset.h"
+#include "brim/framework/error.h"
 
 namespace brim::data {
 
@@ -16,6 +17,10 @@ struct DataLoaderOptions {
   bool shuffle = false;
   /// Leaves out a last batch that is not full.
   bool drop_last = false;
+  /// How many threads make the next batches of a dataset ahead. It changes no result.
+  int64_t num_workers = 0;
+  /// For a dataset. By default `default_collate`.
+  Collate collate_fn = {};
 };
 
 }  // namespace brim::data
@@ -39,9 +44,12 @@ class Batches {
     std::optional<int64_t> taken;
     /// That pass's order, for all shards; undefined if it is not shuffled.
     Tensor order;
+    /// For a dataset: the seed of that pass's samples.
+    Tensor seed;
   };
 
   class Lease;
+  class Prefetcher;
 
   /// It ends with its last copy, if it has not run out before.
   struct Pass {
@@ -49,9 +57,13 @@ class Batches {
     int64_t first_batch;
     Tensor order;  // of this shard's samples; undefined for their own
     std::shared_ptr<const Lease> lease;
+    Tensor seed;
+    std::shared_ptr<Prefetcher> prefetcher;
   };
 
   Batches(Tensors tensors, const data::DataLoaderOptions& options);
+  /// With no `dataset`, the caller makes the batches itself, with `samples_of`, `with_sample` and `note_taken`.
+  Batches(std::shared_ptr<const data::Dataset> dataset, int64_t samples, const data::DataLoaderOptions& options);
   /// A loader with a position of its own, in this one's epoch.
   Batches sharded(const Shard& shard) const;
 
@@ -62,6 +74,12 @@ class Batches {
 
   Pass begin() const;
   Tensors batch(const Pass& pass, int64_t index) const;
+  bool is_lazy() const { return tensors_.empty(); }
+  std::vector<int64_t> samples_of(const Pass& pass, int64_t index) const;
+  /// Calls `make` off the tape, with the random numbers that belong to a sample in the pass with that seed, whatever
+  /// thread asks and when. Those of sample `-1 - index` serve to collate a batch.
+  static void with_sample(int64_t seed, int64_t sample, const std::function<void()>& make);
+  void note_taken(const Pass& pass, int64_t index) const;
   /// Notes that the pass has moved on to a batch, or with `size()` to its end.
   void reach(const Pass& pass, int64_t index) const;
 
@@ -74,10 +92,12 @@ class Batches {
  private:
   struct Progress;
 
+  Tensors load(const Pass& pass, int64_t index) const;
   int64_t own_samples() const;
   Tensor own_order(const Tensor& order) const;
 
   Tensors tensors_;
+  std::shared_ptr<const data::Dataset> dataset_;
   data::DataLoaderOptions options_;
   int64_t samples_ = 0;
   Shard shard_;
@@ -92,6 +112,8 @@ namespace brim::data {
 ///
 ///     data::DataLoader loader({images, labels}, {.batch_size = 128, .shuffle = true});
 ///     for (auto [x, y] : loader) ...
+///
+/// Or makes them from a dataset, whose batches have `Count` tensors: `data::DataLoader<2> loader(folder, {...})`.
 template <size_t Count>
 class DataLoader {
  public:
@@ -108,8 +130,13 @@ class DataLoader {
     }
 
     Batch operator*() const {
+      const Tensors tensors = batches_->batch(pass_, index_);
+      if (tensors.size() != Count) {
+        throw ValueError("DataLoader<" + std::to_string(Count) + ">: a batch has " + std::to_string(tensors.size()) +
+                         " tensors");
+      }
       Batch batch;
-      std::copy_n(batches_->batch(pass_, index_).begin(), Count, batch.begin());
+      std::copy_n(tensors.begin(), Count, batch.begin());
       return batch;
     }
     Iterator& operator++() {
@@ -128,6 +155,10 @@ class DataLoader {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): only an array's length is deduced from a braced list
   explicit DataLoader(const Tensor (&tensors)[Count], const DataLoaderOptions& options = {})
       : batches_(Tensors(tensors, tensors + Count), options) {}
+  /// It keeps a copy of the dataset.
+  template <std::derived_from<Dataset> Samples>
+  explicit DataLoader(const Samples& dataset, const DataLoaderOptions& options = {})
+      : batches_(std::make_shared<const Samples>(dataset), dataset.size(), options) {}
   explicit DataLoader(detail::Batches batches) : batches_(std::move(batches)) {}
 
   /// The number of batches in a pass.

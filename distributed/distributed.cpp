@@ -12,7 +12,7 @@ using detail::Outcome;
 
 detail::Batches detail::shard_among_ranks(const Batches& loader) {
   check(loader.shard().common_order == nullptr, "shard: the loader is a shard already");
-  const auto [batch_size, shuffle, drop_last] = loader.options();
+  const auto [batch_size, shuffle, drop_last, num_workers, collate_fn] = loader.options();
   meet(text("shard\n{} samples\nbatch_size {}\nshuffle {}\ndrop_last {}", loader.samples(), batch_size, shuffle,
             drop_last));
   const auto order_of_first = [](const Tensor& drawn) {

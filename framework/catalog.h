@@ -14,7 +14,7 @@
 // it, and the build writes its Python form from that: see python_bindings/write_modules.py.
 namespace brim::detail {
 
-enum class Section : uint8_t { functions, functional, layers, optimizers, schedules };
+enum class Section : uint8_t { functions, functional, fft, linalg, layers, optimizers, schedules };
 
 struct Entry {
   /// Gets a field for each argument and option, the options at their defaults, and writes the caller's values there.
@@ -27,7 +27,7 @@ struct Entry {
   /// to put "*" after it, or to respell its default. Any other name, such as `inplace`, is a flag that has no effect.
   std::string arguments;
   std::string doc;
-  /// Lets `Fill` set the arguments, and calls. Gives a Tensor, or a `shared_ptr` to the section's base class.
+  /// Lets `Fill` set the arguments, and calls. Gives a Tensor, Tensors, or a `shared_ptr` to the section's base class.
   /// The fields of plain arguments have no name: Python takes those from `arguments`, in order.
   std::function<std::any(const Fill&)> call = {};
   /// An elementwise function has one of these in place of `call`, and Python calls it directly.
@@ -39,9 +39,21 @@ struct Entry {
   std::string_view base = {};
   /// As in PyTorch, one size reads back as a tuple of so many: with 2, `Conv2d(1, 1, 3).kernel_size` is (3, 3).
   int tuple_length = 0;
+  /// For a function that gives a struct of tensors, their names: "Q, R". For one that gives Tensors, "any".
+  std::string_view results = {};
 };
 
 std::deque<Entry>& catalog();
+
+/// A struct of tensors becomes a list of them.
+template <class Result>
+std::any published_result(Result result) {
+  if constexpr (std::is_aggregate_v<Result>) {
+    return std::apply([](const auto&... parts) { return Tensors{parts...}; }, tie_fields(result));
+  } else {
+    return result;
+  }
+}
 
 template <class Result, class... Args>
 Entry& publish(Section section, std::string name, std::string arguments, Result (*function)(Args...), std::string doc) {
@@ -56,9 +68,11 @@ Entry& publish(Section section, std::string name, std::string arguments, Result 
       }
     };
     std::apply([&](auto&... each) { (add(each), ...); }, values);
-    return fill(fields) ? std::any(std::apply(function, values)) : std::any();
+    return fill(fields) ? published_result(std::apply(function, values)) : std::any();
   };
-  return catalog().emplace_back(Entry{section, std::move(name), std::move(arguments), std::move(doc), call});
+  Entry& entry = catalog().emplace_back(Entry{section, std::move(name), std::move(arguments), std::move(doc), call});
+  if (std::is_same_v<Result, Tensors>) entry.results = "any";
+  return entry;
 }
 
 void publish_unary(const char* name, decltype(Entry::unary) function, const char* doc, const char* onnx = "");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <iosfwd>
 #include <map>
 #include <memory>
@@ -17,6 +18,7 @@
 namespace brim {
 
 class Operand;
+class Tensor;
 class TensorRow;
 
 namespace detail {
@@ -39,6 +41,19 @@ class Axes {
  private:
   std::optional<Ints> axes_;
 };
+
+/// Takes a hook away again. Dropping the handle leaves the hook in place.
+class HookHandle {
+ public:
+  explicit HookHandle(std::function<void()> remove) : remove_(std::move(remove)) {}
+  void remove() const { remove_(); }
+
+ private:
+  std::function<void()> remove_;
+};
+
+/// Sees a gradient, and returns the one to go on with, or an undefined tensor for the same.
+using GradientHook = std::function<Tensor(const Tensor&)>;
 
 /// A handle to an immutable n-dimensional array, or to a cell that holds one.
 ///
@@ -135,8 +150,12 @@ class Tensor {
   /// Makes this handle a cell that collects a gradient, or switches an existing cell.
   Tensor& requires_grad_(bool required = true) &;
   Tensor requires_grad_(bool required = true) &&;
-  /// What `backward` has added up for this cell; undefined if nothing.
+  /// What `backward` has added up for this cell, or since `retain_grad`; undefined if nothing.
   Tensor grad() const;
+  /// Makes `backward` keep the gradient of this computed tensor too.
+  void retain_grad() const;
+  /// Calls `hook` whenever this tensor's gradient is complete.
+  HookHandle register_hook(GradientHook hook) const;
   void set_grad(const Tensor& grad) const;
   void backward(const Tensor& grad = {}, bool retain_graph = false) const;
   /// The same value with no history.

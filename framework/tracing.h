@@ -24,6 +24,9 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   virtual Tensor read(const std::shared_ptr<Cell>& cell) = 0;
   virtual void write(const std::shared_ptr<Cell>& cell, const Tensor& value) = 0;
 
+  /// Has every reader of a computed `value`, earlier or later, read `op(value, value)` instead.
+  virtual void intercept(const Tensor& value, std::shared_ptr<const Op> op) = 0;
+
   virtual Dim size(const Tensor& tensor, int axis) = 0;
   /// The size that a 0-d int64 value stands for.
   virtual Dim to_dim(const Tensor& scalar) = 0;

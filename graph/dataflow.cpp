@@ -51,7 +51,8 @@ Tensors run_nodes(const Dataflow& flow, const Tensors& sources, const ReplayOpti
     Tensors outputs;
     try {
       const OriginScope origin(node.origin);
-      outputs = invoke_with_residuals(*bind_dims(node, values), inputs);
+      const std::shared_ptr<const Op> op = bind_dims(node, values);
+      outputs = options.call ? options.call(node, *op, inputs) : invoke_with_residuals(*op, inputs);
     } catch (...) {
       rethrow_at(node.origin);
     }

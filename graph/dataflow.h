@@ -78,6 +78,8 @@ struct ReplayOptions {
   bool skips_unknown_guards = false;
   /// Sees, and may replace, each constant and each result of a node.
   std::function<void(ValueId, Tensor&)> visit = {};
+  /// Takes the place of `invoke`.
+  std::function<Tensors(const Node&, const Op&, const Tensors& inputs)> call = {};
 };
 
 /// Calls every node through `invoke`, so it runs eagerly, goes on the tape, or lands in another trace, as the

@@ -16,6 +16,10 @@ void zeros_(const Tensor& cell);
 void ones_(const Tensor& cell);
 void uniform_(const Tensor& cell, double a = 0, double b = 1);
 void normal_(const Tensor& cell, double mean = 0, double std = 1);
+/// Normal, but only between `a` and `b`.
+void trunc_normal_(const Tensor& cell, double mean = 0, double std = 1, double a = -2, double b = 2);
+/// As a matrix with a row for each output, its rows are orthonormal, or its columns if those are fewer.
+void orthogonal_(const Tensor& cell, double gain = 1);
 void xavier_uniform_(const Tensor& cell, double gain = 1);
 void xavier_normal_(const Tensor& cell, double gain = 1);
 

@@ -65,6 +65,33 @@ Tensors Module::operator()(const Tensors& inputs) const {
   const detail::ModuleCall call(*this);
   if (call.outer != nullptr) state_->require_listed_in(*this, call.outer->module);
   state_->observe();
+  if (state_->pre_hooks.empty() && state_->hooks.empty()) return call_unhooked(inputs);
+  // Over copies of the lists, since a hook may remove itself.
+  Tensors given = inputs;
+  for (const auto& hook : std::vector(state_->pre_hooks)) (*hook)(*this, given);
+  Tensors outputs = call_unhooked(given);
+  for (const auto& hook : std::vector(state_->hooks)) (*hook)(*this, given, outputs);
+  return outputs;
+}
+
+template <class Hook>
+HookHandle Module::State::add_hook(std::vector<std::shared_ptr<const Hook>> State::* list, Hook hook) {
+  const std::weak_ptr added = (this->*list).emplace_back(std::make_shared<const Hook>(std::move(hook)));
+  changed();
+  return HookHandle([self = weak_from_this(), list, added] {
+    if (const auto state = self.lock(); state && std::erase((*state).*list, added.lock()) > 0) state->changed();
+  });
+}
+
+HookHandle Module::register_forward_pre_hook(ForwardPreHook hook) const {
+  return state_->add_hook(&State::pre_hooks, std::move(hook));
+}
+
+HookHandle Module::register_forward_hook(ForwardHook hook) const {
+  return state_->add_hook(&State::hooks, std::move(hook));
+}
+
+Tensors Module::call_unhooked(const Tensors& inputs) const {
   if (!state_->traces) return forward_many(inputs);
   const auto flat_forward = [this](const Tensors& arguments) { return detail::FlatResult{forward_many(arguments)}; };
   return state_->traces->call(inputs, "", flat_forward, detail::Caller{this, serial_}).tensors;
@@ -172,6 +199,7 @@ void Module::requires_grad_(bool required) const {
 void Module::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
 
 void Module::hybridize(bool active, bool exact) const {
+  state_->is_exact = exact;
   state_->traces = active ? std::make_shared<const detail::HybridCache>(exact, type_name()) : nullptr;
 }
 
@@ -217,4 +245,11 @@ BRIM_AT_STARTUP { brim::detail::set_module_path_hook(brim::detail::ModuleCall::r
 void brim::detail::share_state(nn::Module& layer, const nn::Module& owner) {
   layer.state_ = owner.state_;
   layer.state_->changed();
+}
+
+void brim::detail::set_weight_rule(const nn::Module& module, const std::string& name, WeightRule rule) {
+  auto& rules = module.state_->weight_rules;
+  rules.erase(name);
+  if (rule) rules[name] = std::move(rule);
+  module.state_->changed();
 }

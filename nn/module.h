@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "brim/framework/state/deep_copy.h"
 #include "brim/framework/tensor.h"
 
 namespace brim::nn {
@@ -23,6 +24,11 @@ ModelFile trace_model(const nn::Module& module, const Tensors& examples, const n
 /// Makes `layer` one more handle to the parameters, buffers, children and mode of `owner`.
 void share_state(nn::Module& layer, const nn::Module& owner);
 
+/// Gives a weight from the module's other cells. `is_call` is true once in each call of the module.
+using WeightRule = std::function<Tensor(const nn::Module& module, bool is_call)>;
+/// Makes `find_parameter(name)` give what `rule` computes. An empty rule undoes that.
+void set_weight_rule(const nn::Module& module, const std::string& name, WeightRule rule);
+
 /// Marks a module as running on this thread, until it is destroyed.
 class ModuleCall {
  public:
@@ -33,6 +39,8 @@ class ModuleCall {
 
   const nn::Module& module;
   const ModuleCall* const outer;
+  /// What the module's weight rules have given in this call.
+  mutable TensorDict weights;
 
   /// Of the innermost module that is running, within the outermost.
   static std::string running_path();
@@ -62,6 +70,11 @@ struct IncompatibleKeys {
   std::vector<std::string> unexpected_keys;
 };
 
+/// May change the inputs.
+using ForwardPreHook = std::function<void(const Module& module, Tensors& inputs)>;
+/// May change the outputs.
+using ForwardHook = std::function<void(const Module& module, const Tensors& inputs, Tensors& outputs)>;
+
 /// A function with state. A module is a handle: its copies share their parameters, buffers, children and mode.
 ///
 ///     struct Block : nn::Module {
@@ -90,9 +103,7 @@ class Module {
     require_whole(child, typeid(M));
     add_module(name, std::make_shared<M>(child));
     M member = child;
-    link_child(name, member, copier<M>(), [](const Module& other) -> std::shared_ptr<Module> {
-      return std::make_shared<M>(static_cast<const M&>(other));
-    });
+    link_child(name, member, copier<M>(), cloner<M>());
     return member;
   }
   void add_module(const std::string& name, std::shared_ptr<Module> child) const;
@@ -110,6 +121,7 @@ class Module {
     requires std::copy_constructible<M>
   void set_module(const std::string& name, const M& child) const {
     require_whole(child, typeid(M));
+    child.note_cloner(cloner<M>());
     set_module(name, std::make_shared<M>(child));
   }
   /// Drops the parameter, buffer or child of that name.
@@ -146,6 +158,10 @@ class Module {
   void requires_grad_(bool required = true) const;
   void zero_grad(bool set_to_none = true) const;
 
+  // Each runs at every call of this module. Inside another module's graph, it runs as that is traced.
+  HookHandle register_forward_pre_hook(ForwardPreHook hook) const;
+  HookHandle register_forward_hook(ForwardHook hook) const;
+
   /// Makes later calls run as a graph. With `exact` they equal eager calls bit for bit.
   void hybridize(bool active = true, bool exact = false) const;
 
@@ -176,6 +192,7 @@ class Module {
   struct State;
   friend class detail::ModuleCall;
   friend void detail::share_state(Module& layer, const Module& owner);
+  friend void detail::set_weight_rule(const Module& module, const std::string& name, detail::WeightRule rule);
   friend detail::ModelFile detail::trace_model(const nn::Module&, const Tensors&, const nn::ExportOptions&);
   /// The part of `check_consistency` that compares a module in eval mode with its file.
   friend void check_export(const Module& module, const Tensors& examples);
@@ -191,8 +208,16 @@ class Module {
       return nullptr;
     }
   }
-  void link_child(const std::string& name, Module& member, Copier copy,
-                  std::shared_ptr<Module> (*clone)(const Module&)) const;
+  using Cloner = std::shared_ptr<Module> (*)(const Module&);
+  template <class M>
+  static Cloner cloner() {
+    return [](const Module& other) -> std::shared_ptr<Module> {
+      return std::make_shared<M>(static_cast<const M&>(other));
+    };
+  }
+  void note_cloner(Cloner clone) const;
+  void link_child(const std::string& name, Module& member, Copier copy, Cloner clone) const;
+  Tensors call_unhooked(const Tensors& inputs) const;
   void take_state(const Module& other, bool is_move);
 
   static void require_whole(const Module& child, const std::type_info& static_type);
@@ -206,6 +231,18 @@ class Module {
   detail::MemberLink link_;
   uint64_t serial_;  // of this handle, and not of its copies
 };
+
+/// A module with cells, children and settings of its own. What was tied within `module` is tied within the copy.
+template <std::derived_from<Module> M>
+  requires std::copy_constructible<M>
+M deep_copy(const M& module) {
+  const detail::DeepCopy scope;
+  return module;
+}
+
+/// A table of the layers in the order in which they finish in a call on `examples`: their shapes and their counts of
+/// parameters. It changes no state.
+std::string summary(const Module& module, const Tensors& examples);
 
 void check_export(const Module& module, const Tensors& examples);
 

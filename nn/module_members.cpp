@@ -116,9 +116,7 @@ void Module::State::replace_cell(Named<Handle>& members, const std::string& name
 }
 
 template <class Handle>
-Handle Module::State::add_cell(std::string_view op, Named<Handle>& members, const std::string& name,
-                               const Tensor& value, const Module& owner) {
-  Handle member = add(op, members, name, as_cell<Handle>(value));
+void Module::State::add_cell_place(Named<Handle>& members, const std::string& name) {
   const auto copy = [](void* handle, const void* given) {
     static_cast<Tensor&>(*static_cast<CellHandle*>(handle)) = *static_cast<const CellHandle*>(given);
   };
@@ -127,6 +125,52 @@ Handle Module::State::add_cell(std::string_view op, Named<Handle>& members, cons
     if (const auto state = self.lock()) cell.defined() ? state->replace_cell(members, name, cell) : state->remove(name);
   };
   places[name] = std::make_shared<Place>(Place{&typeid(Handle), copy, replace});
+}
+
+void Module::State::add_child_place(const std::string& name, const std::type_info& type, Copier copy, Cloner make) {
+  const auto replace = [self = weak_from_this(), name, make](const void* given) {
+    const Module& child = *static_cast<const Module*>(given);
+    child.note_cloner(make);
+    if (const auto state = self.lock()) state->replace_child(name, make(child));
+  };
+  places[name] = std::make_shared<Place>(Place{&type, copy, replace});
+}
+
+std::shared_ptr<Module::State> Module::State::twin(const Module& self) const {
+  check(detail::current_tracer() == nullptr, "deep_copy: call it outside the hybridized function");
+  // Copying the handles and the settings makes their twins.
+  const auto copy = std::make_shared<State>();
+  copy->parameters = Named<Parameter>(parameters);
+  copy->buffers = Named<Buffer>(buffers);
+  std::tie(copy->transient_buffers, copy->names, copy->is_mode_chosen, copy->is_exact, copy->clone, copy->pre_hooks,
+           copy->hooks, copy->weight_rules) =
+      std::tie(transient_buffers, names, is_mode_chosen, is_exact, clone, pre_hooks, hooks, weight_rules);
+  copy->training.set(training);
+  if (traces) copy->traces = std::make_shared<const detail::HybridCache>(is_exact, self.type_name());
+  for (const auto& [name, child] : children) {
+    check<TypeError>(child->state_->clone != nullptr, "deep_copy: '{}' was added as a pointer; add it as a value",
+                     name);
+    copy->children.emplace_back(name, child->state_->clone(*child)).second->state_->is_child = true;
+  }
+  for (const auto& [name, place] : places) {
+    check<TypeError>(!place->is_sliced, "deep_copy: '{}' is kept in a plain Tensor; declare that member as a {}", name,
+                     detail::class_name(*place->type));
+    if (const auto* child = find_named(children, name)) {
+      copy->add_child_place(name, *place->type, place->copy, (*child)->state_->clone);
+    } else {
+      *place->type == typeid(Buffer) ? copy->add_cell_place(copy->buffers, name)
+                                     : copy->add_cell_place(copy->parameters, name);
+    }
+    detail::DeepCopy::of(place, [&, &name = name] { return copy->places[name]; });
+  }
+  return copy;
+}
+
+template <class Handle>
+Handle Module::State::add_cell(std::string_view op, Named<Handle>& members, const std::string& name,
+                               const Tensor& value, const Module& owner) {
+  Handle member = add(op, members, name, as_cell<Handle>(value));
+  add_cell_place(members, name);
   member.link().start(static_cast<CellHandle*>(&member), &owner, places[name]);
   return member;
 }
@@ -135,7 +179,9 @@ Module::Module() : state_(std::make_shared<State>()), serial_(++handle_count) {}
 
 Module::Module(const Module& other) : serial_(++handle_count) {
   link_.construct(this, other.link_, false);
+  const std::shared_ptr<State> own = detail::DeepCopy::of(other.state_, [&] { return other.state_->twin(other); });
   take_state(other, false);
+  state_ = own;
 }
 
 Module::Module(Module&& other) noexcept : serial_(++handle_count) {
@@ -183,12 +229,11 @@ void Module::add_module(const std::string& name, std::shared_ptr<Module> child) 
   state_->add("add_module", state_->children, name, std::move(child))->state_->is_child = true;
 }
 
-void Module::link_child(const std::string& name, Module& member, Copier copy,
-                        std::shared_ptr<Module> (*clone)(const Module&)) const {
-  const auto replace = [self = std::weak_ptr(state_), name, clone](const void* given) {
-    if (const auto state = self.lock()) state->replace_child(name, clone(*static_cast<const Module*>(given)));
-  };
-  state_->places[name] = std::make_shared<Place>(Place{&typeid(member), copy, replace});
+void Module::note_cloner(Cloner clone) const { state_->clone = clone; }
+
+void Module::link_child(const std::string& name, Module& member, Copier copy, Cloner clone) const {
+  member.note_cloner(clone);
+  state_->add_child_place(name, typeid(member), copy, clone);
   member.link_.start(&member, this, state_->places[name]);
 }
 
@@ -227,7 +272,15 @@ bool Module::has_member(const std::string& name) const { return state_->names.co
 Parameter Module::find_parameter(std::string_view name) const {
   state_->observe();
   const Parameter* found = find_named(state_->parameters, name);
-  return found != nullptr ? *found : Parameter();
+  if (found != nullptr) return *found;
+  Parameter computed;
+  const auto rule = state_->weight_rules.find(name);
+  if (rule == state_->weight_rules.end()) return computed;
+  const detail::ModuleCall* call = State::running;
+  const bool is_call = call != nullptr && call->module.state_ == state_;
+  if (is_call && !call->weights.contains(rule->first)) call->weights[rule->first] = rule->second(*this, true);
+  static_cast<Tensor&>(computed) = is_call ? call->weights[rule->first] : rule->second(*this, false);
+  return computed;
 }
 
 Buffer Module::find_buffer(std::string_view name) const {

@@ -27,6 +27,11 @@ struct Module::State : std::enable_shared_from_this<State> {
   std::weak_ptr<const State> former_parent;
   std::weak_ptr<const State> overwritten;             // what a handle held before it was given this
   std::shared_ptr<const detail::HybridCache> traces;  // null unless hybridized
+  bool is_exact = false;
+  Cloner clone = nullptr;  // of the handle in its parent's list
+  std::vector<std::shared_ptr<const ForwardPreHook>> pre_hooks;
+  std::vector<std::shared_ptr<const ForwardHook>> hooks;
+  std::map<std::string, detail::WeightRule, std::less<>> weight_rules;
 
   /// The innermost module that this thread is calling.
   static inline thread_local const detail::ModuleCall* running = nullptr;
@@ -43,6 +48,14 @@ struct Module::State : std::enable_shared_from_this<State> {
   void require_listed_in(const Module& self, const Module& calling) const;
   void require_acyclic(const std::string& name, const Module* child) const;
 
+  /// Within a `DeepCopy`.
+  std::shared_ptr<State> twin(const Module& self) const;
+  template <class Hook>
+  HookHandle add_hook(std::vector<std::shared_ptr<const Hook>> State::* list, Hook hook);
+
+  void add_child_place(const std::string& name, const std::type_info& type, Copier copy, Cloner make);
+  template <class Handle>
+  void add_cell_place(Named<Handle>& members, const std::string& name);
   void replace_child(const std::string& name, std::shared_ptr<Module> child);
   template <class Handle>
   void replace_cell(Named<Handle>& members, const std::string& name, const Tensor& value);

@@ -7,7 +7,7 @@
 #include "brim/framework/util/check.h"
 #include "brim/nn/layers/embedding.h"
 #include "brim/nn/layers/linear.h"
-#include "brim/nn/layers/quantized_weight.h"
+#include "brim/nn/support/quantized_weight.h"
 
 namespace brim::detail {
 namespace {

@@ -107,6 +107,18 @@ Tensor call(Definition definition, std::initializer_list<Tensor> inputs) {
   return std::move(call_all(std::move(definition), {inputs.begin(), inputs.size()})[0]);
 }
 
+/// The `expand` of an operator that only the CPU has a kernel for.
+template <class Definition>
+std::optional<Tensors> through_cpu(const Definition& definition, std::span<const Tensor> inputs) {
+  const Device device = inputs[0].device();
+  if (device.is_cpu()) return {};
+  Tensors moved;
+  for (const Tensor& input : inputs) moved.push_back(input.to(Device()));
+  Tensors results = call_all(definition, moved);
+  for (Tensor& result : results) result = result.to(device);
+  return results;
+}
+
 /// Converts to each member of an aggregate in turn, through its bases and nested structs, and counts them.
 struct MemberCounter {
   size_t* count;

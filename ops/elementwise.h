@@ -11,6 +11,11 @@ namespace brim {
 Tensor negative(const Tensor& x);
 Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
+/// True for -0.0 too, and false for NaN.
+Tensor signbit(const Tensor& x);
+Tensor copysign(const Operand& magnitude, const Operand& sign);
+/// The neighbour of `from`, among the numbers of its dtype, on the side of `towards`.
+Tensor nextafter(const Operand& from, const Operand& towards);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 /// Ties go to the even neighbour.

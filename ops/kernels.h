@@ -36,6 +36,12 @@ struct IndexedAxis {
 
 inline constexpr int max_matmul_axes = 12;
 
+/// The real ones go between n real numbers and the first n / 2 + 1 terms of their spectrum.
+enum class FourierKind : uint8_t { forward, inverse, real_forward, real_inverse };
+
+/// `ops/linalg/factorizations.cpp` has the inputs and outputs of each.
+enum class Factorization : uint8_t { solve, slogdet, cholesky, qr, svd, eigh };
+
 }  // namespace brim::detail
 
 // All that a back end may compute. It needs `run_program`, which most operators end in. Without one that is marked
@@ -65,6 +71,15 @@ BRIM_KERNEL(last_writers, void(const Array& positions, const Array& output));
 
 /// Adds in the output's dtype, in a fixed order.
 BRIM_KERNEL(cumsum, void(const Array& input, int axis, const Array& output));
+BRIM_KERNEL(cumprod, void(const Array& input, int axis, const Array& output));
+/// Optional. Ascending, with NaN last.
+BRIM_KERNEL(sort, void(const Array& input, const Array& output, int axis));
+/// Whether each box stays, if it gives way to any earlier one that stays and overlaps it by more than `threshold`.
+BRIM_KERNEL(suppress_boxes, void(const Array& boxes, double threshold, const Array& stays));
+/// The sums along `axis`, times `scale`. Nothing is empty.
+BRIM_KERNEL(fft, void(FourierKind kind, const Array& input, const Array& output, int axis, double scale));
+/// For each matrix of a batch, in double precision.
+BRIM_KERNEL(factorize, void(Factorization kind, Arrays inputs, Arrays outputs));
 /// The one or two middle elements of each line.
 BRIM_KERNEL(middle, void(const Array& input, const Array& output, int axis));
 /// `k` is the size of the output along `axis`, and at least 1.

@@ -27,6 +27,7 @@ Tensor logsumexp(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 
 /// Running sums in the dtype that `sum` gives, over the flattened tensor if there is no axis.
 Tensor cumsum(const Tensor& x, std::optional<int64_t> axis = {});
+Tensor cumprod(const Tensor& x, std::optional<int64_t> axis = {});
 /// The differences between neighbours, taken `n` times.
 Tensor diff(const Tensor& x, int64_t n = 1, int64_t axis = -1);
 

@@ -10,6 +10,8 @@ namespace brim {
 Tensor reshape(const Tensor& x, const Shape& shape);
 /// Merges the axes from `start_axis` to `end_axis`, both included.
 Tensor flatten(const Tensor& x, int64_t start_axis = 0, int64_t end_axis = -1);
+/// Splits an axis into several. One size may be -1.
+Tensor unflatten(const Tensor& x, int64_t axis, const Shape& sizes);
 Tensor expand_dims(const Tensor& x, int64_t axis);
 /// The axes are those of the result.
 Tensor expand_dims(const Tensor& x, const Ints& axes);

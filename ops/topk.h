@@ -12,4 +12,8 @@ struct TopK {
 /// NaN counts as the largest number, and of equal elements the earlier comes first.
 TopK topk(const Tensor& x, const Dim& k, int64_t axis = -1, bool largest = true);
 
+namespace detail {
+Tensor topk_indices(const Tensor& x, const Dim& k, int64_t axis, bool largest);
+}
+
 }  // namespace brim

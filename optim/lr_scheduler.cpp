@@ -3,24 +3,18 @@
 #include <mutex>
 #include <numbers>
 
-#include "brim/framework/catalog.h"
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 #include "brim/nn/cells.h"
 #include "brim/ops/creation.h"
-#include "brim/ops/elementwise.h"
+#include "brim/ops/shape.h"
+#include "brim/optim/support.h"
 
 namespace brim::optim::lr_scheduler {
 namespace {
 
-template <class Schedule, class... Args>
-void publish_schedule(const char* name, const char* arguments, const char* doc) {
-  const auto make = +[](const Optimizer* optimizer, const Args&... args) -> std::shared_ptr<LRScheduler> {
-    return std::make_shared<Schedule>(*optimizer, args...);
-  };
-  detail::publish(detail::Section::schedules, name, text("optimizer, {}", arguments), make, doc);
-}
+using detail::publish_schedule;
 
 BRIM_AT_STARTUP {
   publish_schedule<StepLR, int64_t, StepLROptions>("StepLR", "step_size",
@@ -39,9 +33,7 @@ BRIM_AT_STARTUP {
 /// A copy of the optimizer, which shares its groups and may outlive it, and the rate at which each group started.
 class LRScheduler::Groups : public Optimizer {
  public:
-  explicit Groups(const Optimizer& optimizer) : Optimizer(optimizer) {
-    for (size_t group = 0; group < group_count(); ++group) base_rates_.emplace_back(lr(group).value());
-  }
+  explicit Groups(const Optimizer& optimizer) : Optimizer(optimizer) { meet_schedule(); }
 
   Buffer base_lr(size_t group) {
     const std::lock_guard lock(mutex_);
@@ -61,7 +53,8 @@ LRScheduler::LRScheduler(const Optimizer& optimizer)
     : groups_(std::make_shared<Groups>(optimizer)), last_epoch_(zeros({}, float64)) {}
 
 nn::Named<Tensor> LRScheduler::cells() const {
-  nn::Named<Tensor> result{{"last_epoch", last_epoch_}};
+  nn::Named<Tensor> result = state_;
+  result.emplace_back("last_epoch", last_epoch_);
   for (size_t i = 0; i < groups_->group_count(); ++i) result.emplace_back(text("base_lrs.{}", i), groups_->base_lr(i));
   return result;
 }
@@ -72,16 +65,57 @@ Tensor LRScheduler::get_last_lr(size_t group) const {
   return groups_->lr(group).value();
 }
 
-void LRScheduler::step() const {
-  detail::Cells written{last_epoch_.impl().cell.get()};
-  for (size_t i = 0; i < groups_->group_count(); ++i) written.push_back(groups_->lr(i).impl().cell.get());
-  const detail::CellLock lock(std::move(written));
-  const Tensor epoch = last_epoch_ + 1;
-  last_epoch_.assign(epoch);
+Buffer LRScheduler::add_state(const std::string& name, double initial) {
+  Buffer cell(full({}, initial, float64));
+  state_.emplace_back(name, cell);
+  return cell;
+}
+
+void LRScheduler::start() const {
   for (size_t i = 0; i < groups_->group_count(); ++i) {
     const Buffer rate = groups_->lr(i);
-    rate.assign(next_lr(rate.value(), groups_->base_lr(i).value(), epoch));
+    rate.assign(first_lr({i, rate.value(), groups_->base_lr(i).value(), last_epoch_.value()}));
   }
+  set_momentum();
+}
+
+void LRScheduler::schedule_momentum() const { groups_->schedule_momentum(); }
+
+void LRScheduler::set_momentum() const {
+  const Tensor momentum = momentum_at(last_epoch_.value());
+  for (size_t i = 0; momentum.defined() && groups_->scheduled_momentum(i).defined(); ++i)
+    groups_->scheduled_momentum(i).assign(momentum);
+}
+
+bool LRScheduler::shares_optimizer_with(const LRScheduler& other) const {
+  return groups_->lr().is_same(other.groups_->lr());
+}
+
+void LRScheduler::observe(Tensor& /*epoch*/, Tensor& value) const {
+  check(!value.defined(), "step: this schedule takes no argument; to resume it, use load_state_dict");
+}
+
+void LRScheduler::step(const Operand& value) const {
+  advance(reshape(value.to_tensor("step", float64).detach().astype(float64).to(Device()), {}));
+}
+
+void LRScheduler::advance(Tensor value) const {
+  detail::Cells written = detail::cells_of(cells());
+  for (size_t i = 0; i < groups_->group_count(); ++i) {
+    for (const Buffer& cell : {groups_->lr(i), groups_->scheduled_momentum(i)}) {
+      if (cell.defined()) written.push_back(cell.impl().cell.get());
+    }
+  }
+  const detail::CellLock lock(std::move(written));
+  Tensor epoch = last_epoch_ + 1;
+  observe(epoch, value);
+  // All rates are found first, so that an error changes none.
+  Tensors rates;
+  for (size_t i = 0; i < groups_->group_count(); ++i)
+    rates.push_back(next_lr({i, groups_->lr(i).value(), groups_->base_lr(i).value(), epoch, value}));
+  for (size_t i = 0; i < rates.size(); ++i) groups_->lr(i).assign(rates[i]);
+  last_epoch_.assign(epoch);
+  set_momentum();
 }
 
 TensorDict LRScheduler::state_dict() const { return detail::snapshot(cells()); }
@@ -94,6 +128,7 @@ TensorDict LRScheduler::with_later_groups(TensorDict state) const {
 
 void LRScheduler::load_state_dict(const TensorDict& state) const {
   detail::restore(cells(), with_later_groups(state), true);
+  set_momentum();
 }
 
 StepLR::StepLR(const Optimizer& optimizer, int64_t step_size, const StepLROptions& options)
@@ -101,21 +136,18 @@ StepLR::StepLR(const Optimizer& optimizer, int64_t step_size, const StepLROption
   check(step_size > 0, "StepLR: step_size must be at least 1, but is {}", step_size);
 }
 
-Tensor StepLR::next_lr(const Tensor& lr, const Tensor& /*base_lr*/, const Tensor& epoch) const {
-  return where(epoch % step_size_ == 0, lr * options_.gamma, lr);
+Tensor StepLR::next_lr(const Step& at) const {
+  return where(at.epoch % step_size_ == 0, at.lr * options_.gamma, at.lr);
 }
 
 MultiStepLR::MultiStepLR(const Optimizer& optimizer, Ints milestones, const StepLROptions& options)
     : LRScheduler(optimizer), milestones_(std::move(milestones)), options_(options) {
-  for (size_t group = 0; group < optimizer.group_count(); ++group) {
-    const Buffer rate = optimizer.lr(group);
-    rate.assign(MultiStepLR::next_lr(rate.value(), {}, zeros({}, float64)));
-  }
+  start();
 }
 
-Tensor MultiStepLR::next_lr(const Tensor& lr, const Tensor& /*base_lr*/, const Tensor& epoch) const {
-  Tensor rate = lr;
-  for (const int64_t milestone : milestones_) rate = where(epoch == milestone, rate * options_.gamma, rate);
+Tensor MultiStepLR::next_lr(const Step& at) const {
+  Tensor rate = at.lr;
+  for (const int64_t milestone : milestones_) rate = where(at.epoch == milestone, rate * options_.gamma, rate);
   return rate;
 }
 
@@ -124,8 +156,9 @@ CosineAnnealingLR::CosineAnnealingLR(const Optimizer& optimizer, int64_t t_max, 
   check(t_max > 0, "CosineAnnealingLR: t_max must be at least 1, but is {}", t_max);
 }
 
-Tensor CosineAnnealingLR::next_lr(const Tensor& lr, const Tensor& base_lr, const Tensor& epoch) const {
-  const auto height = [&](const Tensor& at) { return square(cos(at * (std::numbers::pi / 2 / t_max_))); };
+Tensor CosineAnnealingLR::next_lr(const Step& at) const {
+  const auto& [group, lr, base_lr, epoch, value] = at;
+  const auto height = [&](const Tensor& steps) { return square(cos(steps * (std::numbers::pi / 2 / t_max_))); };
   const Tensor before = epoch - 1;
   const Tensor scaled = (lr - options_.eta_min) * height(epoch) / height(before) + options_.eta_min;
   // At the bottom of the wave the height is 0, so no ratio leads out of it.

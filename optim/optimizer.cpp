@@ -3,42 +3,21 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "brim/framework/catalog.h"
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/state/grad_mode.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 #include "brim/nn/cells.h"
 #include "brim/ops/creation.h"
-#include "brim/ops/elementwise.h"
+#include "brim/optim/support.h"
 
 namespace brim::optim {
 namespace {
 
-void require_not_negative(std::string_view optimizer, std::string_view option, double value) {
-  check(value >= 0, "{}: {} must be at least 0, but is {}", optimizer, option, value);
-}
-
-/// A 0-d float64 factor in the precision of the tensor that it will scale. On the CPU it goes along with any device.
-Tensor factor_for(const Tensor& value, const Tensor& factor) { return factor.astype(real_dtype(value.dtype())); }
-
-/// Adam treats a complex number as two real ones.
-template <class Function, class... Values>
-Tensor on_parts(const Function& function, const Tensor& first, const Values&... rest) {
-  if (!is_complex(first.dtype())) return function(first, rest...);
-  return function(real(first), real(rest)...) + function(imag(first), imag(rest)...) * std::complex<double>(0, 1);
-}
+using namespace detail;
 
 AdamOptions decoupled(const AdamWOptions& options) {
   return {options.lr, options.betas, options.eps, options.weight_decay, options.amsgrad, options.maximize, true};
-}
-
-template <class Kind, class Options>
-detail::Entry& publish_optimizer(const char* name, const char* arguments, const char* doc) {
-  const auto make = +[](const Tensors& parameters, const Options& options) -> std::shared_ptr<Optimizer> {
-    return std::make_shared<Kind>(parameters, options);
-  };
-  return detail::publish(detail::Section::optimizers, name, arguments, make, doc);
 }
 
 BRIM_AT_STARTUP {
@@ -58,7 +37,11 @@ struct Optimizer::State {
   std::vector<Slot> slots;
   std::vector<Buffer> rates;
   std::vector<double> initial_rates;
+  bool has_schedule = false;
   Setting<size_t> group_count = 0;
+  std::vector<Buffer> momenta;
+  Setting<size_t> momentum_count = 0;
+  std::map<std::string, Buffer> shared;
 };
 
 const Buffer& Optimizer::Slot::operator[](std::string_view name) const {
@@ -73,6 +56,33 @@ Optimizer::Optimizer(std::string name) : state_(new State{std::move(name)}) {}
 const std::string& Optimizer::name() const { return state_->name; }
 
 double Optimizer::initial_lr(size_t group) const { return state_->initial_rates.at(group); }
+
+void Optimizer::meet_schedule() const {
+  if (std::exchange(state_->has_schedule, true)) return;
+  for (size_t group = 0; group < group_count(); ++group) state_->initial_rates[group] = lr(group).item<double>();
+}
+
+void Optimizer::schedule_momentum() const {
+  while (state_->momenta.size() < group_count()) state_->momenta.emplace_back(zeros({}, float64));
+  state_->momentum_count = group_count();
+}
+
+Buffer Optimizer::scheduled_momentum(size_t group) const {
+  return group < state_->momentum_count ? state_->momenta[group] : Buffer();
+}
+
+std::pair<Operand, Operand> Optimizer::momentum_for(const Slot& slot, const Tensor& value, double fixed) const {
+  const Tensor scheduled = scheduled_momentum(slot.group);
+  if (!scheduled.defined()) return {fixed, 1 - fixed};
+  return {factor_for(value, scheduled), factor_for(value, 1 - scheduled)};
+}
+
+Tensor Optimizer::lr_for(const Slot& slot, const Tensor& value) const { return factor_for(value, lr(slot.group)); }
+
+Buffer Optimizer::shared_state(const std::string& name, const Tensor& initial) const {
+  if (!state_->shared.contains(name)) state_->shared.emplace(name, Buffer(initial));
+  return state_->shared.at(name);
+}
 
 size_t Optimizer::group_count() const { return state_->group_count; }
 
@@ -106,11 +116,11 @@ void Optimizer::add_group(const Tensors& parameters, double lr) const {
   state_->group_count = state_->rates.size();
 }
 
-void Optimizer::add_state(size_t group, const std::string& name) const {
+void Optimizer::add_state(size_t group, const std::string& name, double initial) const {
   for (Slot& slot : state_->slots) {
     const auto is_named = [&](const auto& entry) { return entry.first == name; };
     if (slot.group != group || std::any_of(slot.state.begin(), slot.state.end(), is_named)) continue;
-    slot.state.emplace_back(name, zeros_like(slot.parameter).astype(compute_dtype(slot.parameter.dtype())));
+    slot.state.emplace_back(name, full_like(slot.parameter.astype(compute_dtype(slot.parameter.dtype())), initial));
   }
 }
 
@@ -152,6 +162,13 @@ void Optimizer::step() const {
   }
 }
 
+Tensor Optimizer::step(const std::function<Tensor()>& closure) const {
+  const GradMode taped(true);
+  Tensor loss = closure();
+  step();
+  return loss;
+}
+
 void Optimizer::zero_grad(bool set_to_none) const { detail::clear_gradients(parameters(), set_to_none); }
 
 nn::Named<Tensor> Optimizer::named_state() const {
@@ -162,6 +179,8 @@ nn::Named<Tensor> Optimizer::named_state() const {
     if (slot.step.defined()) result.emplace_back(text("state.{}.step", i), slot.step);
     for (const auto& [name, cell] : slot.state) result.emplace_back(text("state.{}.{}", i, name), cell);
   }
+  // As in PyTorch, these count as the first parameter's.
+  for (const auto& [name, cell] : state_->shared) result.emplace_back("state.0." + name, cell);
   return result;
 }
 
@@ -193,20 +212,20 @@ void SGD::add_cells(size_t group, const SGDOptions& options) const {
 
 Tensor SGD::update(const Slot& slot, const Tensor& value, const Tensor& gradient) const {
   const SGDOptions& options = fixed_options(slot.group);
-  Tensor direction = options.maximize ? -gradient : gradient;
-  if (options.weight_decay != 0) direction = direction + value * options.weight_decay;
+  Tensor direction = descent_direction(options, value, gradient);
   if (options.momentum != 0) {
+    const Operand momentum = momentum_for(slot, value, options.momentum).first;
     Tensor push = direction;
     if (options.dampening != 0) {
       // The first gradient enters whole.
       push = push * factor_for(value, 1 - minimum(slot.step, 1) * options.dampening);
       slot.step.assign(slot.step + 1);
     }
-    const Tensor velocity = slot["momentum_buffer"] * options.momentum + push;
+    const Tensor velocity = slot["momentum_buffer"] * momentum + push;
     slot["momentum_buffer"].assign(velocity);
-    direction = options.nesterov ? direction + velocity * options.momentum : velocity;
+    direction = options.nesterov ? direction + velocity * momentum : velocity;
   }
-  return value - direction * factor_for(value, lr(slot.group));
+  return value - direction * lr_for(slot, value);
 }
 
 Adam::Adam(std::string name, const Tensors& parameters, const AdamOptions& options) : OptimizerWith(std::move(name)) {
@@ -217,9 +236,7 @@ void Adam::validate(const AdamOptions& options) const {
   require_not_negative(name(), "lr", options.lr);
   require_not_negative(name(), "eps", options.eps);
   require_not_negative(name(), "weight_decay", options.weight_decay);
-  for (const double beta : {options.betas.first, options.betas.second}) {
-    check(beta >= 0 && beta < 1, "{}: betas must be at least 0 and less than 1, but one is {}", name(), beta);
-  }
+  require_betas(name(), options.betas);
 }
 
 void Adam::add_cells(size_t group, const AdamOptions& options) const {
@@ -232,16 +249,11 @@ void Adam::add_cells(size_t group, const AdamOptions& options) const {
 Tensor Adam::update(const Slot& slot, const Tensor& value, const Tensor& gradient) const {
   const AdamOptions& options = fixed_options(slot.group);
   const auto [beta1, beta2] = options.betas;
-  Tensor direction = options.maximize ? -gradient : gradient;
-  Tensor decayed = value;
-  if (options.weight_decay != 0 && options.decoupled_weight_decay) {
-    decayed = value * factor_for(value, 1 - lr(slot.group) * options.weight_decay);
-  } else if (options.weight_decay != 0) {
-    direction = direction + value * options.weight_decay;
-  }
-
+  const Tensor direction = descent_direction(options, value, gradient);
+  const Tensor start = options.decoupled_weight_decay ? decayed(value, lr(slot.group), options.weight_decay) : value;
   const Tensor step = slot.step + 1;
-  const Tensor mean = slot["exp_avg"] * beta1 + direction * (1 - beta1);
+  const auto [kept, taken] = momentum_for(slot, value, beta1);
+  const Tensor mean = slot["exp_avg"] * kept + direction * taken;
   Tensor mean_square = slot["exp_avg_sq"] * beta2 + on_parts(square, direction) * (1 - beta2);
   slot.step.assign(step);
   slot["exp_avg"].assign(mean);
@@ -254,10 +266,10 @@ Tensor Adam::update(const Slot& slot, const Tensor& value, const Tensor& gradien
 
   // Both bias corrections are moved into two scalars, which saves their passes over the parameter.
   const Tensor root_correction = sqrt(1 - power(beta2, step));
-  const Tensor step_size = factor_for(value, lr(slot.group) * root_correction / (1 - power(beta1, step)));
+  const Tensor step_size =
+      factor_for(value, lr(slot.group) * root_correction / (1 - power(momentum_for(slot, step, beta1).first, step)));
   const Tensor eps = factor_for(value, root_correction * options.eps);
-  const auto normalized = [&](const Tensor& first, const Tensor& second) { return first / (sqrt(second) + eps); };
-  return decayed - on_parts(normalized, mean, mean_square) * step_size;
+  return start - over_root(mean, mean_square, eps) * step_size;
 }
 
 AdamW::AdamW(const Tensors& parameters, const AdamWOptions& options) : Adam("AdamW", parameters, decoupled(options)) {}

@@ -11,6 +11,10 @@
 
 namespace brim::optim {
 
+namespace lr_scheduler {
+class LRScheduler;
+}
+
 /// Updates groups of parameters from their gradients. Copies of an optimizer share all its state. What changes from
 /// step to step lives in cells, so `step` can be part of a hybridized function.
 class Optimizer {
@@ -19,6 +23,8 @@ class Optimizer {
 
   /// Skips the parameters that have no gradient.
   void step() const;
+  /// Calls `closure` first, which computes the gradients, and returns its result. LBFGS calls it several times.
+  virtual Tensor step(const std::function<Tensor()>& closure) const;
   void zero_grad(bool set_to_none = true) const;
 
   /// Those of all groups.
@@ -26,6 +32,9 @@ class Optimizer {
   size_t group_count() const;
   /// A group's learning rate, a 0-d float64 cell: `lr().assign(1e-4)` needs no new trace.
   Buffer lr(size_t group = 0) const;
+
+  /// The cell through which a schedule sets a group's momentum, or its first beta. Undefined unless one does.
+  Buffer scheduled_momentum(size_t group = 0) const;
 
   /// The cells behind `state_dict`.
   nn::Named<Tensor> named_state() const;
@@ -59,20 +68,31 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = default;
 
   const std::string& name() const;
-  /// The learning rate that a group was added with.
-  double initial_lr(size_t group) const;
   void add_group(const Tensors& parameters, double lr) const;
   // These two leave alone the cells that are there already.
-  /// Gives each parameter of a group zeros in its shape. Half parameters get float32, in which small updates survive.
-  void add_state(size_t group, const std::string& name) const;
+  /// Gives each parameter of a group a cell of its shape. Half parameters get float32, in which small updates survive.
+  void add_state(size_t group, const std::string& name, double initial = 0) const;
   /// Gives each parameter of a group a `step`, a 0-d float64 zero.
   void add_counter(size_t group) const;
+  /// A cell for all the parameters together. The first call makes it, with the value `initial`.
+  Buffer shared_state(const std::string& name, const Tensor& initial = {}) const;
+
+  /// A momentum and 1 less it, to scale `value` with: the scheduled one, or else `fixed`.
+  std::pair<Operand, Operand> momentum_for(const Slot& slot, const Tensor& value, double fixed) const;
+  /// The group's learning rate, to scale `value` with.
+  Tensor lr_for(const Slot& slot, const Tensor& value) const;
 
   /// The next value of a parameter. Runs with the tape off, on tensors of at least float32.
   virtual Tensor update(const Slot& slot, const Tensor& value, const Tensor& gradient) const = 0;
 
  private:
   struct State;
+  friend class lr_scheduler::LRScheduler;
+
+  /// The rate that a group had when it met its first schedule. One that was added after that has the rate it came with.
+  double initial_lr(size_t group) const;
+  void meet_schedule() const;
+  void schedule_momentum() const;
 
   static void match_state_to_parameter(const Slot& slot);
 

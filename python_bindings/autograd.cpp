@@ -1,6 +1,7 @@
 #include "brim/autograd/autograd.h"
 
 #include "bindings.h"
+#include "brim/graph/transforms.h"
 #include "brim/ops/autocast.h"
 #include "updates.h"
 
@@ -33,9 +34,38 @@ nb::object call_custom(const std::string& name, const nb::callable& forward, con
   return is_single ? nb::cast(results[0]) : nb::tuple(nb::cast(results));
 }
 
+HookHandle add_hook(const Tensor& x, const nb::callable& hook) {
+  return x.register_hook([hook](const Tensor& grad) {
+    const nb::object given = nb::cast(grad);
+    const nb::object result = nb::module_::import_("brim._watch").attr("call_watched")(hook, nb::make_tuple(given));
+    return from<Tensor>(result.is_none() ? given : result);  // it may have changed the one that it was given
+  });
+}
+
+void bind_transforms(nb::module_& scope) {
+  const auto flat = [](const nb::callable& function) -> TensorFunction {
+    return [function](const Tensors& inputs) { return from<Tensors>(function(inputs)); };
+  };
+  scope.def("vmap",
+            [=](const nb::callable& function, const Tensors& inputs, const std::vector<std::optional<int64_t>>& axes) {
+              return detail::vmap_flat(flat(function), inputs, axes, 0);
+            });
+  scope.def("jvp", [=](const nb::callable& function, const Tensors& primals, const Tensors& tangents) {
+    return detail::jvp_flat(flat(function), primals, tangents);
+  });
+  scope.def("grad", [=](const nb::callable& function, const Tensors& inputs) {
+    return detail::grad_flat(flat(function), inputs);
+  });
+  scope.def("recompute", [=](const nb::callable& function, const Tensors& inputs) {
+    return detail::recompute_flat(flat(function), inputs);
+  });
+}
+
 }  // namespace
 
 void bind_autograd(Scopes& scopes) {
+  nb::class_<HookHandle>(scopes.detail, "HookHandle").def("remove", &HookHandle::remove, "Takes the hook away.");
+  bind_transforms(scopes.detail);
   const auto set_requires_grad = [](nb::handle self, bool required) {
     // Asking for what is so already changes nothing, and must not count as a change.
     if (from<Tensor>(self).requires_grad() == required) return;
@@ -51,10 +81,16 @@ void bind_autograd(Scopes& scopes) {
           },
           "requires_grad"_a = true, "Makes this a leaf that collects a gradient, or switches one. Returns itself.")
       .def_prop_rw(
-          "grad", [](const Tensor& x) { return x.is_cell() ? snapshot_of(x.impl().cell->gradient()) : nb::none(); },
+          "grad",
+          [](const Tensor& x) { return x.is_cell() ? snapshot_of(x.impl().cell->gradient()) : nb::cast(x.grad()); },
           [](const Tensor& x, const Tensor& grad) { x.set_grad(grad); }, nb::for_setter("grad"_a.none()),
           nb::for_getter(nb::sig("def grad(self) -> Tensor | None")),
           nb::for_getter("What `backward` has added up for this leaf, or None. Changing it changes the gradient."))
+      .def(
+          "retain_grad", [](const Tensor& x) { x.retain_grad(); },
+          "Makes `backward` keep the gradient of this computed tensor too.")
+      .def("register_hook", add_hook, "hook"_a,
+           "Calls `hook(grad)` whenever this tensor's gradient is complete. It may return another in its place.")
       .def_prop_ro("is_leaf", [](const Tensor& x) { return x.is_cell() || !x.requires_grad(); })
       .def(
           "backward", [](const Tensor& x, const Tensor& grad, bool retain_graph) { x.backward(grad, retain_graph); },

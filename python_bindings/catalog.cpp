@@ -24,12 +24,14 @@ struct Published {
       for (detail::Field field : fields) {
         std::string word(field.name);
         const bool is_option = !word.empty();
-        while (word.empty() || word == "*") {
+        // A default such as (-2, -1) comes in two pieces.
+        while (word.empty() || word == "*" || (word.ends_with(')') && word.find('=') == std::string::npos)) {
           check(!std::getline(listed >> std::ws, word, ',').fail(), "{}: an argument has no name", entry->name);
         }
         field.name = names.emplace_back(word.substr(0, word.find('=')));
         types.push_back(type_of(field));
         refuses_none.push_back(!is_option && field.name == word && field.as<Tensor>() != nullptr);
+        skips_none.push_back(word.ends_with("=None") && detail::spellings_of(field.name, *field.type) != nullptr);
         if (is_option) defaults[names.back().c_str()] = types.back().get(field.value);
       }
       return false;
@@ -44,11 +46,13 @@ struct Published {
         const nb::handle value = values[i];
         if (refuses_none[i] && value.is_none())
           fail<TypeError>("{}: {} must be a tensor, not None", entry->name, names[i]);
+        if (skips_none[i] && value.is_none()) continue;
         set_field({names[i], fields[i].type, fields[i].value}, types[i], value);
       }
       return true;
     });
     if (const auto* tensor = std::any_cast<Tensor>(&result)) return nb::cast(*tensor);
+    if (const auto* tensors = std::any_cast<Tensors>(&result)) return one_or_tuple(*tensors);
     if (const auto* layer = std::any_cast<std::shared_ptr<nn::Module>>(&result)) return nb::cast(Native(*layer));
     if (const auto* optimizer = std::any_cast<std::shared_ptr<optim::Optimizer>>(&result)) return nb::cast(*optimizer);
     return nb::cast(std::any_cast<std::shared_ptr<optim::lr_scheduler::LRScheduler>>(result));
@@ -58,6 +62,7 @@ struct Published {
   std::deque<std::string> names;  // `types` refer to them, so they must not move
   std::vector<FieldType> types;
   std::vector<bool> refuses_none;
+  std::vector<bool> skips_none;  // there None stands for the first value of an enum
   nb::dict defaults;
 };
 
@@ -71,6 +76,7 @@ void bind_catalog(Scopes& scopes) {
       .def_prop_ro("doc", [](const Published& self) { return self.entry->doc; })
       .def_prop_ro("onnx", [](const Published& self) { return std::string(self.entry->onnx); })
       .def_prop_ro("base", [](const Published& self) { return std::string(self.entry->base); })
+      .def_prop_ro("results", [](const Published& self) { return std::string(self.entry->results); })
       .def_prop_ro("tuple_length", [](const Published& self) { return self.entry->tuple_length; })
       .def_prop_ro("is_elementwise", [](const Published& self) { return !self.entry->call; })
       .def_prop_ro("names", [](const Published& self) { return std::vector(self.names.begin(), self.names.end()); })
@@ -81,7 +87,7 @@ void bind_catalog(Scopes& scopes) {
       "catalog",
       [](const std::string& section) {
         const auto wanted = parse_choice<detail::Section>(
-            "section", section, {"functions", "functional", "layers", "optimizers", "schedules"});
+            "section", section, {"functions", "functional", "fft", "linalg", "layers", "optimizers", "schedules"});
         nb::dict entries;
         for (const detail::Entry& entry : detail::catalog()) {
           if (entry.section == wanted)

@@ -143,6 +143,10 @@ nb::object Convert<TensorDict>::to(const TensorDict& tensors) {
   return dict;
 }
 
+nb::object one_or_tuple(const Tensors& tensors) {
+  return tensors.size() == 1 ? nb::cast(tensors[0]) : nb::tuple(nb::cast(tensors));
+}
+
 Path Convert<Path>::from(nb::handle object) {
   PyObject* encoded = nullptr;
   if (PyUnicode_FSConverter(object.ptr(), static_cast<void*>(&encoded)) == 0) throw nb::python_error();

@@ -176,6 +176,8 @@ struct Convert<std::vector<T>> {
   }
 };
 
+nb::object one_or_tuple(const Tensors& tensors);
+
 /// The enum whose value has the position of `given` among `names`.
 template <class Enum>
 Enum parse_choice(std::string_view option, const std::string& given, std::initializer_list<std::string_view> names) {

@@ -8,6 +8,8 @@ namespace {
 
 struct SymbolicSize {
   Dim size;
+  /// Of a tensor's `size`: what calling that, as in PyTorch, does.
+  nb::object call = nb::none();
 };
 
 nb::object pinned(nb::handle object) {
@@ -75,6 +77,8 @@ void bind_dim(Scopes& scopes) {
             return b.is_none() ? nb::bool_(is_open(a)) : apply("eq", record<std::equal_to<>>, a, b);
           },
           "other"_a.none())
+      .def("__call__", [](const SymbolicSize& self, const nb::args& args,
+                          const nb::kwargs& kwargs) { return self.call(*args, **kwargs); })
       .def("__neg__", [](const Dim& size) { return -size; })
       .def("__pos__", [](const Dim& size) { return size; })
       .def("__abs__", [](const Dim& size) { return maximum(size, -size); })
@@ -88,6 +92,8 @@ void bind_dim(Scopes& scopes) {
   }
   type.attr("__array_priority__") = 100;  // so that NumPy's scalars leave their arithmetic with a size to it
 
+  scopes.detail.def("callable_size",
+                    [](const Dim& size, const nb::callable& call) { return nb::cast(SymbolicSize{size, call}); });
   scopes.detail.def(
       "as_size", [](const Dim& size) { return size; }, "x"_a,
       "The one element of an integer tensor: an int, or under a trace a Dim.");

@@ -2,13 +2,17 @@
 
 #include "fields.h"
 
+#include <nanobind/stl/shared_ptr.h>
+
 #include <typeindex>
 #include <unordered_map>
 
 #include "brim/framework/catalog.h"
 #include "brim/nn/layers/convolution.h"
 #include "brim/nn/layers/padding.h"
-#include "brim/optim/optimizer.h"
+#include "brim/ops/linalg.h"
+#include "brim/ops/shape/sizes.h"
+#include "brim/optim/schedules.h"
 
 namespace brim::python {
 namespace {
@@ -59,6 +63,37 @@ std::pair<double, double> number_pair_from(nb::handle object) {
   return {numbers[0], numbers[1]};
 }
 
+std::array<double, 3> three_numbers_from(nb::handle object) {
+  const auto numbers = from<std::vector<double>>(object);
+  if (numbers.size() != 3) wrong_type("3 numbers", object);
+  return {numbers[0], numbers[1], numbers[2]};
+}
+
+std::optional<linalg::Order> order_from(nb::handle object) {
+  if (object.is_none()) return {};
+  return nb::isinstance<nb::str>(object) ? linalg::Order(nb::str(object).c_str()) : linalg::Order(from<double>(object));
+}
+
+/// Each function takes an int, as in PyTorch, or under a trace a tensor.
+std::vector<optim::lr_scheduler::RateFactor> rate_factors_from(nb::handle object) {
+  std::vector<optim::lr_scheduler::RateFactor> factors;
+  for (const nb::handle function : object) {
+    factors.emplace_back([held = nb::borrow(function)](const Tensor& epoch) {
+      return from<Operand>(detail::is_constant(epoch) ? held(epoch.item<int64_t>()) : held(epoch));
+    });
+  }
+  return factors;
+}
+
+std::vector<optim::lr_scheduler::AnySchedule> schedules_from(nb::handle object) {
+  std::vector<optim::lr_scheduler::AnySchedule> schedules;
+  for (const nb::handle schedule : object) {
+    if (!nb::hasattr(schedule, "_native")) wrong_type("a schedule", schedule);
+    schedules.emplace_back(nb::cast<std::shared_ptr<optim::lr_scheduler::LRScheduler>>(schedule.attr("_native")));
+  }
+  return schedules;
+}
+
 /// `get` is for defaults and for an optimizer's options, so other types go without.
 template <class T>
 std::pair<std::type_index, FieldType> row(const char* annotation, T (*set)(nb::handle) = from<T>,
@@ -76,6 +111,23 @@ FieldType type_of(const detail::Field& field) {
       row<bool>("bool", flag_from),
       row<int64_t>("int"),
       row<double>("float"),
+      row<std::string>("str"),
+      row<Dim>("int"),
+      row<Shape>("Sizes"),
+      row<Axes>("Sizes", from<Axes>, nullptr),
+      row<Device>("str"),
+      row<DType>("DTypeLike | None", [](nb::handle value) { return value.is_none() ? float32 : from<DType>(value); }),
+      row<std::optional<bool>>("bool | None"),
+      row<std::optional<Dim>>("int | None"),
+      row<std::optional<Shape>>("Sizes | None"),
+      row<std::optional<Ints>>("Sizes | None"),
+      row<std::optional<Operand>>("TensorLike", from<std::optional<Operand>>, nullptr),
+      row<std::optional<linalg::Order>>("float | str | None", order_from, nullptr),
+      row<std::array<double, 3>>(
+          "tuple[float, float, float]", three_numbers_from,
+          [](const std::array<double, 3>& each) -> nb::object { return nb::make_tuple(each[0], each[1], each[2]); }),
+      row<std::vector<optim::lr_scheduler::RateFactor>>("Factor | Sequence[Factor]", rate_factors_from, nullptr),
+      row<std::vector<optim::lr_scheduler::AnySchedule>>("Sequence[LRScheduler]", schedules_from, nullptr),
       row<std::optional<int64_t>>("int | None"),
       row<std::optional<double>>("float | None"),
       row<std::optional<std::string>>("str | None"),

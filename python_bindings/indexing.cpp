@@ -94,9 +94,9 @@ void bind_indexing(Scopes& scopes) {
 
   scopes.function_and_method(
       "nonzero", [](const Tensor& x) { return nb::tuple(nb::cast(nonzero(x))); }, "a"_a,
-      "For each axis, the positions of the elements that are not zero. Eager only.");
-  scopes.root.def("flatnonzero", flatnonzero, "a"_a, "`nonzero` of the flattened tensor. Eager only.");
-  scopes.root.def("argwhere", argwhere, "a"_a, "The positions of the elements that are not zero, as rows. Eager only.");
+      "For each axis, the positions of the elements that are not zero.");
+  scopes.root.def("flatnonzero", flatnonzero, "a"_a, "`nonzero` of the flattened tensor.");
+  scopes.root.def("argwhere", argwhere, "a"_a, "The positions of the elements that are not zero, as rows.");
 }
 
 }  // namespace brim::python

@@ -9,6 +9,8 @@
 #include "brim/nn/layers/attention.h"
 #include "brim/nn/loaded_module.h"
 #include "brim/nn/quantize.h"
+#include "brim/nn/summary.h"
+#include "brim/nn/weight_norm.h"
 #include "brim/ops/linalg/quantized.h"
 #include "tracing.h"
 #include "updates.h"
@@ -82,6 +84,8 @@ void bind_members(nb::class_<Native>& type) {
           [](const Native& self) {
             return nb::borrow<Pairs>(to_pairs(self->named_children(), [](const auto& child) { return Native(child); }));
           })
+      .def("invalidate", [](const Native& self) { detail::share_state(*self.module, *self.module); })
+      .def("find_parameter", [](const Native& self, Name name) -> Tensor { return self->find_parameter(name); })
       .def("observe", [](const Native& self) { self->named_children(); })
       .def("share_state",
            [](const Native& self, const Native& owner) { detail::share_state(*self.module, *owner.module); });
@@ -118,12 +122,38 @@ void bind_files(nb::class_<Native>& type) {
       .def("run", [](const Native& self, const TensorDict& inputs) { return as_loaded(self).run(inputs); });
 }
 
+void bind_utilities(nb::module_& scope) {
+  using Name = const std::string&;
+  scope.def(
+      "add_weight_norm",
+      [](const Native& layer, Name name, std::optional<int64_t> dim, bool has_cells) {
+        detail::add_weight_norm(*layer.module, name, dim, has_cells);
+      },
+      "layer"_a, "name"_a, "dim"_a.none(), "has_cells"_a);
+  scope.def("add_spectral_norm",
+            [](const Native& layer, Name name, int64_t iterations, double eps, int64_t dim, bool has_cells) {
+              detail::add_spectral_norm(*layer.module, name, iterations, eps, dim, has_cells);
+            });
+  scope.def("remove_weight_rule",
+            [](Name op, const Native& layer, Name name) { detail::remove_weight_rule(op, *layer.module, name); });
+  scope.def("run_without_effect", [](const nb::callable& run) { detail::run_without_effect([&] { run(); }); });
+  scope.def("summary_table", [](const nb::list& given) {
+    std::vector<detail::SummaryRow> rows;
+    for (const nb::handle row : given)
+      rows.push_back(
+          {from<std::string>(row[0]), from<std::string>(row[1]), from<Tensors>(row[2]), from<Tensors>(row[3])});
+    return detail::summary_table(rows);
+  });
+}
+
 }  // namespace
 
 void bind_module(Scopes& scopes) {
   nb::class_<Native> type(scopes.detail, "Native");
   type.def("__init__", [](Native* self) { new (self) Native(Tree()); })
-      .def("__call__", [](const Native& self, const Tensor& x) { return (*self.module)(x); })
+      .def(
+          "__call__", [](const Native& self, const Tensor& x) { return one_or_tuple((*self.module)(Tensors{x})); },
+          nb::sig("def __call__(self, x: brim._types.TensorLike, /) -> typing.Any"))
       .def("call_many", [](const Native& self, const Tensors& inputs) { return (*self.module)(inputs); })
       .def("attend", attend, "query"_a, "key"_a, "value"_a, "key_padding_mask"_a.none(), "need_weights"_a,
            "attn_mask"_a.none(), "average_attn_weights"_a, "is_causal"_a)
@@ -141,6 +171,7 @@ void bind_module(Scopes& scopes) {
       });
   bind_members(type);
   bind_files(type);
+  bind_utilities(scopes.detail);
 
   scopes.detail.def("quantize_layers", [](const Names& names, const nb::list& trees, int64_t bits, int64_t group_size) {
     nn::Named<const nn::Module*> layers;

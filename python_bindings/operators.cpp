@@ -12,10 +12,10 @@ namespace {
 using Binary = Tensor (*)(const Operand&, const Operand&);
 using Self = nb::typed<nb::object, Handle>;
 
-/// `x op= y` for the operators that C++ has no such form of.
-void replace(Tensor& target, Binary function, const Operand& other) {
+/// `x op= y` for what C++ has no such form of.
+void replace(Tensor& target, const std::function<Tensor()>& compute) {
   const GradMode mode(is_grad_enabled() && !target.is_cell());
-  const Tensor result = function(target, other);
+  const Tensor result = compute();
   check(result.shape() == target.shape(), "the result has shape {} and cannot replace one of shape {}", result.shape(),
         target.shape());
   check<TypeError>(promote_weak(target.dtype(), result.dtype()) == target.dtype(),
@@ -34,7 +34,8 @@ void bind_binary(nb::class_<Handle>& type, std::string_view name, Binary functio
       text("__i{}__", name).c_str(),
       [=](nb::handle self, const Operand& other) {
         update(self, Change::whole, [&](Tensor& target) {
-          in_place != nullptr ? static_cast<void>((target.*in_place)(other)) : replace(target, function, other);
+          in_place != nullptr ? static_cast<void>((target.*in_place)(other))
+                              : replace(target, [&] { return function(target, other); });
         });
         return nb::borrow<Self>(self);
       },
@@ -69,6 +70,19 @@ void bind_operators(Scopes& scopes) {
   for (const auto& [name, function] : comparisons) type.def(name, function, nb::is_operator());
   // By identity, so that tensors can be keys although `==` is elementwise.
   type.def("__hash__", [](nb::handle self) { return reinterpret_cast<intptr_t>(self.ptr()) / 16; });
+
+  // For `x.add_(y)` and its like. `is_statement` tells whether the caller drops the result.
+  scopes.detail.def("add_in_place_method", [](const std::string& name, const nb::callable& function,
+                                              const nb::callable& is_statement) {
+    const auto method = [=](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+      const Change what = is_temporary(self) && from<bool>(is_statement()) ? Change::item : Change::whole;
+      update(self, what,
+             [&](Tensor& target) { replace(target, [&] { return from<Tensor>(function(target, *args, **kwargs)); }); });
+      return nb::borrow<Self>(self);
+    };
+    nb::borrow<nb::class_<Handle>>(nb::type<Handle>())
+        .def(name.c_str(), method, "Gives this tensor the result, as `+=` does, and returns it.");
+  });
 
   type.def("__neg__", negative)
       .def("__pos__", [](const Tensor& x) { return x.value(); })

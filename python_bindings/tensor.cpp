@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "brim/framework/invoke.h"
 #include "brim/framework/state/cell.h"
+#include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/elementwise/elementwise_op.h"
 #include "brim/ops/reduce.h"
@@ -145,6 +146,14 @@ void bind_tensor(Scopes& scopes) {
   scopes.tensor.def(
       "__init__", [](Handle* self, const Tensor& data) { new (self) Handle{data}; }, "data"_a,
       "Another handle to a tensor or cell. Anything else is converted as by `brim.tensor`.");
+  scopes.tensor.def(
+      "__init__",
+      [](Handle* self, const Dim& rows, const Dim& columns, const nb::args& more) {
+        Shape shape{rows, columns};
+        for (const Dim& size : from<Shape>(more)) shape.push_back(size);
+        new (self) Handle{zeros(shape)};
+      },
+      "Zeros of these sizes, as in PyTorch.");
   bind_properties(scopes.tensor);
   bind_conversions(scopes.tensor);
   scopes.tensor
@@ -164,6 +173,9 @@ void bind_tensor(Scopes& scopes) {
       .def("__reduce__", [](nb::handle self) { return nb::module_::import_("brim._pickle").attr("reduce")(self); });
   scopes.detail.def("is_exclusive", [](const Handle& x) { return detail::is_exclusive(x.tensor); });
   scopes.detail.def("make_cell", detail::make_cell);
+  scopes.detail.def("turn_into_cell", [](nb::handle self) {
+    update(self, Change::kind, [](Tensor& target) { target = detail::make_cell(target); });
+  });
   scopes.detail.def("cell_id", [](const Tensor& x) { return reinterpret_cast<intptr_t>(x.impl().cell.get()); });
   scopes.detail.def("replace_value", [](nb::handle self, const Tensor& value) {
     update(self, Change::whole, [&](Tensor& target) { target = value; });

@@ -58,6 +58,8 @@ nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
   return with_origin(without_history(value), origin);
 }
 
+}  // namespace
+
 bool is_temporary(nb::handle object) {
 #if PY_VERSION_HEX < 0x030E0000
   return Py_REFCNT(object.ptr()) == 1;
@@ -66,8 +68,6 @@ bool is_temporary(nb::handle object) {
   return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
 #endif
 }
-
-}  // namespace
 
 nb::object snapshot_of(const std::shared_ptr<Cell>& cell) { return snapshot(cell, cell->read()); }
 
@@ -115,7 +115,7 @@ void update(nb::handle self, Change what, const std::function<void(Tensor&)>& ch
   std::shared_ptr<Cell> cell = origin ? origin->cell.lock() : nullptr;
   check(what != Change::item || cell || tensor.is_cell() || !is_temporary(self),
         "this assignment would be lost, because nothing holds the tensor that it changes; write x[i, j] = v for "
-        "x[i][j] = v");
+        "x[i][j] = v, and x[i] += v for x[i].add_(v)");
   if (TracedUpdates::current != nullptr && !tensor.is_cell() && !is_symbolic(tensor)) TracedUpdates::current->add(self);
 
   const CellLock lock(cell ? Cells{cell.get()} : cells_of({&tensor, 1}));

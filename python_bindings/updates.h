@@ -19,6 +19,9 @@ nb::object data_of(nb::handle self);
 /// `iter(x)`. Its rows refuse a change that looks meant for `x`.
 nb::object rows_of(const Tensor& x, int64_t count);
 
+/// True if nothing but the running call holds it.
+bool is_temporary(nb::handle object);
+
 enum class Change : uint8_t { whole, item, kind };
 
 /// Lets `change` give the tensor of a Python object a new value. One of `Change::kind` makes it a cell.

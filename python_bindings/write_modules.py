@@ -6,6 +6,7 @@ editors and type checkers see their signatures.
 
 import importlib.machinery
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ HEAD = '''"""Written by the build, from the library's catalog."""
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brim._core import Tensor, detail
 {imports}
@@ -31,9 +32,17 @@ FUNCTION = """
 _{name} = _entries[{name!r}]
 
 
-def {name}({parameters}) -> Tensor:
+def {name}({parameters}) -> {result}:
     {doc!r}
-    return _{name}({values})
+    return {call}
+"""
+RESULT = """
+
+class {name}(NamedTuple):
+    "What `{function}` returns."
+
+{fields}
+
 """
 CLASS = """
 
@@ -50,7 +59,7 @@ class {name}({base}):
 CLASSES = {
     "layers": ("brim.nn", "Layer", "from brim.nn._layer import *"),
     "optimizers": ("brim.optim", "Optimizer", "from brim.optim._optimizer import Optimizer, Params"),
-    "schedules": ("brim.optim.lr_scheduler", "LRScheduler", "from brim.optim._scheduler import LRScheduler, Optimizer"),
+    "schedules": ("brim.optim.lr_scheduler", "LRScheduler", "from brim.optim._scheduler import *"),
 }
 # Layers with these bases also take `device` and `dtype`.
 WITH_PARAMETERS = {"AttentionLayer", "RecurrentCell", "RecurrentLayer", "RunningNorm", "TableLayer", "WeightedLayer"}
@@ -59,11 +68,13 @@ PLACEMENT = {"device": "str | None = None", "dtype": "DTypeLike | None = None"}
 
 def declarations(entry: Any) -> dict[str, str]:
     """Each parameter's annotation and default, in order: {"groups": "int = 1"}. A "*" maps to ""."""
-    listed = dict(word.strip().partition("=")[::2] for word in entry.arguments.split(",") if word.strip())
+    listed = dict(word.partition("=")[::2] for word in re.findall(r"[\w*]+(?:=(?:\(.*?\)|[^,]*))?", entry.arguments))
     defaults = {name: repr(value) for name, value in entry.defaults.items()} | {k: v for k, v in listed.items() if v}
     annotations = {name: entry.annotation(i) for i, name in enumerate(entry.names)}
     # Flags that C++ does not take, such as `inplace`.
-    annotations |= {name: "bool" for name in listed if name not in annotations and name != "*"}
+    annotations |= {
+        name: "int" if listed[name] == "-1" else "bool" for name in listed if name not in annotations and name != "*"
+    }
     # The name before "*": "" if the star comes first, and None if there is none.
     star_follows = dict(zip(listed, ["", *listed], strict=False)).get("*")
     result = {"*": ""} if star_follows == "" else {}
@@ -80,7 +91,14 @@ def definition(section: str, entry: Any) -> str:
     parameters = ", ".join(f"{name}: {rest}" if rest else name for name, rest in declared.items())
     parts = {"name": entry.name, "doc": entry.doc, "parameters": parameters}
     if section not in CLASSES:
-        return FUNCTION.format(**parts, values=", ".join(entry.names))
+        parts["parameters"] = parameters.replace("Params", "Iterable[TensorLike]")
+        call = f"_{entry.name}({', '.join(entry.names)})"
+        if entry.results in ("", "any"):
+            return FUNCTION.format(**parts, result="Any" if entry.results else "Tensor", call=call)
+        result = entry.name.title().replace("_", "") + "Result"
+        fields = "\n".join(f"    {field}: Tensor" for field in entry.results.split(", "))
+        named = RESULT.format(name=result, function=entry.name, fields=fields)
+        return named + FUNCTION.format(**parts, result=result, call=f"{result}(*{call})")
     values = [
         f"{name}=as_tuple({name}, {entry.tuple_length})" if entry.tuple_length and "Sizes" in rest else f"{name}={name}"
         for name, rest in declared.items()
@@ -97,7 +115,7 @@ def main(core_path: str, folder: str) -> None:
     loader.exec_module(core)
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "__init__.py").touch()
-    for section in ("functions", "functional", *CLASSES):
+    for section in ("functions", "functional", "fft", "linalg", *CLASSES):
         entries = [entry for entry in core.detail.catalog(section).values() if not entry.is_elementwise]
         imports = CLASSES[section][2] if section in CLASSES else ""
         head = HEAD.format(imports=imports, names=sorted(entry.name for entry in entries), section=section)

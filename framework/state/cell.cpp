@@ -2,22 +2,47 @@
 
 #include "brim/framework/invoke.h"
 #include "brim/framework/state/cell_lock.h"
+#include "brim/framework/state/deep_copy.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 
 namespace brim {
 namespace detail {
+namespace {
+
+thread_local CellValues* innermost_values = nullptr;
+
+}  // namespace
+
+CellValues::CellValues(Map& values, Use use)
+    : values_(values), use_(use), outer_(std::exchange(innermost_values, this)) {}
+
+CellValues::~CellValues() { innermost_values = outer_; }
+
+Tensor CellValues::read(Cell& cell) {
+  const auto found = values_.find(cell.shared_from_this());
+  if (use_ == Use::repeat && found != values_.end()) return found->second;
+  Tensor value = outer_ != nullptr ? outer_->read(cell) : cell.load();
+  values_.try_emplace(cell.shared_from_this(), value);
+  return value;
+}
+
+void CellValues::write(Cell& cell, const Tensor& value) {
+  if (use_ == Use::note) return outer_ != nullptr ? outer_->write(cell, value) : cell.store(value);
+  values_[cell.shared_from_this()] = value.defined() ? with_history(value, cell.leaf()) : Tensor();
+}
 
 Tensor Cell::read() {
   Tracer* tracer = is_local_ ? nullptr : current_tracer();
-  return tracer != nullptr ? tracer->read(shared_from_this()) : load();
+  if (tracer != nullptr) return tracer->read(shared_from_this());
+  return innermost_values != nullptr && !is_local_ ? innermost_values->read(*this) : load();
 }
 
 void Cell::write(const Tensor& value) {
   if (is_local_) return store(value);
   Tracer* tracer = current_tracer();
   if (tracer == nullptr && value.defined()) tracer = value.impl().tracer.get();
-  if (tracer == nullptr) return store(value);
+  if (tracer == nullptr) return innermost_values != nullptr ? innermost_values->write(*this, value) : store(value);
   tracer->write(shared_from_this(), value);
 }
 
@@ -65,7 +90,8 @@ std::shared_ptr<History> Cell::leaf() const {
 
 void Cell::set_leaf(std::shared_ptr<History> leaf) {
   const std::lock_guard lock(mutex_);
-  leaf_ = std::move(leaf);
+  if (!first_leaf_) first_leaf_ = leaf;
+  leaf_ = leaf ? first_leaf_ : nullptr;
   value_ = with_history(value_, leaf_);
 }
 
@@ -95,7 +121,12 @@ void retype_cell(const Tensor& cell, const Tensor& value) {
   cell.impl().cell->store(value);
 }
 
-CellHandle::CellHandle(const CellHandle& other) : Tensor(other) { link_.construct(this, other.link_, false); }
+CellHandle::CellHandle(const CellHandle& other)
+    : Tensor(DeepCopy::of(other.impl_pointer(),
+                          [&] { return make_cell(other).requires_grad_(other.requires_grad()).impl_pointer(); })) {
+  other.note_use();
+  link_.construct(this, other.link_, false);
+}
 
 CellHandle::CellHandle(CellHandle&& other) noexcept : Tensor(other.impl_pointer()) {
   link_.construct(this, other.link_, true);

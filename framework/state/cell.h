@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 
 #include "brim/framework/runtime/fork.h"
 #include "brim/framework/tensor_impl.h"
@@ -34,6 +35,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
 
   /// Null unless the cell requires a gradient.
   std::shared_ptr<History> leaf() const;
+  /// It keeps the first one that it was given, and so its hooks, while it is frozen.
   void set_leaf(std::shared_ptr<History> leaf);
   /// The cell in which this one's gradient is added up.
   std::shared_ptr<Cell> gradient();
@@ -43,9 +45,33 @@ class Cell : public std::enable_shared_from_this<Cell> {
   Tensor value_;
   uint64_t version_ = 0;
   std::shared_ptr<History> leaf_;
+  std::shared_ptr<History> first_leaf_;
   std::shared_ptr<Cell> gradient_;
   uint64_t birth_;
   bool is_local_;
+};
+
+/// Lets this thread's eager code run a second time with the same results and no effect. It lasts until it is destroyed.
+class CellValues {
+ public:
+  using Map = std::unordered_map<std::shared_ptr<Cell>, Tensor>;
+  enum class Use : uint8_t {
+    note,    // the map receives the first value that is read from each cell
+    repeat,  // the map stands in for the cells, for reads and for writes
+  };
+
+  CellValues(Map& values, Use use);
+  ~CellValues();
+  CellValues(const CellValues&) = delete;
+  CellValues& operator=(const CellValues&) = delete;
+
+  Tensor read(Cell& cell);
+  void write(Cell& cell, const Tensor& value);
+
+ private:
+  Map& values_;
+  Use use_;
+  CellValues* outer_;
 };
 
 /// A handle to a new cell that holds `value` and requires no gradient.

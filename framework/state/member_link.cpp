@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "brim/framework/state/deep_copy.h"
+
 namespace brim::detail {
 namespace {
 
@@ -126,7 +128,7 @@ bool MemberLink::follows_owner(void* handle, const MemberLink& source) const {
   }
   const auto expected = expected_copies.extract(&source);
   if (expected.empty() || expected.mapped().place != source.place_.get()) return false;
-  attach(handle, expected.mapped().owner, source.place_);
+  attach(handle, expected.mapped().owner, DeepCopy::of(source.place_, [&] { return source.place_; }));
   return true;
 }
 

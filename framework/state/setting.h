@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "brim/framework/state/deep_copy.h"
 #include "brim/framework/tracing.h"
 
 namespace brim {
@@ -13,6 +14,10 @@ template <class T>
 class Setting {
  public:
   Setting(T value = {}) : value_(std::make_shared<T>(std::move(value))) {}
+  Setting(const Setting& other)
+      : value_(detail::DeepCopy::of(other.value_, [&] { return std::make_shared<T>(*other.value_); })) {}
+  Setting& operator=(const Setting&) = default;
+  ~Setting() = default;
 
   const T& get() const {
     if (detail::Tracer* tracer = detail::current_tracer()) {

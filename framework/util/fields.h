@@ -34,6 +34,8 @@ constexpr auto tie_fields(T& options) {
   return std::tie(__VA_ARGS__)
   // clang-format off
   if constexpr (!std::is_aggregate_v<T> || std::is_empty_v<T>) { return std::tuple(); }
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) { BRIM_TIE(a, b, c, d, e, f, g, h, i, j, k); }
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) { BRIM_TIE(a, b, c, d, e, f, g, h, i, j); }
   else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}}; }) { BRIM_TIE(a, b, c, d, e, f, g, h, i); }
   else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}}; }) { BRIM_TIE(a, b, c, d, e, f, g, h); }
   else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}}; }) { BRIM_TIE(a, b, c, d, e, f, g); }

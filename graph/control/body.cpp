@@ -144,12 +144,18 @@ BodyPlan::Loop::Loop(const BodyPlan& plan, const Layouts& arrays) : plan_(plan) 
   inputs.insert(inputs.end(), plan.sizes_.begin(), plan.sizes_.end());
 }
 
-Tensors BodyPlan::Loop::step(std::span<const Array> places) {
+std::unique_ptr<Repetition> BodyPlan::Loop::repetition() {
+  if (!plan_.plan_ || !Repetition::serves(*plan_.plan_, plan_.carries_)) return nullptr;
+  for (const Tensor& invariant : plan_.plan_->invariants_for(inputs)) inputs.push_back(invariant);
+  return std::make_unique<Repetition>(*plan_.plan_, inputs, plan_.carries_);
+}
+
+Tensors BodyPlan::Loop::step() {
   check_interrupt();
   Tensors outputs;
   if (plan_.plan_) {
     if (!invariants_) invariants_ = plan_.plan_->invariants_for(inputs);
-    outputs = plan_.plan_->run_with(inputs, *invariants_, {}, places);
+    outputs = plan_.plan_->run_with(inputs, *invariants_);
   } else if (plan_.runner_) {
     outputs = plan_.runner_->apply(inputs);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "brim/graph/control/operators.h"
-#include "brim/graph/runtime/plan.h"
+#include "brim/graph/runtime/repetition.h"
 #include "brim/graph/runtime/runner.h"
 
 // Inferring and running the body of a loop or a branch.
@@ -48,8 +48,9 @@ class BodyPlan {
     Loop(const BodyPlan& plan, const Layouts& arrays);
 
     /// Moves the carries on, and returns the other outputs. A carry that nothing else holds may change in place.
-    /// `places`, if given, are where the caller wants those, and some may be there already.
-    Tensors step(std::span<const Array> places = {});
+    Tensors step();
+    /// A faster way to take all the steps, in place of `step`. Null if it does not serve this body.
+    std::unique_ptr<Repetition> repetition();
 
     Tensors inputs;
 

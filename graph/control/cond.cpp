@@ -25,11 +25,19 @@ Outputs Cond::infer(Arrays inputs) const {
   return outputs;
 }
 
+std::optional<Tensors> Cond::expand(std::span<const Tensor> inputs) const {
+  if (!inlined || takes_sizes_from_data(*if_true)) return {};
+  Tensors sources(inputs.begin() + 1, inputs.end());
+  for (const Dim& size : sizes) sources.push_back(size.to_tensor());
+  return replay(*if_true, sources);
+}
+
 Kernel Cond::prepare(Arrays layouts, Arrays /*outputs*/) const {
   const auto plan_of = [&](const Subgraph& body) {
     return std::make_shared<BodyPlan>(name, *body, layouts_from(layouts, 1), *this, 0, body->inputs.size());
   };
-  return [first = plan_of(if_true), second = plan_of(if_false)](Arrays inputs, Arrays outputs) {
+  const auto first = plan_of(if_true);
+  return [first, second = if_false == if_true ? first : plan_of(if_false)](Arrays inputs, Arrays outputs) {
     BodyPlan::Loop branch(is_true(share(inputs[0], nullptr)) ? *first : *second, layouts_from(inputs, 1));
     int next = 0;
     for (const Tensor& result : branch.step()) store_result(name, result, outputs[next++]);
@@ -67,7 +75,8 @@ Tensors Cond::gradient(const Backward& b) const {
       return pull_back(*body, given, wanted, incoming);
     }));
   };
-  const Tensors results = call_all(Cond{{sizes}, backward_of(if_true), backward_of(if_false)}, inputs);
+  const Subgraph when_true = backward_of(if_true);
+  const Tensors results = call_all(Cond{{sizes}, when_true, inlined ? when_true : backward_of(if_false)}, inputs);
   auto next = results.begin();
   for (int i = 0; i < captures; ++i) grads[i + 1] = wanted[i] ? *next++ : Tensor();
   return grads;

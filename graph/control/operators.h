@@ -73,9 +73,15 @@ struct Cond : HoldsBodies {
   static constexpr std::string_view name = "cond";
   Subgraph if_true;
   Subgraph if_false;
+  /// For `recompute`: the predicate is true, and a plan takes in that body. Its gradient stays a branch, which keeps
+  /// the passes from sharing what it computes again with the forward pass.
+  bool inlined = false;
 
-  Attributes attributes() { return {{"if_true", &if_true}, {"if_false", &if_false}, {"sizes", &sizes}}; }
+  Attributes attributes() {
+    return {{"if_true", &if_true}, {"if_false", &if_false}, {"sizes", &sizes}, {"inlined", &inlined}};
+  }
   Outputs infer(Arrays inputs) const;
+  std::optional<Tensors> expand(std::span<const Tensor> inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
   Tensors gradient(const Backward& backward) const;
 };

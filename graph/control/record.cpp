@@ -209,7 +209,7 @@ Tensors record_loop(std::string_view op, const TensorFunction& step, const Tenso
 
 // Both branches go into one recorder, so that they have the same inputs.
 Tensors record_cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
-                    const std::function<Tensors()>& if_false) {
+                    const std::function<Tensors()>& if_false, bool inlined) {
   const BodyRecorder recorder;
   Body body{.inputs = {predicate}};
   std::vector<NamedValue> first;
@@ -255,7 +255,7 @@ Tensors record_cond(const Tensor& predicate, const std::function<Tensors()>& if_
     remove_dead_code(flow);
     return std::make_shared<const Dataflow>(std::move(flow));
   };
-  return without_cells(call_all(Cond{{body.sizes}, branch(first, true), branch(second, false)}, body.inputs),
+  return without_cells(call_all(Cond{{body.sizes}, branch(first, true), branch(second, false), inlined}, body.inputs),
                        result_count, body.written);
 }
 

@@ -9,6 +9,6 @@ namespace brim::detail {
 Tensors record_loop(std::string_view op, const TensorFunction& step, const Tensors& carries, const Tensors& xs,
                     bool reverse);
 Tensors record_cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
-                    const std::function<Tensors()>& if_false);
+                    const std::function<Tensors()>& if_false, bool inlined = false);
 
 }  // namespace brim::detail

@@ -1,3 +1,4 @@
+#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/runtime/thread_limit.h"
 #include "brim/framework/runtime/threads.h"
 #include "brim/framework/util/check.h"
@@ -7,8 +8,12 @@
 namespace brim::detail {
 namespace {
 
+std::byte* start_of_row(const Array& array, int64_t index) {
+  return array.data == nullptr ? nullptr : array.data + index * array.strides[0] * item_size(array.dtype);
+}
+
 Array row_of(Array array, int64_t index) {
-  if (array.data != nullptr) array.data += index * array.strides[0] * item_size(array.dtype);
+  array.data = start_of_row(array, index);
   array.sizes.erase_at(0);
   array.strides.erase_at(0);
   return array;
@@ -22,17 +27,27 @@ Layouts body_inputs(const Scan& scan, Layouts layouts) {
 void run_steps(const Scan& scan, const BodyPlan& plan, const Layouts& inputs, const Layouts& outputs) {
   BodyPlan::Loop loop(plan, body_inputs(scan, inputs));
   const int64_t first_row = scan.carries;
-  Layouts rows(outputs.size() - first_row);
   const int64_t length = inputs[first_row].sizes[0];
+  const std::unique_ptr<Repetition> repetition = length > 0 ? loop.repetition() : nullptr;
+  Layouts rows;
+  for (size_t i = first_row; i < outputs.size(); ++i) rows.push_back(row_of(outputs[i], 0));
   for (int64_t done = 0; done < length; ++done) {
     const int64_t index = scan.reverse ? length - 1 - done : done;
+    for (size_t i = 0; i < rows.size(); ++i) rows[i].data = start_of_row(outputs[first_row + i], index);
+    if (repetition) {
+      check_interrupt();
+      for (int64_t i = first_row; i < first_row + scan.sequences; ++i)
+        repetition->point_input(i, start_of_row(inputs[i], index));
+      repetition->run(rows);
+      continue;
+    }
     for (int64_t i = first_row; i < first_row + scan.sequences; ++i)
       loop.inputs[i] = share(row_of(inputs[i], index), nullptr);
-    for (size_t i = 0; i < rows.size(); ++i) rows[i] = row_of(outputs[first_row + i], index);
-    const Tensors ys = loop.step(rows);
+    const Tensors ys = loop.step();
     for (size_t i = 0; i < ys.size(); ++i) store_result(Scan::name, ys[i], rows[i]);
   }
-  for (int64_t i = 0; i < first_row; ++i) store_result(Scan::name, loop.inputs[i], outputs[i]);
+  for (int64_t i = 0; i < first_row; ++i)
+    store_result(Scan::name, repetition ? share(repetition->carry(i), nullptr) : loop.inputs[i], outputs[i]);
 }
 
 /// One of `parts` shares of the batch, of the carries and of the `sequences` after them that have its axis.

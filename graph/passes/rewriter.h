@@ -50,6 +50,7 @@ class Rewriter final : public Tracer {
   // A specialised graph has no state and no open sizes.
   Tensor read(const std::shared_ptr<Cell>& /*cell*/) override { refuse(); }
   void write(const std::shared_ptr<Cell>& /*cell*/, const Tensor& /*value*/) override { refuse(); }
+  void intercept(const Tensor& /*value*/, std::shared_ptr<const Op> /*op*/) override { refuse(); }
   Dim to_dim(const Tensor& /*scalar*/) override { refuse(); }
   void guard(const Tensor& /*scalar*/, int64_t /*expected*/) override { refuse(); }
 

@@ -201,8 +201,7 @@ Tensors Plan::run(const Tensors& inputs, std::span<const Cell* const> cells) con
   return invariants_ ? run_with(inputs, *invariants_->values(inputs), cells) : run_with(inputs, {}, cells);
 }
 
-Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells,
-                       std::span<const Array> places) const {
+Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells) const {
   const auto given = [&](const Block& block) -> const TensorImpl& {
     const auto position = static_cast<size_t>(block.position);
     if (block.kind == Block::Kind::constant) return constants_[position].impl();
@@ -217,21 +216,11 @@ Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::spa
   std::array<std::optional<Storage>, Device::max_count> arenas;
   for (const auto& [device, bytes] : arenas_)
     arenas[device.index()].emplace(replay && !device.is_cpu() ? 0 : bytes, device);
-  for (const int slot : outputs_) {
-    if (!is_given(blocks_[slots_[slot].block])) frame->starts[slots_[slot].block] = nullptr;
-  }
-  for (size_t i = 0; i < places.size(); ++i) {
-    const Slot& slot = slots_[outputs_[outputs_.size() - places.size() + i]];
-    const Block& block = blocks_[slot.block];
-    const bool fits = slot.offset == 0 && block.bytes == places[i].bytes() && block.device == places[i].device &&
-                      slot.layout.strides == places[i].strides;
-    if (fits && block.kind == Block::Kind::result) frame->starts[slot.block] = places[i].data;
-  }
   for (size_t i = 0; i < blocks_.size(); ++i) {
     const Block& block = blocks_[i];
     if (block.kind == Block::Kind::arena) {
       frame->starts[i] = arenas[block.device.index()]->data() + block.position;
-    } else if (block.kind == Block::Kind::result && block.overwrites < 0 && frame->starts[i] == nullptr) {
+    } else if (block.kind == Block::Kind::result && block.overwrites < 0) {
       frame->storages[i] = std::make_shared<Storage>(block.bytes, block.device);
       frame->starts[i] = frame->storages[i]->data();
     }

@@ -21,10 +21,8 @@ class Plan {
   Tensors run(const Tensors& inputs, std::span<const Cell* const> cells = {}) const;
 
   // For a loop, which computes its invariants once for all steps. An input that only `inputs` holds may be changed.
-  // The last outputs are written straight into `places`, where their layouts allow it.
   Tensors invariants_for(const Tensors& inputs) const;
-  Tensors run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells = {},
-                   std::span<const Array> places = {}) const;
+  Tensors run_with(const Tensors& inputs, const Tensors& invariant, std::span<const Cell* const> cells = {}) const;
 
   /// Tells this plan from all others that there ever were.
   uint64_t id() const { return id_; }
@@ -102,6 +100,8 @@ class Plan {
   int64_t arena_bytes(Device device) const;
 
  private:
+  friend class Repetition;
+
   struct Arena {
     Device device;
     int64_t bytes;

@@ -75,15 +75,16 @@ Tensor Recorder::add_size_input(int64_t hint) {
 }
 
 ValueId Recorder::capture(const Tensor& tensor) {
-  auto& outside = dynamic_cast<Recorder&>(*outer());
-  const ValueId id = outside.id_of(tensor);
+  auto* outside = dynamic_cast<Recorder*>(outer());
+  const ValueId id = outside != nullptr ? outside->id_of(tensor) : no_value;
   // One value may have several places on the tape, and each gets its own gradient.
   const TensorImpl& impl = tensor.impl();
   const std::string key = text("%{} {} {}", id, static_cast<const void*>(impl.history.get()), impl.history_output);
   const auto [entry, is_new] = constants_.try_emplace(key);
   if (is_new) {
-    const bool is_size = impl.array.dtype == int64 && impl.array.rank() == 0 && !outside.facts_[id].is_data;
-    entry->second = add_value(impl.array, {.known = is_size ? outside.evaluate(id) : Tensor(), .is_data = !is_size});
+    const bool is_size =
+        outside != nullptr && impl.array.dtype == int64 && impl.array.rank() == 0 && !outside->facts_[id].is_data;
+    entry->second = add_value(impl.array, {.known = is_size ? outside->evaluate(id) : Tensor(), .is_data = !is_size});
     captures_.push_back({Tensor(tensor.impl_pointer()), entry->second});
   }
   return entry->second;
@@ -98,6 +99,7 @@ ValueId Recorder::id_of(const Tensor& tensor) {
           "return it from the hybridized function, the step or the branch, or assign it to a Buffer");
     return impl.graph_value;
   }
+  if (impl.history && is_grad_enabled() && (captures_histories_ || outer() != nullptr)) return capture(tensor);
   // A replay has no outside: there a constant gets its history from an operator that expanded to it.
   check(!impl.history || !is_grad_enabled() || mode_ == Mode::specific,
         "a graph cannot capture a tensor that was computed from parameters outside it, because their gradients would "
@@ -204,6 +206,22 @@ void Recorder::write(const std::shared_ptr<Cell>& cell, const Tensor& value) {
   }
   flow_.writes[state.write].value = id;
   state.trained = no_value;
+}
+
+void Recorder::intercept(const Tensor& value, std::shared_ptr<const Op> op) {
+  const ValueId id = id_of(value);
+  const int producer = facts_[id].node;
+  check(producer >= 0,
+        "register_hook: a graph cannot add a hook to its argument; do it outside the hybridized call, or on a tensor "
+        "that is computed from the argument");
+  // The producer gets a new value, and the new node takes over the old one.
+  const ValueId before = add_value(flow_.values[id], facts_[id]);
+  std::ranges::replace(flow_.nodes[producer].outputs, id, before);
+  flow_.nodes.insert(
+      flow_.nodes.begin() + producer + 1,
+      Node{.op = std::move(op), .inputs = {before, before}, .outputs = {id}, .origin = current_origin()});
+  for (ValueFacts& facts : facts_) facts.node += facts.node > producer ? 1 : 0;
+  facts_[id].node = producer + 1;
 }
 
 Dim Recorder::size(const Tensor& tensor, int axis) {

@@ -37,6 +37,8 @@ class Recorder final : public Tracer {
   /// The cell's value before anything that was recorded.
   Tensor read_initial(const std::shared_ptr<Cell>& cell);
   const std::vector<Capture>& captures() const { return captures_; }
+  /// For a graph that is replayed at once: a tensor in memory that has a history becomes a capture.
+  void capture_histories() { captures_histories_ = true; }
   /// A tensor in memory becomes a constant.
   ValueId id_of(const Tensor& tensor);
   /// What has been recorded so far, with its writes and with no outputs.
@@ -47,6 +49,7 @@ class Recorder final : public Tracer {
   Tensors apply(const Op& op, std::span<const Tensor> inputs) override;
   Tensor read(const std::shared_ptr<Cell>& cell) override;
   void write(const std::shared_ptr<Cell>& cell, const Tensor& value) override;
+  void intercept(const Tensor& value, std::shared_ptr<const Op> op) override;
   Dim size(const Tensor& tensor, int axis) override;
   Dim to_dim(const Tensor& scalar) override;
   void guard(const Tensor& scalar, int64_t expected) override;
@@ -78,6 +81,7 @@ class Recorder final : public Tracer {
 
   Mode mode_;
   bool closed_ = false;
+  bool captures_histories_ = false;
   Dataflow flow_;
   // Ids and never symbolic tensors, which would keep this recorder alive for ever.
   std::vector<ValueFacts> facts_;

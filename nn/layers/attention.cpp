@@ -1,9 +1,9 @@
 #include "brim/nn/layers/attention.h"
 
 #include "brim/nn/init.h"
-#include "brim/nn/layers/layer_support.h"
 #include "brim/nn/layers/linear.h"
-#include "brim/nn/layers/quantized_weight.h"
+#include "brim/nn/support/layer_support.h"
+#include "brim/nn/support/quantized_weight.h"
 #include "brim/ops/arrange.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/creation.h"

@@ -2,7 +2,7 @@
 
 #include "brim/framework/state/cell_lock.h"
 #include "brim/framework/state/grad_mode.h"
-#include "brim/nn/layers/layer_support.h"
+#include "brim/nn/support/layer_support.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/normalize.h"

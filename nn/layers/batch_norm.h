@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "brim/nn/layers/weighted_layer.h"
+#include "brim/nn/support/weighted_layer.h"
 
 // Normalisation of each channel, with statistics that can be tracked for later use.
 namespace brim::nn {

@@ -1,6 +1,6 @@
 #include "brim/nn/layers/convolution.h"
 
-#include "brim/nn/layers/layer_support.h"
+#include "brim/nn/support/layer_support.h"
 #include "brim/ops/convolution.h"
 
 namespace brim::nn {

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "brim/nn/layers/per_axis.h"
-#include "brim/nn/layers/weighted_layer.h"
+#include "brim/nn/support/per_axis.h"
+#include "brim/nn/support/weighted_layer.h"
 #include "brim/ops/pad.h"
 
 namespace brim::nn {

@@ -1,7 +1,7 @@
 #include "brim/nn/layers/embedding.h"
 
-#include "brim/nn/layers/layer_support.h"
-#include "brim/nn/layers/quantized_weight.h"
+#include "brim/nn/support/layer_support.h"
+#include "brim/nn/support/quantized_weight.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/random.h"
 

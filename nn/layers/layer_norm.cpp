@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "brim/nn/layers/layer_support.h"
+#include "brim/nn/support/layer_support.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/named_after.h"

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "brim/nn/layers/per_axis.h"
-#include "brim/nn/layers/weighted_layer.h"
+#include "brim/nn/support/per_axis.h"
+#include "brim/nn/support/weighted_layer.h"
 
 // Normalisation across the features of each sample, which is the same in training and in eval mode.
 namespace brim::nn {

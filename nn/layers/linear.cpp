@@ -1,7 +1,7 @@
 #include "brim/nn/layers/linear.h"
 
-#include "brim/nn/layers/layer_support.h"
-#include "brim/nn/layers/quantized_weight.h"
+#include "brim/nn/support/layer_support.h"
+#include "brim/nn/support/quantized_weight.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/matmul.h"

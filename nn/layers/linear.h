@@ -1,6 +1,6 @@
 #pragma once
 
-#include "brim/nn/layers/weighted_layer.h"
+#include "brim/nn/support/weighted_layer.h"
 
 namespace brim::nn {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "brim/nn/layers/layer_support.h"
+#include "brim/nn/support/layer_support.h"
 
 namespace brim {
 namespace nn {

@@ -1,4 +1,4 @@
-// Activations that multiply their input by a smooth gate. Each is one pass, as is its slope, and keeps only its input.
+// Activations that are one pass each, and keep only their input.
 
 #include "brim/ops/elementwise/activation.h"
 
@@ -97,7 +97,35 @@ constexpr Elementwise gelu_tanh_op{
     "gelu_tanh", 1, Domain::floating, gelu_tanh_formula, Keeps::inputs, by_slope<gelu_tanh_slope_op>};
 constexpr Elementwise silu_op{"silu", 1, Domain::floating, silu_formula, Keeps::inputs, by_slope<silu_slope_op>};
 
+Term between(Term x, double low, double high) {
+  return x.with(Opcode::maximum, x.constant(low)).with(Opcode::minimum, x.constant(high));
+}
+Term hard_gate(Term x) { return between(x * x.constant(1.0 / 6) + x.constant(0.5), 0, 1); }
+
+// On a bound these take the slope of the flat side, as PyTorch's do.
+constexpr Elementwise relu6_op{
+    "relu6",
+    1,
+    Domain::real_numbers,
+    [](const Term* x) { return between(x[0], 0, 6); },
+    Keeps::inputs,
+    [](const Backward& b, int) { return where((b.input() <= 0) | (b.input() >= 6), 0, b.grad()); }};
+constexpr Elementwise hardsigmoid_op{
+    "hardsigmoid",    1,
+    Domain::floating, [](const Term* x) { return hard_gate(x[0]); },
+    Keeps::inputs,    [](const Backward& b, int) { return where(abs(b.input()) < 3, b.grad() / 6, 0); }};
+constexpr Elementwise hardswish_op{"hardswish",
+                                   1,
+                                   Domain::floating,
+                                   [](const Term* x) { return x[0] * hard_gate(x[0]); },
+                                   Keeps::inputs,
+                                   [](const Backward& b, int) {
+                                     const Tensor x = wide_input(b, 0);
+                                     return where(x <= -3, 0, b.grad() * where(x >= 3, 1, x / 3 + 0.5));
+                                   }};
+
 BRIM_AT_STARTUP {
+  register_elementwise({&relu6_op, &hardsigmoid_op, &hardswish_op});
   register_elementwise({&gelu_op, &gelu_tanh_op, &silu_op, &gelu_slope_op, &gelu_tanh_slope_op, &silu_slope_op});
 }
 
@@ -106,5 +134,8 @@ BRIM_AT_STARTUP {
 Tensor gelu(const Tensor& x) { return gelu_op(x); }
 Tensor gelu_tanh(const Tensor& x) { return gelu_tanh_op(x); }
 Tensor silu(const Tensor& x) { return silu_op(x); }
+Tensor relu6(const Tensor& x) { return relu6_op(x); }
+Tensor hardsigmoid(const Tensor& x) { return hardsigmoid_op(x); }
+Tensor hardswish(const Tensor& x) { return hardswish_op(x); }
 
 }  // namespace brim::detail

@@ -1,7 +1,10 @@
 #include "brim/ops/max_pool.h"
 
+#include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
+#include "brim/ops/creation.h"
 #include "brim/ops/define.h"
+#include "brim/ops/elementwise.h"
 #include "brim/ops/indexing.h"
 #include "brim/ops/kernels.h"
 #include "brim/ops/reduce.h"
@@ -113,5 +116,38 @@ BRIM_AT_STARTUP { register_ops<MaxPool, MaxPoolGradient>(); }
 }  // namespace detail
 
 Tensor max_pool(const Tensor& x, const PoolOptions& options) { return detail::call(detail::MaxPool{options}, {x}); }
+
+Pooled max_pool_with_indices(const Tensor& x, const PoolOptions& options) {
+  const Tensors results = detail::call_all(detail::MaxPool{options}, {&x, 1});
+  return {results[0], results[1].astype(int64)};
+}
+
+// Axis by axis from the last, which finds the first of equals in row-major order.
+Pooled adaptive_max_pool(const Tensor& x, const Shape& output_sizes) {
+  const detail::TracerScope scope(x);
+  const int axes = detail::spatial_rank("adaptive_max_pool", detail::array_of(x));
+  check(output_sizes.size() == 1 || std::ssize(output_sizes) == axes,
+        "adaptive_max_pool: output_size needs one value, or one for each of {} axes, but is {}", axes, output_sizes);
+  Pooled result{x, {}};
+  Dim stride = 1;
+  for (int axis = x.ndim() - 1; axis >= 2; --axis) {
+    const Dim size = x.size(axis);
+    const Dim count = output_sizes[(axis - 2) % output_sizes.size()];
+    check(size.hint() != 0 && (count.hint() > 0 || count.hint() == any_size),
+          "adaptive_max_pool: an axis of size {} cannot have {} windows", size.hint(), count.hint());
+    const Tensor windows = expand_dims(arange(count, int64, x.device()), 1);
+    const Tensor firsts = floor_divide(windows * size, count);
+    const Tensor lasts = floor_divide((windows + 1) * size - 1, count);
+    const Tensor taps = minimum(firsts + arange(minimum(size / count + 2, size), int64, x.device()), lasts);
+    Shape line(x.ndim() - axis, 1);
+    line[0] = count;
+    const Tensor chosen = argmax(take(result.output, taps, axis), axis + 1) + reshape(firsts, line);
+    result.output = take_along_axis(result.output, chosen, axis);
+    result.indices =
+        result.indices.defined() ? chosen * stride + take_along_axis(result.indices, chosen, axis) : chosen;
+    stride *= size;
+  }
+  return result;
+}
 
 }  // namespace brim

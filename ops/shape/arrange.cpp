@@ -2,6 +2,7 @@
 
 #include "brim/ops/arrange.h"
 
+#include "brim/framework/catalog.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/indexing.h"
@@ -75,6 +76,24 @@ Tensors unstack(const Tensor& x, int64_t axis) {
   Tensors parts;
   for (int64_t i = 0; i < count; ++i) parts.push_back(squeeze(slice_at(x, axis, i), axis));
   return parts;
+}
+
+Tensor unflatten(const Tensor& x, int64_t axis, const Shape& sizes) {
+  const int index = normalize_axis("unflatten", axis, x.ndim());
+  Shape shape = x.shape();
+  const Dim whole = shape[index];
+  Dim known = 1;
+  for (const Dim& size : sizes) known *= size.hint() == -1 ? Dim(1) : size;
+  shape.erase_at(index);
+  // Spelt out, since the -1 of an empty tensor could stand for anything.
+  for (size_t i = 0; i < sizes.size(); ++i)
+    shape.insert_at(index + i, sizes[i].hint() == -1 ? whole / maximum(known, 1) : sizes[i]);
+  return named_after("unflatten", [&] { return reshape(x, shape); });
+}
+
+BRIM_AT_STARTUP {
+  publish(Section::functions, "unflatten", "input, dim, sizes", unflatten,
+          "Splits an axis into several. One size may be -1.");
 }
 
 Tensor hstack(const Tensors& tensors) {

@@ -50,6 +50,7 @@ Tensor make_state(uint64_t seed) { return tensor({static_cast<int64_t>(seed), 0}
 /// The seed that this process chose for itself. While the generator has it, the program has set none.
 std::atomic<uint64_t> own_seed = 0;
 std::atomic<bool> has_forked = false;
+thread_local const Tensor* own_stream = nullptr;
 
 Tensor unseeded_state() {
   std::random_device entropy;
@@ -73,7 +74,14 @@ Tensor uniform(const Shape& shape, DType dtype, Device device) {
 
 }  // namespace
 
+// Each stream has 2^24 draws before it meets the next.
+RandomStream::RandomStream(int64_t seed, int64_t number)
+    : state_(tensor({seed, number * (int64_t{1} << 24)})), outer_(std::exchange(own_stream, &state_)) {}
+
+RandomStream::~RandomStream() { own_stream = outer_; }
+
 const Tensor& detail::random_state() {
+  if (own_stream != nullptr) return *own_stream;
   static const Buffer state = [] {
     const TracerScope untraced(nullptr);
     pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
@@ -133,7 +141,7 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, DType dtype, Devic
 
 Tensor randperm(const Dim& count) {
   check_count("randperm", count);
-  return topk(uniform({count}, float64, Device()), count).indices;
+  return topk_indices(uniform({count}, float64, Device()), count, 0, true);
 }
 
 }  // namespace brim

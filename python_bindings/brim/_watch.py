@@ -195,6 +195,11 @@ def note_item(items: dict[str, Any], key: str) -> None:
         watch.note(Item, repr(key), items, key)
 
 
+def note_contents(container: object, name: str) -> None:
+    if (watch := current()) is not None:
+        watch.expose(container, name)
+
+
 def note_new(module: object) -> None:
     if (watch := current()) is not None:
         watch.new_modules[id(module)] = None

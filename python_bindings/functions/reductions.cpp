@@ -57,12 +57,16 @@ void bind_sums(Scopes& scopes) {
                                "ddof"_a = 0, "keepdims"_a = false, doc);
   }
 
-  scopes.function_and_method(
-      "cumsum",
-      [](const Tensor& x, std::optional<int64_t> axis, std::optional<DType> dtype) {
-        return in_dtype(x, dtype, [&](const Tensor& terms) { return cumsum(terms, axis); });
-      },
-      "a"_a, "axis"_a = nb::none(), "dtype"_a = nb::none(), "Running sums, over all elements if there is no axis.");
+  const Documented<Tensor(const Tensor&, std::optional<int64_t>)> running[] = {
+      {"cumsum", cumsum, "Running sums, over all elements if there is no axis."},
+      {"cumprod", cumprod, "Running products, over all elements if there is no axis."}};
+  for (const auto& [name, function, doc] : running) {
+    const auto accumulate = [function = function](const Tensor& x, std::optional<int64_t> axis,
+                                                  std::optional<DType> dtype) {
+      return in_dtype(x, dtype, [&](const Tensor& terms) { return function(terms, axis); });
+    };
+    scopes.function_and_method(name, accumulate, "a"_a, "axis"_a = nb::none(), "dtype"_a = nb::none(), doc);
+  }
   scopes.root.def("diff", diff, "a"_a, "n"_a = 1, "axis"_a = -1, "Differences between neighbours, taken `n` times.");
 }
 

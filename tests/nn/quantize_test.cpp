@@ -1,4 +1,4 @@
-#include <brim/nn/layers/quantized_weight.h>
+#include <brim/nn/support/quantized_weight.h>
 
 #include "ops/instruction_sets.h"
 #include "testing.h"

@@ -1,3 +1,5 @@
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -10,8 +12,8 @@
 namespace brim::detail::cpu {
 namespace {
 
-/// A key and a position. The least pair comes first in the result.
-using Candidate = std::pair<uint64_t, int64_t>;
+/// A position in the low half, and its key in the high one. The least comes first in the result.
+using Candidate = hwy::uint128_t;
 
 /// An unsigned integer that orders like the number, with NaN above all.
 template <class T>
@@ -29,24 +31,25 @@ uint64_t key_of(T number) {
 uint64_t keep_best(std::vector<Candidate>& candidates, int64_t k) {
   std::nth_element(candidates.begin(), candidates.begin() + k - 1, candidates.end());
   candidates.resize(k);
-  return candidates.back().first;
+  return candidates.back().hi;
 }
 
-/// Most elements cost one comparison, and no order of them takes more than linear time.
+/// Finds the best `k`, in any order. Most elements cost one comparison, and no order of them takes more than linear
+/// time.
 template <class T>
 void select_line(const T* line, int64_t length, uint64_t flips, std::vector<Candidate>& candidates, int64_t k) {
   const auto room = static_cast<size_t>(2 * k + 16);
   candidates.clear();
-  for (int64_t i = 0; i < k; ++i) candidates.emplace_back(key_of(line[i]) ^ flips, i);
+  for (int64_t i = 0; i < k; ++i) candidates.push_back({static_cast<uint64_t>(i), key_of(line[i]) ^ flips});
+  if (k == length) return;
   uint64_t bar = keep_best(candidates, k);
   for (int64_t i = k; i < length; ++i) {
     const uint64_t key = key_of(line[i]) ^ flips;
     if (key >= bar) continue;
-    candidates.emplace_back(key, i);
+    candidates.push_back({static_cast<uint64_t>(i), key});
     if (candidates.size() == room) bar = keep_best(candidates, k);
   }
   keep_best(candidates, k);
-  std::sort(candidates.begin(), candidates.end());
 }
 
 template <class T>
@@ -59,9 +62,11 @@ void select_as(const Array& input, const Array& output, int axis, bool largest) 
   const int64_t k = output.sizes[axis];
   parallel_for(output.count() / k, length, [&](int64_t begin, int64_t end) {
     std::vector<Candidate> candidates;
+    const hwy::Sorter sorter;
     for (int64_t line = begin; line < end; ++line) {
       select_line(from->as<const T>() + line * length, length, largest ? ~uint64_t{0} : 0, candidates, k);
-      for (int64_t i = 0; i < k; ++i) to->as<int64_t>()[line * k + i] = candidates[i].second;
+      sorter(candidates.data(), k, hwy::SortAscending());
+      for (int64_t i = 0; i < k; ++i) to->as<uint64_t>()[line * k + i] = candidates[i].lo;
     }
   });
   to.commit();

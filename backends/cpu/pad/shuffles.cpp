@@ -273,7 +273,7 @@ BRIM_VBMI void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sou
       const std::byte* source = from + move.from;
       std::byte* target = to + move.to;
       __builtin_prefetch(source + ahead);
-      prefetch(target);
+      __builtin_prefetch(target + prefetch_bytes);
       const __m512i moved =
           _mm512_permutex2var_epi8(_mm512_loadu_si512(source), _mm512_load_si512(shuffles + move.shuffle), fill);
       if (is_near_end) [[unlikely]] {

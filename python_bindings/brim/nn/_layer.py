@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from brim._core import Tensor, detail, tensor
+from brim._core import Tensor, detail, stack, tensor
 from brim.nn._cells import Buffer, Parameter
 from brim.nn._module import Module
 
@@ -19,6 +19,7 @@ __all__ = [
     "RecurrentLayer",
     "RunningNorm",
     "TableLayer",
+    "UnpoolLayer",
     "WeightedLayer",
     "WeightedLoss",
     "as_tuple",
@@ -43,7 +44,7 @@ class Layer(Module):
             options["stride"] = options["kernel_size"]  # a pool's default, as PyTorch shows it
         layer = self._make(options)
         self._adopt(layer)
-        self._use(layer, options | {"weight": None} if "weight" in options else options)  # a loss's is a buffer now
+        self._use(layer, options | {name: None for name in ("weight", "pos_weight") if name in options})  # buffers now
         for name, kind in self._cells.items():
             if name not in self._kinds:
                 self._register(name, kind, None)
@@ -76,7 +77,7 @@ class Layer(Module):
         self._remake(options)
         vars(self).update({name: value for name, value in options.items() if name not in self._cells})
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Any:
         return self._layer(input)
 
     def extra_repr(self) -> str:
@@ -116,13 +117,19 @@ class TableLayer(WeightedLayer):
 
 
 class Loss(Layer):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:  # type: ignore[override]
-        return self._layer.call_many([input, target])[0]
+    def forward(self, input: Tensor, target: Tensor, *more: TensorLike) -> Tensor:  # type: ignore[override]
+        return self._layer.call_many([input, target, *more])[0]
 
 
 class WeightedLoss(Loss):
-    _cells: ClassVar[dict[str, type]] = {"weight": Buffer}
+    _cells: ClassVar[dict[str, type]] = {"weight": Buffer, "pos_weight": Buffer}
     weight: Buffer | None
+
+
+class UnpoolLayer(Layer):
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
+        sizes = [] if output_size is None else [stack([tensor(size) for size in output_size])]
+        return self._layer.call_many([input, indices, *sizes])[0]
 
 
 def _listed(states: Any) -> list[Any]:

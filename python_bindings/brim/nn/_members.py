@@ -16,7 +16,7 @@ class Members(detail.Watched):
     _kinds: dict[str, type]  # of each member, in their order; a member may be None
 
     # Made again after unpickling, and never a reason to trace again.
-    _INTERNAL = frozenset({"_tree", "_kinds", "_hybrid", "_layer", "_options"})
+    _INTERNAL = frozenset({"_tree", "_kinds", "_hybrid", "_hooks", "_layer", "_options"})
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Not in __init__, which pickle skips and a subclass may forget to call.
@@ -126,6 +126,8 @@ class Members(detail.Watched):
         for name, kind in attributes.pop("_kinds").items():
             self._set_member(name, kind, attributes.pop(name))
         vars(self).update(attributes)
+        for name, restore in attributes.get("_weight_rules", {}).items():
+            restore(self, name)
 
 
 def _layout(x: Tensor) -> tuple[Any, ...]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import textwrap
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from brim import _hybrid, _pickle, _tree
+from brim import _hybrid, _pickle, _tree, _watch
 from brim._core import DType, Tensor, detail
 from brim.nn._cells import Buffer, Parameter
 from brim.nn._members import Members
@@ -24,10 +26,34 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
+class _Hook(NamedTuple):
+    function: Callable[..., Any]
+    is_pre: bool
+    with_kwargs: bool
+
+
+class HookHandle:
+    """Takes a hook away again: by `remove`, or at the end of a `with`."""
+
+    def __init__(self, module: Module, hook: _Hook) -> None:
+        self._module, self._hook = weakref.ref(module), hook
+
+    def remove(self) -> None:
+        if (module := self._module()) is not None:
+            module._set_hooks([hook for hook in module._hooks if hook is not self._hook])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
 class Module(Members):
     """A function with state. Derive from it, set parameters and layers as attributes, and write `forward`."""
 
     _hybrid: Callable[..., Any] | None = None
+    _hooks: Sequence[_Hook] = ()
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,10 +63,41 @@ class Module(Members):
         raise NotImplementedError(f"{type(self).__name__} has no forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return self._call_hooked(args, kwargs)
         hybrid = self._hybrid
         if hybrid is None:
             return detail.call_module(self._tree, self.forward, args, kwargs)
         return hybrid(self, *args, **kwargs)
+
+    def _call_hooked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hooks = self._hooks
+        if (watch := _watch.current()) is not None:
+            watch.reach(*(hook.function for hook in hooks))
+        for function, is_pre, with_kwargs in hooks:
+            if is_pre and (given := function(self, args, *[kwargs] * with_kwargs)) is not None:
+                args, kwargs = given if with_kwargs else (given if isinstance(given, tuple) else (given,), kwargs)
+        output = (self._hybrid or _forward)(self, *args, **kwargs)
+        for function, is_pre, with_kwargs in hooks:
+            if not is_pre and (given := function(self, args, *[kwargs] * with_kwargs, output)) is not None:
+                output = given
+        return output
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any], *, with_kwargs: bool = False) -> HookHandle:
+        """Calls `hook(module, args)` before each call. It may return other arguments."""
+        return self._add_hook(_Hook(hook, True, with_kwargs))
+
+    def register_forward_hook(self, hook: Callable[..., Any], *, with_kwargs: bool = False) -> HookHandle:
+        """Calls `hook(module, args, output)` after each call. It may return another output."""
+        return self._add_hook(_Hook(hook, False, with_kwargs))
+
+    def _add_hook(self, hook: _Hook) -> HookHandle:
+        self._set_hooks([*self._hooks, hook])
+        return HookHandle(self, hook)
+
+    def _set_hooks(self, hooks: list[_Hook]) -> None:
+        vars(self)["_hooks"] = tuple(hooks)
+        self._tree.invalidate()
 
     def hybridize(self, active: bool = True, exact: bool = False) -> Self:
         """Makes later calls run as an optimised graph. With `exact` they equal eager calls bit for bit."""
@@ -224,6 +281,20 @@ class Module(Members):
         body = "\n" + textwrap.indent("\n".join(lines), "  ") + "\n" if lines else ""
         return f"{type(self).__name__}({self.extra_repr()}{body})"
 
+    def _follow_tree(self, tied: dict[int, Tensor] | None = None) -> None:
+        """After C++ has added or removed cells of this module's own."""
+        tied = {} if tied is None else tied
+        parameters = {name for name, _ in self._tree.named_parameters()}
+        cells = {name: cell for name, cell in self._tree.named_state() if "." not in name}
+        for name, cell in self._members(Parameter) + self._members(Buffer):
+            tied[detail.cell_id(cell)] = cell
+            if name not in cells and getattr(cell, "persistent", True):
+                del vars(self)[name], self._kinds[name]
+        for name, cell in cells.items():
+            if vars(self).get(name) is None:
+                kind = self._kinds[name] = Parameter if name in parameters else Buffer
+                vars(self)[name] = tied.setdefault(detail.cell_id(cell), _pickle.wrap(kind, cell))
+
     def _adopt(self, native: detail.Native, tied: dict[int, Tensor] | None = None) -> None:
         """Makes the cells and children of a C++ module this one's."""
         tied = {} if tied is None else tied
@@ -236,6 +307,25 @@ class Module(Members):
             child = Module()
             child._adopt(native_child, tied)
             self.add_module(name, child)
+
+
+def summary(module: Module, *args: Any, **kwargs: Any) -> str:
+    """A table of the layers, as they finish in a call with these arguments: their shapes and counts of parameters.
+
+    It changes no cell.
+    """
+    rows, paths = [], {id(layer): path for path, layer in module.named_modules()}
+
+    def note(layer: Module, args: Any, output: Any) -> None:
+        tensors: list[Any] = []
+        _tree.flatten(output, tensors)
+        rows.append((paths[id(layer)], type(layer).__name__, tensors, list(layer.parameters())))
+
+    with contextlib.ExitStack() as hooks:
+        for layer in module.modules():
+            hooks.enter_context(layer.register_forward_hook(note))
+        detail.run_without_effect(lambda: module(*args, **kwargs))
+    return detail.summary_table(rows)
 
 
 def _forward(module: Module, *args: Any, **kwargs: Any) -> Any:

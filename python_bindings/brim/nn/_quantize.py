@@ -3,10 +3,8 @@
 import operator
 from typing import TypeVar
 
-from brim import _pickle
 from brim._core import Tensor, detail
 from brim._generated.layers import Embedding, Linear
-from brim.nn._cells import Buffer
 from brim.nn._module import Module
 
 AnyModule = TypeVar("AnyModule", bound=Module)
@@ -26,9 +24,7 @@ def quantize(module: AnyModule, bits: int = 8, group_size: int = 32) -> AnyModul
     )
     tied: dict[int, Tensor] = {}
     for layer in layers.values():
-        for name, cell in layer._tree.named_buffers():
-            if name not in layer._kinds:
-                vars(layer)[name] = tied.setdefault(detail.cell_id(cell), _pickle.wrap(Buffer, cell))
-                vars(layer)["weight"] = None
-                layer._kinds[name] = Buffer
+        layer._follow_tree(tied)
+        if "weight" not in layer._kinds:
+            layer.register_parameter("weight", None)
     return module

@@ -56,6 +56,16 @@ def normal_(tensor: Filled, mean: float = 0.0, std: float = 1.0) -> Filled:
     return _fill(tensor, detail.normal_, mean, std)
 
 
+def trunc_normal_(tensor: Filled, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Filled:
+    """Draws from a normal distribution, but only between `a` and `b`."""
+    return _fill(tensor, detail.trunc_normal_, mean, std, a, b)
+
+
+def orthogonal_(tensor: Filled, gain: float = 1.0) -> Filled:
+    """Draws a matrix, with a row for each output, whose rows are orthonormal, or its columns if those are fewer."""
+    return _fill(tensor, detail.orthogonal_, gain)
+
+
 def xavier_uniform_(tensor: Filled, gain: float = 1.0) -> Filled:
     """Draws evenly, with a standard deviation of gain * sqrt(2 / (fan_in + fan_out))."""
     return _fill(tensor, detail.xavier_uniform_, gain)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar, TypeAlias
 
 from brim import _watch
-from brim._autograd import enable_grad
 from brim._core import Tensor, detail, tensor, zeros_like
+from brim._tree import is_array
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
@@ -24,7 +25,11 @@ class ParamGroup(MutableMapping[str, Any]):
             rate = self._native.lr(self._index)
             return rate.detach() if detail.is_tracing() else rate.item()
         _watch.note_item(self._entries, key)
-        return self._native.options(self._index).get(key, self._entries[key])
+        value = self._native.options(self._index).get(key, self._entries[key])
+        if key in ("momentum", "betas") and (cell := self._native.scheduled_momentum(self._index)) is not None:
+            momentum = cell.detach() if detail.is_tracing() else cell.item()
+            return momentum if key == "momentum" else (momentum, value[1])
+        return value
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "params":
@@ -57,24 +62,45 @@ class _ParameterState(dict[str, Tensor]):
         self[key][...] = value
 
 
+class _OwnState(dict[str, Any]):
+    """What a derived optimizer keeps for a parameter. A tensor that is put here becomes a cell, which a graph can update."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if isinstance(value, Tensor) and not value.is_cell:
+            if detail.is_tracing():
+                raise ValueError(
+                    f"hybridize: a graph cannot put a tensor into the optimizer's state; make '{key}' in __init__ or in "
+                    "one eager step, and change it in place, as with copy_"
+                )
+            detail.turn_into_cell(value)
+        super().__setitem__(key, value)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+
 class Optimizer:
-    """Updates groups of parameters from their gradients. `step` can be part of a hybridized function."""
+    """Updates groups of parameters from their gradients. `step` can be part of a hybridized function.
+
+    To derive from it, pass the default options to `__init__`, and write `step` with `param_groups` and `state`.
+    """
 
     _entry: ClassVar[detail.Entry]
     _native: detail.Optimizer
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
-        if not hasattr(self, "_entry"):
-            raise TypeError("Optimizer is the base of the built-in ones; write an update of your own with `p -= ...`")
         if isinstance(params, Tensor):
             raise TypeError(f"{type(self).__name__}: expected several parameters, and got one tensor; put it in a list")
         self.defaults = defaults
+        self._own_state: dict[Tensor, _OwnState] = collections.defaultdict(_OwnState)
         self.param_groups: list[ParamGroup] = []
         groups: list[Any] = list(params)
         for group in groups if groups and isinstance(groups[0], Mapping) else [{"params": groups}]:
             self.add_param_group(group)
 
-    def _construct(self, params: Params, **defaults: Any) -> None:
+    def _construct(self, params: Params, foreach: Any = None, fused: Any = None, **defaults: Any) -> None:
         Optimizer.__init__(self, params, defaults)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
@@ -86,6 +112,8 @@ class Optimizer:
         entries = {**self.defaults, **param_group, "params": cells}
         if self.param_groups:
             self._native.add_param_group(cells, entries)
+        elif not hasattr(self, "_entry"):
+            self._native = detail.Optimizer.holding(cells, entries.get("lr", 0))
         else:
             self._native = self._entry(*(entries[name] for name in self._entry.names))
             self.defaults = self._native.options(0) | self.defaults  # AdamW is Adam with one more option set
@@ -98,23 +126,39 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters that have a gradient. Calls `closure` first, and returns its result."""
-        result = None if closure is None else enable_grad()(closure)()
-        self._native.step()
-        return result
+        if not hasattr(self, "_entry"):
+            raise NotImplementedError(f"{type(self).__name__} has no step")
+        if closure is None:
+            return self._native.step()
+        results = []  # LBFGS calls it several times
+
+        def call() -> Any:
+            results.append(closure())
+            return results[-1]
+
+        self._native.step_with(call)
+        return results[0]
 
     def _parameters(self) -> list[Tensor]:
         return [cell for group in self.param_groups for cell in group["params"]]
 
     @property
-    def state(self) -> Mapping[Tensor, dict[str, Tensor]]:
+    def state(self) -> Mapping[Tensor, dict[str, Any]]:
         """The present moments and step count of each parameter."""
+        if not hasattr(self, "_entry"):
+            _watch.note_contents(self._own_state, "the optimizer's state")
+            return self._own_state
         cells = self._parameters()
         state = self.state_dict()["state"]
         return types.MappingProxyType({cells[number]: _ParameterState(values) for number, values in state.items()})
 
     def state_dict(self) -> dict[str, Any]:
         """The present state and options, laid out as PyTorch's are."""
-        state: dict[int, dict[str, Tensor]] = {}
+        state: dict[int, dict[str, Any]] = {
+            number: {name: x.data if isinstance(x, Tensor) else x for name, x in self._own_state[cell].items()}
+            for number, cell in enumerate(self._parameters())
+            if self._own_state.get(cell)
+        }
         for key, value in self._native.state_dict().items():
             part, number, name = key.split(".")
             if part == "state":
@@ -142,6 +186,12 @@ class Optimizer:
         # PyTorch has no state for a parameter until its first step.
         flat = {key: zeros_like(x) if key.startswith("state.") else x for key, x in self._native.state_dict().items()}
         saved_numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
+        if not hasattr(self, "_entry"):
+            self._own_state.clear()
+            for cell, saved_number in zip(self._parameters(), saved_numbers, strict=True):
+                for name, x in state_dict["state"].get(saved_number, {}).items():
+                    self._own_state[cell][name] = tensor(x, device=cell.device) if is_array(type(x)) else x
+            return
         for number, saved_number in enumerate(saved_numbers):
             values = {name: x for name, x in state_dict["state"].get(saved_number, {}).items() if x is not None}
             if values and f"state.{number}.step" in flat:
@@ -151,7 +201,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         groups = [dict(group) for group in self.param_groups]
-        return vars(self) | {"param_groups": groups, "_native": self.state_dict()}
+        return vars(self) | {"param_groups": groups, "_native": self.state_dict(), "_own_state": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -86,7 +86,7 @@ class Builder:
     def check(self, condition: str, message: str) -> str:
         """A 0 that cannot be computed unless the condition holds. A runtime's error quotes the node's name."""
         zero = self("Gather", self.constant([0]), self("Cast", self("Not", condition), to=onnx.TensorProto.INT64))
-        self._nodes[-1].name = message
+        next(node for node in reversed(self._nodes) if zero in node.output).name = self.fresh(message)
         return zero
 
     def finish(self, outputs: dict[str, str], graph: onnx.GraphProto) -> None:

@@ -193,3 +193,13 @@ def last_writers(b: Builder, positions: Value, size: Size) -> str:
 @emits("topk_indices")
 def topk_indices(b: Builder, x: Value, k: Size, axis: int, largest: bool) -> str:
     return b.several(2, "TopK", x.name, b.vector([k]), axis=axis, largest=int(largest))[1]
+
+
+@emits("require")
+def require(b: Builder, condition: Value, message: str) -> str:
+    return b("Equal", b.check(condition.name, message), b.constant(0))
+
+
+@emits("fft_of_pairs")
+def fft_of_pairs(b: Builder, x: Value) -> str:
+    return b("DFT", x.name, "", b.constant(-2))

@@ -19,6 +19,7 @@ from brim.onnx._dtypes import ELEMENT_TYPES
 from brim.onnx._exporting import layer_emitters as layer_emitters
 from brim.onnx._exporting.builder import Builder
 from brim.onnx._exporting.calls import RULES
+from brim.onnx._exporting.complex_numbers import COMPLEX_RULES
 from brim.onnx._exporting.control import emit_control
 from brim.onnx._exporting.emitters import EMITTERS, Value
 from brim.onnx._exporting.inference import Facts, input_shapes
@@ -49,9 +50,11 @@ def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], *
 
 def _refuse_what_onnx_lacks(program: Program, facts: Facts) -> None:
     lacking = {"state that changes from call to call"} if program.changes_state else set()
+    if any(facts.dtype(value).is_complex for _, value in program.inputs + program.outputs):
+        lacking.add("an input or output of complex numbers (see view_as_real)")
     for node in all_nodes(program.nodes):
-        if any(facts.dtype(value) in (brim.complex64, brim.complex128) for value in node.inputs + node.outputs):
-            lacking.add(f"{node.op} of complex numbers")
+        if any(facts.dtype(value).is_complex for value in node.inputs + node.outputs):
+            lacking |= set() if node.op in COMPLEX_RULES else {f"{node.op} of complex numbers"}
         elif (
             node.op not in EMITTERS and not RULES[node.op] and not detail.is_elementwise(node.op) and not node.bodies()
         ):

@@ -7,7 +7,7 @@ import brim.nn.functional as F
 from brim import Tensor
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.shapes import flatten
-from brim.onnx._importing.values import axis_in, widened
+from brim.onnx._importing.values import axis_in
 from brim.onnx._sizes import on_axis
 
 
@@ -33,9 +33,7 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
 
 @imports("Celu")
 def celu(x: Tensor, *, alpha: float) -> Tensor:
-    # ONNX's own body takes the wrong branch for a negative alpha.
-    wide = widened(x)
-    return brim.where(x > 0, x, (alpha * brim.expm1(brim.where(x > 0, 0, wide) / alpha)).astype(x.dtype))
+    return F.celu(x, alpha)  # ONNX's own body takes the wrong branch for a negative alpha
 
 
 @imports("Selu")
@@ -50,7 +48,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 @imports("HardSwish")
 def hard_swish(x: Tensor) -> Tensor:
-    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+    return F.hardswish(x)
 
 
 @imports("Swish")

@@ -93,14 +93,5 @@ def _register_scan(op: str, scan: Callable[[Tensor, int], Tensor], neutral: Any)
         return brim.flip(result, axis) if reverse else result
 
 
-def _running_products(x: Tensor, axis: int) -> Tensor:
-    """Each round doubles the number of factors that an element has taken in."""
-    x, reach = widened(x), 1
-    while reach < x.shape[axis]:
-        x = x * brim.pad(x[along(axis, slice(-reach))], {axis: (reach, 0)}, constant_values=1)
-        reach *= 2
-    return x
-
-
 _register_scan("CumSum", brim.cumsum, 0)
-_register_scan("CumProd", _running_products, 1)
+_register_scan("CumProd", brim.cumprod, 1)

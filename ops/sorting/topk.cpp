@@ -40,10 +40,15 @@ struct TopKIndices {
 BRIM_AT_STARTUP { register_ops<TopKIndices>(); }
 
 }  // namespace
+
+Tensor topk_indices(const Tensor& x, const Dim& k, int64_t axis, bool largest) {
+  return call(TopKIndices{k, axis, largest}, {x});
+}
+
 }  // namespace detail
 
 TopK topk(const Tensor& x, const Dim& k, int64_t axis, bool largest) {
-  const Tensor indices = detail::call(detail::TopKIndices{k, axis, largest}, {x});
+  const Tensor indices = detail::topk_indices(x, k, axis, largest);
   return {take_along_axis(x, indices, axis), indices};
 }
 

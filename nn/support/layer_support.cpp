@@ -1,4 +1,4 @@
-#include "brim/nn/layers/layer_support.h"
+#include "brim/nn/support/layer_support.h"
 
 #include <cmath>
 

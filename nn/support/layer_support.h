@@ -7,8 +7,8 @@
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
-#include "brim/nn/layers/publish.h"
 #include "brim/nn/module.h"
+#include "brim/nn/support/publish.h"
 #include "brim/ops/shape.h"
 
 // For the sources of layers. The checks look at the example's sizes and record no guard, so a trace stays general.
@@ -36,6 +36,12 @@ Tensor on_batch(std::string_view op, const Tensor& x, int spatial_rank, const Fu
   const Tensor result = function(expand_dims(x, 0));
   const Shape shape = result.shape();
   return reshape(result, Shape(shape.begin() + 1, shape.end()));
+}
+
+/// A function of several steps, whose result in a half type is rounded once.
+template <class Function>
+Tensor in_full_precision(const Tensor& x, const Function& function) {
+  return is_half(x.dtype()) ? function(x.astype(float32)).astype(x.dtype()) : function(x);
 }
 
 /// A vector of one value per channel, shaped to broadcast along the `axes_after` axes that follow the channels.

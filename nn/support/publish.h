@@ -4,8 +4,8 @@
 
 #include "brim/framework/catalog.h"
 #include "brim/framework/util/check.h"
-#include "brim/nn/layers/per_axis.h"
 #include "brim/nn/module.h"
+#include "brim/nn/support/per_axis.h"
 
 // How layers show themselves: to Python, through the catalog, and in print.
 namespace brim::detail {

@@ -1,11 +1,9 @@
-#include "brim/nn/loss.h"
+// Losses of probabilities, or of the scores behind them.
 
-#include "brim/nn/layers/layer_support.h"
-#include "brim/ops/autocast.h"
-#include "brim/ops/elementwise.h"
+#include "brim/nn/losses/loss_support.h"
 #include "brim/ops/elementwise/masked_multiply.h"
+#include "brim/ops/engine/checked.h"
 #include "brim/ops/indexing.h"
-#include "brim/ops/reduce.h"
 #include "brim/ops/softmax.h"
 
 namespace brim::nn {
@@ -13,12 +11,9 @@ namespace {
 
 using detail::CalledFrom;
 using detail::masked_multiply;
+using detail::reduce_losses;
 using detail::size_hints;
-
-Tensor reduce(const Tensor& losses, Reduction reduction) {
-  if (reduction == Reduction::none) return losses;
-  return reduction == Reduction::mean ? mean(losses) : sum(losses);
-}
+using detail::widened;
 
 /// Checks the scores and the class weights, and returns the axis of the classes.
 int class_axis_of(std::string_view op, const Tensor& input, const Tensor& weight) {
@@ -28,8 +23,6 @@ int class_axis_of(std::string_view op, const Tensor& input, const Tensor& weight
   detail::require_shape(op, "the weight", weight, {size_hints(input)[axis]});
   return axis;
 }
-
-Tensor widened(const Tensor& x) { return x.astype(compute_dtype(x.dtype())); }
 
 Tensor weighted(const Tensor& log_probabilities, int axis, const Tensor& weight) {
   if (!weight.defined()) return log_probabilities;
@@ -59,7 +52,7 @@ Tensor loss_of_labels(CalledFrom caller, const Tensor& log_probabilities, int ax
   // Reshaping to the input's sizes keeps a graph from broadcasting a later target of another size.
   const Tensor picked = reshape(detail::take_labels(logs, reshape(safe_labels, column), axis, caller), samples);
   const Tensor losses = where(counts, -smoothed(picked, logs, axis, options.label_smoothing), 0);
-  if (options.reduction != Reduction::mean) return reduce(losses, options.reduction);
+  if (options.reduction != Reduction::mean) return reduce_losses(losses, options.reduction);
   if (!options.weight.defined()) return sum(losses) / sum(counts);
   const Tensor weights = detail::take_labels(widened(options.weight), flatten(safe_labels), 0, caller);
   return sum(losses) / sum(where(flatten(counts), weights, 0));
@@ -73,31 +66,16 @@ Tensor loss_of_probabilities(const Tensor& log_probabilities, int axis, const Te
         target.dtype(), size_hints(log_probabilities), size_hints(target));
   check(options.ignore_index < 0, "cross_entropy: ignore_index needs labels as the target, not probabilities");
   const Tensor logs = weighted(log_probabilities, axis, options.weight);
-  return reduce(-smoothed(sum(masked_multiply(logs, target), axis), logs, axis, options.label_smoothing),
-                options.reduction);
+  return reduce_losses(-smoothed(sum(masked_multiply(logs, target), axis), logs, axis, options.label_smoothing),
+                       options.reduction);
 }
 
-/// Applies a penalty to each difference, in at least float32.
-template <class Penalty>
-Tensor regression_loss(std::string_view op, const Tensor& input, const Tensor& target, Reduction reduction,
-                       const Penalty& penalty) {
-  const Ints& a = size_hints(input);
-  const Ints& b = size_hints(target);
-  check(detail::sizes_agree(a, b) || detail::broadcasts_to(a, b) || detail::broadcasts_to(b, a),
-        "{}: the input has shape {}, but the target has shape {}", op, a, b);
-  const DType dtype = promote_types(input.dtype(), target.dtype());
-  check<TypeError>(is_inexact(dtype), "{}: the input or the target must be floating, but they are {} and {}", op,
-                   input.dtype(), target.dtype());
-  return reduce(penalty(widened(input) - target), reduction).astype(detail::loss_dtype(real_dtype(dtype)));
-}
-
-template <class Layer, class Options>
-void publish_loss(const char* layer, const char* name, Tensor (*function)(const Tensor&, const Tensor&, const Options&),
-                  const char* doc) {
-  constexpr bool has_weight = requires { Options::weight; };
-  const std::string arguments = has_weight ? "weight, *" : "*";
-  detail::publish(detail::Section::functional, name, "input, target, " + arguments, function, doc);
-  detail::publish_layer<Layer, Options>(layer, arguments, doc).base = has_weight ? "WeightedLoss" : "Loss";
+/// A factor must not make more losses than there are elements.
+Tensor scaled_by(std::string_view op, const Tensor& losses, std::string_view name, const Tensor& factor) {
+  if (!factor.defined()) return losses;
+  check(detail::broadcasts_to(size_hints(factor), size_hints(losses)),
+        "{}: {} has shape {}, which does not broadcast to {}", op, name, size_hints(factor), size_hints(losses));
+  return masked_multiply(losses, factor);
 }
 
 }  // namespace
@@ -122,49 +100,65 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   return loss.astype(detail::loss_dtype(input.dtype()));
 }
 
-Tensor mse_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {
-  return regression_loss("mse_loss", input, target, options.reduction, [](const Tensor& error) {
-    return is_complex(error.dtype()) ? square(real(error)) + square(imag(error)) : square(error);
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BCELossOptions& options) {
+  constexpr std::string_view op = "binary_cross_entropy";
+  return detail::elementwise_loss(op, input, target, options.reduction, [&](const Tensor& given, const Tensor& y) {
+    const Tensor p = detail::checked(
+        given, (given >= 0) & (given <= 1),
+        "binary_cross_entropy: an input is not between 0 and 1; for scores, use binary_cross_entropy_with_logits");
+    const Tensor fixed = p.detach();
+    // The clipped logarithms are flat at 0 and 1, so the slope comes from a term of its own, and is bounded there.
+    const Tensor value = -y * maximum(log(fixed), -100) - (1 - y.astype(p.dtype())) * maximum(log1p(-fixed), -100);
+    const Tensor slope = (p - y) / maximum(p * (1 - p), 1e-12);
+    return scaled_by(op, value + (p - fixed) * (slope + slope.detach()) / 2, "the weight", options.weight);
   });
 }
 
-Tensor l1_loss(const Tensor& input, const Tensor& target, const RegressionLossOptions& options) {
-  return regression_loss("l1_loss", input, target, options.reduction, [](const Tensor& error) { return abs(error); });
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BCEWithLogitsLossOptions& options) {
+  constexpr std::string_view op = "binary_cross_entropy_with_logits";
+  return detail::elementwise_loss(op, input, target, options.reduction, [&](const Tensor& x, const Tensor& given) {
+    const Tensor y = given.astype(promote_types(x.dtype(), given.dtype()));
+    const Tensor positive = scaled_by(op, masked_multiply(logaddexp(-x, 0), y), "pos_weight", options.pos_weight);
+    return scaled_by(op, positive + masked_multiply(logaddexp(x, 0), 1 - y), "the weight", options.weight);
+  });
 }
 
-template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const Options&)>
-Loss<Options, Function>::Loss(const Options& options) : options_(options) {
-  if constexpr (requires { options.weight; }) {
-    if (options.weight.defined()) add_buffer("weight", std::exchange(options_.weight, Tensor()));
-  }
-}
-
-template <class Options, Tensor (*Function)(const Tensor&, const Tensor&, const Options&)>
-Tensors Loss<Options, Function>::forward_many(const Tensors& inputs) const {
-  if (inputs.size() != 2) fail("{}: takes an input and a target, but got {} tensors", type_name(), inputs.size());
-  Options options = options_;
-  if constexpr (requires { options.weight; }) {
-    options.weight = find_buffer("weight");
-    if (!options.weight.defined()) options.weight = find_parameter("weight");
-  }
-  return {Function(inputs[0], inputs[1], options)};
+Tensor kl_div(const Tensor& input, const Tensor& target, const KLDivLossOptions& options) {
+  return detail::elementwise_loss(
+      "kl_div", input, target, options.reduction, [&](const Tensor& x, const Tensor& given) {
+        const Tensor y = widened(given);
+        const Tensor probabilities = options.log_target ? exp(y) : y;
+        const Tensor is_absent = probabilities == 0;
+        return probabilities * where(is_absent, 0, (options.log_target ? y : log(where(is_absent, 1, y))) - x);
+      });
 }
 
 template class Loss<NllLossOptions, nll_loss>;
 template class Loss<CrossEntropyOptions, cross_entropy>;
-template class Loss<RegressionLossOptions, mse_loss>;
-template class Loss<RegressionLossOptions, l1_loss>;
+template class Loss<BCELossOptions, binary_cross_entropy>;
+template class Loss<BCEWithLogitsLossOptions, binary_cross_entropy_with_logits>;
+template class Loss<KLDivLossOptions, kl_div>;
 
 BRIM_AT_STARTUP {
-  detail::publish_spellings("reduction",
-                            {{"none", Reduction::none}, {"mean", Reduction::mean}, {"sum", Reduction::sum}});
-  publish_loss<NLLLoss>("NLLLoss", "nll_loss", nll_loss, "The negated log-probabilities of the target's labels.");
-  publish_loss<CrossEntropyLoss>("CrossEntropyLoss", "cross_entropy", cross_entropy,
-                                 "`nll_loss` of the log-softmax. A floating target holds probabilities.");
-  publish_loss<MSELoss>("MSELoss", "mse_loss", mse_loss,
-                        "The squared differences. One shape must broadcast to the other.");
-  publish_loss<L1Loss>("L1Loss", "l1_loss", l1_loss,
-                       "The absolute differences. One shape must broadcast to the other.");
+  using namespace detail;
+  publish_spellings("reduction", {{"none", Reduction::none},
+                                  {"mean", Reduction::mean},
+                                  {"sum", Reduction::sum},
+                                  {"batchmean", Reduction::batchmean}});
+  constexpr auto inputs = "input, target";
+  publish_loss<NLLLoss, NllLossOptions>("NLLLoss", "nll_loss", nll_loss, inputs, "weight, *",
+                                        "The negated log-probabilities of the target's labels.");
+  publish_loss<CrossEntropyLoss, CrossEntropyOptions>(
+      "CrossEntropyLoss", "cross_entropy", cross_entropy, inputs, "weight, *",
+      "`nll_loss` of the log-softmax. A floating target holds probabilities.");
+  publish_loss<BCELoss, BCELossOptions>("BCELoss", "binary_cross_entropy", binary_cross_entropy, inputs, "weight, *",
+                                        "-target * log(input) - (1 - target) * log(1 - input), for probabilities.");
+  publish_loss<BCEWithLogitsLoss, BCEWithLogitsLossOptions>(
+      "BCEWithLogitsLoss", "binary_cross_entropy_with_logits", binary_cross_entropy_with_logits, inputs, "weight, *",
+      "`binary_cross_entropy` of the sigmoid of the input, but accurate for any scores.");
+  publish_loss<KLDivLoss, KLDivLossOptions>("KLDivLoss", "kl_div", kl_div, inputs, "*",
+                                            "target * (log(target) - input)");
 }
 
 }  // namespace brim::nn

@@ -1,10 +1,15 @@
-"""Gradient clipping. Both functions can be part of a hybridized step."""
+"""Gradient clipping, and weights that are computed. All of it can be part of a hybridized step."""
 
 from collections.abc import Iterable
 
 from brim._core import Tensor, detail
+from brim.nn.utils import rnn
+from brim.nn.utils._weight_norm import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = [
+    "clip_grad_norm_", "clip_grad_value_", "remove_spectral_norm", "remove_weight_norm", "rnn", "spectral_norm",
+    "weight_norm",
+]  # fmt: skip
 
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:

@@ -1,0 +1,4 @@
+"""Where PyTorch keeps these two."""
+
+from brim.nn._cells import Buffer as Buffer
+from brim.nn._cells import Parameter as Parameter
