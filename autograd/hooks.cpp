@@ -1,5 +1,8 @@
 // `register_hook` and `retain_grad`.
 
+#include <map>
+#include <set>
+
 #include "brim/autograd/tape.h"
 #include "brim/framework/state/setting.h"
 #include "brim/framework/util/check.h"
@@ -12,6 +15,7 @@ struct Hooks {
   /// For each output, in the order in which they were added. One that was removed is empty.
   std::multimap<int, std::shared_ptr<GradientHook>> functions;
   std::map<int, Tensor> retained;
+  std::set<int> intercepted;  // the outputs that have a node in a trace, which calls their functions
 };
 
 namespace {
@@ -35,6 +39,12 @@ Tensor call_hook(const GradientHook& hook, const Tensor& grad) {
   return given.astype(grad.dtype()).to(grad.device());
 }
 
+Tensor call_hooks(const Hooks& hooks, int output, Tensor grad) {
+  const auto [first, last] = hooks.functions.equal_range(output);
+  for (const auto& entry : std::multimap(first, last)) grad = call_hook(*entry.second, grad);  // one may add another
+  return grad;
+}
+
 Edge require_edge(std::string_view method, const Tensor& value) {
   Edge edge = edge_of(value);
   check(edge.node != nullptr, "{}: the tensor does not require a gradient", method);
@@ -51,8 +61,8 @@ Tensors through_hooks(TapeNode& node, Tensors grads, bool retains) {
   Hooks& hooks = *node.hooks();
   const Tensors whole = node.with_inner_gradients(grads);
   Tensors hooked = whole;
-  for (const auto& [output, hook] : std::multimap(hooks.functions)) {
-    if (hooked[output].defined()) hooked[output] = call_hook(*hook, hooked[output]);
+  for (int i = 0; i < std::ssize(hooked); ++i) {
+    if (hooked[i].defined()) hooked[i] = call_hooks(hooks, i, hooked[i]);
   }
   for (auto& [output, total] : hooks.retained) {
     if (!retains || !hooked[output].defined()) continue;
@@ -88,11 +98,13 @@ HookHandle Tensor::register_hook(GradientHook hook) const {
   check(!is_shared || current_tracer() == nullptr,
         "register_hook: a graph cannot add a hook to a parameter; do it outside the hybridized call");
   const auto slot = std::make_shared<GradientHook>(std::move(hook));
-  if (!is_cell() && is_symbolic(*this)) {
+  const std::shared_ptr<Hooks>& hooks = edge.node->hooks();
+  if (!is_cell() && is_symbolic(*this) && hooks->intercepted.insert(edge.output).second) {
     // For a backward pass that starts outside the trace.
-    impl_->tracer->intercept(*this, hook_operator([slot](const Tensor& grad) { return call_hook(*slot, grad); }));
+    const auto call = [hooks, output = edge.output](const Tensor& grad) { return call_hooks(*hooks, output, grad); };
+    impl_->tracer->intercept(*this, hook_operator(call));
   }
-  auto& functions = edge.node->hooks()->functions;
+  auto& functions = hooks->functions;
   std::erase_if(functions, [](const auto& entry) { return !*entry.second; });
   functions.emplace(edge.output, slot);
   if (is_shared) note_changed_hooks();

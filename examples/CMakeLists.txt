@@ -1,4 +1,4 @@
-set(examples accuracy classify_photo fashion_mnist generate smollm)
+set(examples accuracy classify_photo fashion_mnist fourier_operator generate keyword_spotter smollm unet)
 # pad_modes draws its captions with this font.
 find_path(EASY_FONT_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb)
 if(EASY_FONT_INCLUDE_DIR)

@@ -30,9 +30,7 @@ target_compile_definitions(_core PRIVATE BRIM_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
 add_custom_command(OUTPUT ${package}/_core/__init__.pyi DEPENDS _core brim write_modules.py
-  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_modules.py $<TARGET_FILE:_core> ${package}/_generated
-  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --include-private
-    -i ${PROJECT_BINARY_DIR}/python -m brim._core -O ${package})
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_modules.py $<TARGET_FILE:_core> ${package}/_generated)
 add_custom_target(python_package ALL DEPENDS ${package}/_core/__init__.pyi)
 
 # A wheel holds the component "python", with the library and the command inside the package.

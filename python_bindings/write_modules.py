@@ -1,15 +1,17 @@
-"""Writes the Python functions and classes of the library's catalog, one module for each section of it.
+"""Writes the Python functions and classes of the library's catalog, one module for each section, and the core's stubs.
 
 The build runs it with the path of the compiled core, and the folder to write to. They are real source, so that `help`,
 editors and type checkers see their signatures.
 """
 
-import importlib.machinery
 import importlib.util
 import re
 import sys
+import types
 from pathlib import Path
 from typing import Any
+
+from nanobind import stubgen
 
 HEAD = '''"""Written by the build, from the library's catalog."""
 
@@ -108,11 +110,33 @@ def definition(section: str, entry: Any) -> str:
     return CLASS.format(**parts, base=entry.base or base, home=home, values=", ".join(values))
 
 
+def write_stubs(core: Any, package: Path) -> None:
+    """The core's signatures are read before the package wraps some of its methods, and adds others."""
+    sys.modules.update({"brim": types.ModuleType("brim"), "brim._core": core})
+    stubgen.main(["--quiet", "--recursive", "--include-private", "-m", "brim._core", "-O", str(package)])
+    compiled = set(vars(core.Tensor))
+    del sys.modules["brim"]
+    sys.path.insert(0, str(package.parent))
+    importlib.import_module("brim")
+    added = "".join(
+        f"    def {name}(self, *args: Any, **kwargs: Any) -> Any: ...\n" if callable(member) else f"    {name}: Any\n"
+        for name, member in vars(core.Tensor).items()
+        if name not in compiled and name != "__getattr__"
+    )
+    stub = package / "_core" / "__init__.pyi"
+    stub.write_text(
+        re.sub(
+            r"^class Tensor:\n(?: .*\n|\n)*", lambda found: f"{found[0]}{added}\n", stub.read_text(), flags=re.MULTILINE
+        )
+    )
+
+
 def main(core_path: str, folder: str) -> None:
     # Not through the package, which needs these modules.
-    loader = importlib.machinery.ExtensionFileLoader("brim._core", core_path)
-    core = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=core_path))
-    loader.exec_module(core)
+    spec = importlib.util.spec_from_file_location("brim._core", core_path)
+    assert spec is not None and spec.loader is not None
+    core = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(core)
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "__init__.py").touch()
     for section in ("functions", "functional", "fft", "linalg", *CLASSES):
@@ -120,6 +144,7 @@ def main(core_path: str, folder: str) -> None:
         imports = CLASSES[section][2] if section in CLASSES else ""
         head = HEAD.format(imports=imports, names=sorted(entry.name for entry in entries), section=section)
         Path(folder, f"{section}.py").write_text(head + "".join(definition(section, entry) for entry in entries))
+    write_stubs(core, Path(folder).parent)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,17 @@ std::optional<Tensors> along_axes(BatchedCall& call, Op& op) {
   return invoke(op, call.inputs);
 }
 
+/// Its results are shaped as its inputs 1 to 3 were before they were lined up.
+std::optional<Tensors> attention_gradient(BatchedCall& call, Op& op) {
+  Ints ranks;
+  for (const int i : {1, 2, 3}) ranks.push_back(call.inputs[i].ndim() + (call.is_batched[i] ? 0 : 1));
+  Tensors results = along_axes(call, op).value_or(Tensors());
+  for (size_t i = 0; i < results.size(); ++i) {
+    while (results[i].ndim() > ranks[i]) results[i] = squeeze(results[i], 1);
+  }
+  return results;
+}
+
 std::optional<Tensors> to_shape(BatchedCall& call, Op& op) {
   Shape& shape = *find_attribute<Shape>(op, "shape");
   const Shape wanted = shape;
@@ -94,15 +105,13 @@ std::optional<Tensors> merging(BatchedCall& call, Op& op) {
 
 Rule rule_for(std::string_view name) {
   static const std::pair<Rule, std::vector<std::string_view>> families[] = {
-      {broadcasting, {"astype", "detach", "full_like", "matmul", "scale_shift", "to_device"}},
-      {along_axes, {"argmax",        "argmin",    "attention",   "attention_gradient",
-                    "centered_sums", "cholesky",  "concatenate", "cumprod",
-                    "cumsum",        "eigh",      "fft",         "log_softmax",
-                    "max",           "middle",    "min",         "normalize",
-                    "prod",          "qr",        "scatter_add", "searchsorted",
-                    "slice",         "slogdet",   "softmax",     "solve",
-                    "sort",          "sum",       "svd",         "take_along_axis",
-                    "topk_indices",  "transpose", "update_slice"}},
+      {broadcasting, {"astype", "detach", "full_like", "matmul", "to_device"}},
+      {along_axes,
+       {"argmax", "argmin", "attention",   "scale_shift",     "centered_sums", "cholesky",  "concatenate", "cumprod",
+        "cumsum", "eigh",   "fft",         "log_softmax",     "max",           "middle",    "min",         "normalize",
+        "prod",   "qr",     "scatter_add", "searchsorted",    "slice",         "slogdet",   "softmax",     "solve",
+        "sort",   "sum",    "svd",         "take_along_axis", "topk_indices",  "transpose", "update_slice"}},
+      {attention_gradient, {"attention_gradient"}},
       {to_shape, {"broadcast_to", "reshape", "sum_to", "uniform"}},
       {padding, {"pad", "pad_gradient"}},
       {merging,

@@ -66,7 +66,7 @@ float32 = _DType("float32")
 float64 = _DType("float64")
 complex64 = _DType("complex64")
 complex128 = _DType("complex128")
-grad = _transforms.grad  # type: ignore[assignment]
+grad = _transforms.grad
 
 _array_api.install(globals())
 _torch.install(globals())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,6 +33,7 @@ _KINDS = {
     "complex floating": ("complex",),
     "numeric": ("int", "uint", "float", "bfloat", "complex"),
 }
+_FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128"
 
 acos, acosh, asin, asinh = core.arccos, core.arccosh, core.arcsin, core.arcsinh
@@ -111,12 +113,17 @@ class finfo:
     """The limits of a floating dtype, as Python's numbers."""
 
     def __init__(self, type: Any = "float32") -> None:
-        import ml_dtypes
-
-        facts = ml_dtypes.finfo(_dtype_of(type).dtype)
-        self.bits, self.dtype = int(facts.bits), DType(facts.dtype)
-        self.eps, self.max, self.min, self.resolution = map(float, (facts.eps, facts.max, facts.min, facts.resolution))
-        self.tiny = self.smallest_normal = float(facts.smallest_normal)
+        name = _dtype_of(type).name
+        self.dtype = DType({"complex64": "float32", "complex128": "float64"}.get(name, name))
+        if not self.dtype.is_floating_point:
+            raise ValueError(f"finfo: {name} is no floating dtype")
+        self.bits, fraction = 8 * self.dtype.itemsize, _FRACTION_BITS[self.dtype.name]
+        highest_exponent = 2 ** (self.bits - fraction - 2) - 1
+        self.eps = 2.0**-fraction
+        self.max = (2 - self.eps) * 2.0**highest_exponent
+        self.min = -self.max
+        self.tiny = self.smallest_normal = 2.0 ** (1 - highest_exponent)
+        self.resolution = 10.0 ** -int(fraction * math.log10(2))
 
 
 class iinfo:
@@ -235,5 +242,5 @@ def install(brim: dict[str, Any]) -> None:
     ]:
         brim[name] = either(brim[name], other, keywords.split())  # type: ignore[arg-type]
     brim.update(__array_api_version__=VERSION, __array_namespace_info__=NamespaceInfo)
-    Tensor.__array_namespace__ = namespace  # type: ignore[attr-defined]
-    Tensor.to_device = lambda x, device, *, stream=None: x.to(device=device)  # type: ignore[attr-defined]
+    Tensor.__array_namespace__ = namespace  # type: ignore[method-assign, assignment]
+    Tensor.to_device = lambda x, device, *, stream=None: x.to(device=device)  # type: ignore[method-assign, misc]

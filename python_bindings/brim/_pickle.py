@@ -6,7 +6,7 @@ from brim._core import Tensor, detail
 
 
 def reduce(x: Tensor) -> tuple[Any, ...]:
-    content = (detail.to_bytes(x), x.shape, x.dtype.name, x.device)
+    content = (detail.to_bytes(x), x.shape, x.dtype.name, str(x.device))
     return rebuild, (type(x), *content, x.is_cell, x.requires_grad), getattr(x, "__dict__", None) or None
 
 

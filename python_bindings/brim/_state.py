@@ -23,7 +23,7 @@ from brim._facts import MISSING, Attribute, Contents, Digest, Fact, Item, holds_
 _ATOMS = (type(None), int, float, complex, str, bytes, range, slice, types.CodeType)
 _MUTABLE_CONTAINERS = (list, dict, set, collections.deque, types.MappingProxyType)
 _NAMESPACES = (types.ModuleType, type, types.FunctionType, types.SimpleNamespace)
-_LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"brim", "numpy", "torch", "nanobind"}
+_LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"brim", "numpy", "torch", "nanobind", "einops"}
 # What these do is output, or keeps no state of the program's.
 SILENT = frozenset({"logging", "warnings", "importlib", "_frozen_importlib", "traceback", "pdb", "bdb", "typing", "re"})
 # These give another result at each call.

@@ -81,7 +81,7 @@ def grad(outputs: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Calla
 def grad(
     outputs: Any, inputs: Any, grad_outputs: Any = None, create_graph: bool = False, retain_graph: bool = False
 ) -> list[Tensor]: ...
-def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
+def grad(outputs: Any, *args: Any, **kwargs: Any) -> Any:
     """`grad(outputs, inputs, grad_outputs=None, create_graph=False, retain_graph=False)` gives gradients, as a list.
 
     No `grad` changes, and an input that plays no part gets zeros. With `create_graph` the result can be differentiated.

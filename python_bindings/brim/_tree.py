@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from brim._core import Dim, Tensor
@@ -27,11 +27,13 @@ class _AttributeDict(NamedTuple):
     others: tuple[str, ...]  # their values follow those of the items
 
 
-@functools.lru_cache(maxsize=256)
-def is_array(kind: type) -> bool:
+def _is_array(kind: type) -> bool:
     """True for the arrays of other libraries, but not for NumPy's scalars."""
     is_scalar = any(base.__module__ == "numpy" and base.__name__ == "generic" for base in kind.__mro__)
     return not is_scalar and any(hasattr(kind, name) for name in ("__dlpack__", "__array__", "__array_interface__"))
+
+
+is_array: Callable[[type], bool] = functools.lru_cache(maxsize=256)(_is_array)
 
 
 def flatten(value: Any, tensors: list[Any]) -> Structure:

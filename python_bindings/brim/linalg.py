@@ -6,3 +6,4 @@ from brim._generated.functions import vecdot as vecdot
 from brim._generated.linalg import *  # noqa: F403
 
 _dialect.accept_renamed(globals(), "norm vector_norm matrix_norm", dim="axis", keepdim="keepdims")
+_dialect.accept_renamed(globals(), "vecdot", dim="axis")

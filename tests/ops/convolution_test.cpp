@@ -112,6 +112,20 @@ TEST(Convolution, SubsamplesWithFewChannels) {
   for (size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(same(actual[i], expected[i])) << i;
 }
 
+TEST(Convolution, KeepsApartTheGradientsOfABottleneck) {
+  for (const int64_t kernel : {1, 3}) {
+    const Tensors inputs{randn({4, 48, 3, 3}), randn({6, 48, kernel, kernel}) / 8, randn({48, 6, kernel, kernel}) / 8};
+    const auto gradients = [&](DType dtype) {
+      Tensors x;
+      for (const Tensor& input : inputs) x.push_back(input.astype(dtype).detach().requires_grad_());
+      const nn::ConvFunctionOptions same{.padding = kernel / 2};
+      return grad({nn::conv2d(nn::conv2d(x[0], x[1], {}, same), x[2], {}, same).mean()}, x);
+    };
+    const Tensors found = gradients(float32), plain = gradients(float64);
+    for (size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(close(found[i].astype(float64), plain[i], 1e-6));
+  }
+}
+
 TEST(Convolution, TakesOutputPaddingUpToTheDilation) {
   const ConvOptions options{.padding = {1}, .dilation = {3}, .output_padding = {2}};
   const auto spread = [&](const Tensors& in) { return Tensors{conv_transpose(in[0], in[1], in[2], options)}; };

@@ -254,6 +254,34 @@ TEST_P(EveryOp, IsTheSameHybridized) {
   });
 }
 
+TEST_P(EveryOp, IsTheSameUnderVmap) {
+  if (GetParam() == "uniform" || GetParam() == "size_from_data")
+    GTEST_SKIP() << "vmap changes or refuses it on purpose";
+  for_each_sample([&](const Sample& sample) {
+    const auto op = detail::make_op(GetParam(), sample.attributes);
+    const size_t count = std::min<size_t>(sample.inputs.size(), op->traits().max_inputs);
+    const bool draws =
+        std::ranges::any_of(sample.attributes, [](const auto& entry) { return entry.first == "dropout"; });
+    // Each input in turn has two samples, and then all of them.
+    for (size_t turn = 0; turn <= count && count > 0 && !draws; ++turn) {
+      SCOPED_TRACE("mapped input " + std::to_string(turn));
+      Tensors others = sample.inputs;
+      Tensors batches = sample.inputs;
+      std::vector<std::optional<int64_t>> axes(batches.size());
+      for (size_t i = 0; i < count; ++i) {
+        if (i != turn && turn != count) continue;
+        if (is_inexact(others[i].dtype())) others[i] = others[i] * 0.75;
+        batches[i] = stack({batches[i], others[i]});
+        axes[i] = 0;
+      }
+      Tensors expected = function_of(sample)(sample.inputs);
+      const Tensors second = function_of(sample)(others);
+      for (size_t i = 0; i < expected.size(); ++i) expected[i] = stack({expected[i], second[i]});
+      expect_close(detail::vmap_flat(function_of(sample), batches, axes, 0), expected, float64);
+    }
+  });
+}
+
 TEST_P(EveryOp, IsTheSameExportedAndLoaded) {
   const TemporaryFolder folder;
   for_each_sample([&](const Sample& sample) {

@@ -73,9 +73,10 @@ TEST_P(Optimizers, GroupsHaveOptionsOfTheirOwn) {
 TEST_P(Optimizers, Schedules) {
   const SGD sgd({Parameter(ones({1}))}, {.lr = 8});
   EXPECT_TRUE(close(rates(StepLR(sgd, 2, {.gamma = 0.5}), 5), tensor({8, 4, 4, 2, 2}), 0));
+  // As in PyTorch, a later schedule falls from the present rate, and rises to the optimizer's first one.
   sgd.lr().assign(5);
-  EXPECT_TRUE(
-      close(rates(CosineAnnealingLR(sgd, 3, {.eta_min = 1}), 10), tensor({4, 2, 1, 2, 4, 5, 4, 2, 1, 2}), 1e-12));
+  EXPECT_TRUE(close(rates(CosineAnnealingLR(sgd, 3, {.eta_min = 1}), 9),
+                    tensor({4.0, 2.0, 1.0, 2.75, 6.25, 8.0, 6.25, 2.75, 1.0}), 1e-12));
   sgd.lr().assign(1);
   const Tensor wave = (1 + cos(arange(1, 401, 1, float64) * (std::numbers::pi / 400))) / 2;
   EXPECT_TRUE(close(rates(CosineAnnealingLR(sgd, 400), 400), wave, 1e-12));

@@ -7,7 +7,7 @@ import pickle
 
 import pytest
 import torch
-from twins import assert_close, assert_same_call, assert_same_state, make_twins
+from twins import assert_close, assert_same_call, assert_same_state, make_twins, names_in_everyday_tests
 
 import brim
 from brim import nn
@@ -107,7 +107,8 @@ def test_every_layer_is_compared():
         for name in layers
         if any(part in name for part in ("Pad", "Module", "Parameter", "Sequential", "RNN", "GRU", "LSTM"))
     }
-    assert layers - elsewhere == {found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}
+    here = {found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}
+    assert layers - elsewhere - here - names_in_everyday_tests() == set()
 
 
 @pytest.mark.parametrize("name", sorted({found.values[0] for found in LAYERS} | set(LOSSES) | {"MultiheadAttention"}))
@@ -201,7 +202,11 @@ def test_function(name, in_mode):
 
 
 def test_every_function_is_compared():
-    assert {name for name in vars(F) if not name.startswith("_")} - {"pad"} == set(FUNCTIONS)
+    assert {name for name in vars(F) if not name.startswith("_")} - {
+        "pad",
+        *FUNCTIONS,
+        *names_in_everyday_tests(),
+    } == set()
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -1,8 +1,11 @@
 """Compares Brim with PyTorch on the same values."""
 
+import re
+import runpy
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -49,6 +52,13 @@ def assert_same_call(ours, theirs, inputs, tolerance=1e-10):
             assert own.grad is None
         else:
             assert_close(own.grad, wanted.grad, tolerance, f"gradient {index}")
+
+
+def names_in_everyday_tests():
+    """The words of the tests in `everyday/`, and of their cases once those are put together."""
+    folder = Path(__file__).with_name("everyday")
+    sources = [case.source for case in runpy.run_path(folder / "everyday_cases.py")["CASES"]]
+    return set(re.findall(r"\w+", " ".join([*sources, *(path.read_text() for path in folder.glob("test_*.py"))])))
 
 
 def run_script(source, python=sys.executable, **options):

@@ -150,10 +150,9 @@ onednn::CachedCall find_call(std::string_view op, const Problem& problem, Arrays
   const bool has_bias = inputs.size() == 3;
   const DType working = working_dtype(problem, inputs, result);
   CacheKey key;
-  key.add(image->sizes);
-  key.add(weight->sizes);
-  key.add(has_bias);
-  key.add(static_cast<int>(working));
+  // The operator does not tell what is unknown, since an image's gradient may be taken as a convolution.
+  key.add({problem.unknown, problem.groups, has_bias, static_cast<int64_t>(working)});
+  for (const Array* part : {image, weight, output}) key.add(part->sizes);
   for (const WindowAxis& axis : problem.window) key.add({axis.stride, axis.dilation, axis.before, axis.after});
   key.add(weight_layout ? onednn::thread_count() : 0);  // which decided that layout
   return {op, key,

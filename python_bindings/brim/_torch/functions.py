@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from brim._types import DTypeLike, Sizes, TensorLike
 
 __all__ = [
-    "FloatTensor", "LongTensor", "Size", "addcdiv", "addcmul", "addmm", "as_tensor", "baddbmm", "bmm", "bucketize",
-    "cat", "cdouble", "cfloat", "chunk", "clamp", "clamp_max", "clamp_min", "clone", "complex", "device", "div",
+    "FloatTensor", "LongTensor", "Size", "_assert", "addcdiv", "addcmul", "addmm", "as_tensor", "baddbmm", "bmm",
+    "bucketize", "cat",
+    "cdouble", "cfloat", "chunk", "clamp", "clamp_max", "clamp_min", "clone", "complex", "device", "div",
     "double", "eq", "float", "from_numpy", "gather", "ge", "get_default_dtype", "gt", "half", "index_select",
     "inference_mode", "int", "is_floating_point", "is_tensor", "le", "lerp", "long", "lt", "masked_fill",
     "masked_select", "mm", "movedim", "mul", "narrow", "ne", "neg", "norm", "normal", "numel", "permute", "polar",
@@ -26,7 +27,8 @@ __all__ = [
     "view_as_real",
 ]  # fmt: skip
 
-Int, Number = builtins.int, builtins.float
+Int = builtins.int
+Number = builtins.float
 half, float, double, cfloat, cdouble = map(DType, ("float16", "float32", "float64", "complex64", "complex128"))
 short, int, long = map(DType, ("int16", "int32", "int64"))
 eq, ne, lt, le, gt, ge = core.equal, core.not_equal, core.less, core.less_equal, core.greater, core.greater_equal
@@ -50,18 +52,28 @@ def _along(x: Tensor, dim: Int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (dim % x.ndim), key)
 
 
+def _from_numbers(dtype: DType, data: Any) -> Tensor:
+    return asarray(data, dtype)
+
+
 def FloatTensor(*data: Any) -> Tensor:
     """Float32 from numbers, or zeros of the sizes given."""
     return (
         core.zeros(data)
         if all(hasattr(x, "__index__") and not hasattr(x, "__len__") for x in data)
-        else asarray(*data, float)
+        else _from_numbers(float, *data)
     )
 
 
 def LongTensor(*data: Any) -> Tensor:
     """The same in int64."""
-    return core.zeros(data, long) if all(isinstance(x, Int) for x in data) else asarray(*data, long)
+    return core.zeros(data, long) if all(isinstance(x, Int) for x in data) else _from_numbers(long, *data)
+
+
+def _assert(condition: Any, message: str) -> None:
+    """`assert`, as a call."""
+    if not condition:
+        raise AssertionError(message)
 
 
 def get_default_dtype() -> DType:

@@ -143,7 +143,7 @@ def _repeat(x: Tensor, *counts: Any) -> Tensor:
 
 def _is_tiling(x: Tensor, *args: Any) -> bool:
     """NumPy would take the second of two counts for an axis."""
-    return len(args) == 2 and isinstance(args[1], int | core.Dim) and x.ndim <= 2 and args[1] >= max(x.ndim, 1)
+    return len(args) == 2 and isinstance(args[1], int | core.Dim) and x.ndim <= 2 and bool(args[1] >= max(x.ndim, 1))
 
 
 def _meshgrid(tensors: Any, indexing: str = "ij") -> Any:

@@ -73,7 +73,8 @@ class DataLoader:
     ) -> None:
         if dataset is None and tensors and (collate_fn is not None or _is_dataset(tensors[0])):
             dataset, *rest = tensors
-            batch_size, shuffle = (*rest, *(batch_size, shuffle)[len(rest) :])[:2]
+            given: list[Any] = [*rest, *(batch_size, shuffle)[len(rest) :]]
+            batch_size, shuffle = given[:2]
             tensors = tuple(rest[2:])
         if (dataset is None) == (not tensors):
             raise ValueError(

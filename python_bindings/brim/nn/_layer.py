@@ -144,7 +144,7 @@ class RecurrentCell(Layer):
 
 
 class RecurrentLayer(Layer):
-    def forward(self, input: Tensor, hx: Any = None, lengths: TensorLike | None = None) -> tuple[Tensor, Any]:  # type: ignore[override]
+    def forward(self, input: Tensor, hx: Any = None, lengths: TensorLike | None = None) -> tuple[Tensor, Any]:
         """The outputs, and the last h or (h, c). Past its own length, a sample keeps its state and gives zeros."""
         limits = [] if lengths is None else [lengths if isinstance(lengths, Tensor) else tensor(lengths)]
         if limits and "int" not in limits[0].dtype.name:

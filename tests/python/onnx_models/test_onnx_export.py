@@ -106,13 +106,13 @@ def test_large_weights_get_a_file_of_their_own(tmp_path, monkeypatch):
 def test_a_refusal_lists_all_and_leaves_the_old_file(tmp_path):
     def forward(x):
         net.count += 1
-        return brim.imag(x.astype("complex64").conj())
+        return brim.imag(brim.tan(x.astype("complex64")))
 
     net = Wrapped(forward)
     net.count = nn.Buffer(brim.zeros(()))
     path = tmp_path / "net.onnx"
     path.write_text("old")
-    lacks = ", ".join(f"{op} of complex numbers" for op in ("astype", "conj", "imag")) + ", state that changes"
+    lacks = "state that changes from call to call, tan of complex numbers"
     with pytest.raises(UnsupportedError, match=f"what ONNX lacks: {lacks}"):
         brim.onnx.export(net, path, normal(2))
     with pytest.raises(UnsupportedError, match="bools by odd reflection"):

@@ -230,7 +230,7 @@ def arity_of(op):
 
 def test_only_the_operators_of_complex_numbers_are_left():
     covered = {*exporting.EMITTERS, *(op for op, rules in exporting.RULES.items() if rules)}
-    covered |= {"scan", "while_loop", "cond"}
+    covered |= {"scan", "while_loop", "cond", "fft"}
     refused = {"debug_print", "while_loop_gradient"}
     assert {op for op in set(brim.list_ops()) ^ covered if not detail.is_elementwise(op)} == refused
     # The others become the instructions of their formulas.

@@ -22,7 +22,8 @@ def _transform(x: Tensor, length: Any, axis: int, inverse: bool, onesided: bool)
 
 @imports("DFT")
 def dft(x: Tensor, length: Number = None, axis: Number = -2, *, inverse: int, onesided: int) -> Tensor:
-    return _transform(x, length, axis_in(axis, x.ndim), bool(inverse), bool(onesided))
+    # ONNX's own cases ask for terms that cancel to 1e-7.
+    return _transform(x.astype("float64"), length, axis_in(axis, x.ndim), bool(inverse), bool(onesided)).astype(x.dtype)
 
 
 @imports("STFT")

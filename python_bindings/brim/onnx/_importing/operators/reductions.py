@@ -10,7 +10,6 @@ from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._importing.converters import imports
 from brim.onnx._importing.operators.elementwise import divide
 from brim.onnx._importing.values import Number, Numbers, axes_in, axis_in, root, widened
-from brim.onnx._sizes import along
 
 # It keeps the reduced axes if its last argument says so.
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
