@@ -115,7 +115,7 @@ def _write_back(argument: Any, value: Tensor) -> None:
 
 
 def _is_host_array(value: Any) -> bool:
-    is_array = not isinstance(value, Tensor) and _tree.is_array(type(value))  # type: ignore[arg-type]
+    is_array = not isinstance(value, Tensor) and _tree.is_array(type(value))
     return is_array and (not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == 1)
 
 

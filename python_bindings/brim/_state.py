@@ -231,7 +231,7 @@ class State:
             parts = [(item, name) for item in items if not _is_atom(item)]
             if is_library(kind.__module__):
                 return parts
-        if _tree.is_array(kind):  # type: ignore[arg-type]
+        if _tree.is_array(kind):
             self.note(Digest, name, value, _array_digest)
         elif issubclass(kind, _NAMESPACES) or kind.__module__ == "argparse" or not is_library(kind.__module__):
             parts += self._namespace_parts(value, name, wholly)

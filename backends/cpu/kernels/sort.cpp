@@ -1,5 +1,7 @@
 #include <hwy/contrib/sort/vqsort.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -18,21 +20,43 @@ Key mirrored(Key bits) {
 }
 
 /// Highway's sort does not take NaN, so floats go through it as integers.
+template <class Key, class T>
+Key sort_key(T number) {
+  const auto bits = std::bit_cast<Key>(number);
+  if constexpr (std::is_integral_v<T>) {
+    return bits;
+  } else {
+    const Key magnitude = bits & std::numeric_limits<Key>::max();
+    return magnitude > std::bit_cast<Key>(std::numeric_limits<T>::infinity()) ? magnitude : mirrored(bits);
+  }
+}
+
+/// Leaves the numbers in the place of their keys.
 template <class T, class Key>
-void sort_line(const hwy::Sorter& sorter, const T* from, Key* to, int64_t length) {
-  for (int64_t i = 0; i < length; ++i) {
-    const auto bits = std::bit_cast<Key>(from[i]);
-    if constexpr (std::is_integral_v<T>) {
-      to[i] = bits;
-    } else {
-      const Key magnitude = bits & std::numeric_limits<Key>::max();
-      to[i] = magnitude > std::bit_cast<Key>(std::numeric_limits<T>::infinity()) ? magnitude : mirrored(bits);
-    }
-  }
-  sorter(to, length, hwy::SortAscending());
+void sort_keys(const hwy::Sorter& sorter, Key* keys, int64_t length) {
+  sorter(keys, length, hwy::SortAscending());
   if constexpr (!std::is_integral_v<T>) {
-    for (int64_t i = 0; i < length; ++i) to[i] = mirrored(to[i]);
+    for (int64_t i = 0; i < length; ++i) keys[i] = mirrored(keys[i]);
   }
+}
+
+/// For one long line: a thread for each side of a sample's median.
+template <class T, class Key>
+void sort_in_halves(const T* from, Key* to, int64_t length) {
+  std::array<Key, 255> sample{};
+  for (size_t i = 0; i < sample.size(); ++i) sample[i] = sort_key<Key>(from[i * (length / sample.size())]);
+  std::ranges::nth_element(sample, sample.begin() + sample.size() / 2);
+  const Key pivot = sample[sample.size() / 2];
+  int64_t below = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    // It goes to both ends of the gap, and one of them keeps it, so that there is no branch to mispredict.
+    const Key key = to[below] = to[length - 1 - i + below] = sort_key<Key>(from[i]);
+    below += key < pivot ? 1 : 0;
+  }
+  const std::array<int64_t, 3> cuts{0, below, length};
+  parallel_for(2, length, [&](int64_t begin, int64_t end) {
+    sort_keys<T>(hwy::Sorter(), to + cuts[begin], cuts[end] - cuts[begin]);
+  });
 }
 
 template <class T, class Key = T>
@@ -42,10 +66,17 @@ void sort_as(const Array& input, const Array& output, int axis) {
   const StagedInput from(input, dtype_of<T>(), order);
   const StagedOutput to(output, dtype_of<T>(), order);
   const int64_t length = input.sizes[axis];
+  if (input.count() == length && length >= elements_per_thread * 4 && get_num_threads() > 1) {
+    sort_in_halves(from->as<const T>(), to->as<Key>(), length);
+    return to.commit();
+  }
   parallel_for(input.count() / length, 4 * length, [&](int64_t begin, int64_t end) {
     const hwy::Sorter sorter;
-    for (int64_t at = begin * length; at < end * length; at += length)
-      sort_line(sorter, from->as<const T>() + at, to->as<Key>() + at, length);
+    for (int64_t at = begin * length; at < end * length; at += length) {
+      std::transform(from->as<const T>() + at, from->as<const T>() + at + length, to->as<Key>() + at,
+                     [](T x) { return sort_key<Key>(x); });
+      sort_keys<T>(sorter, to->as<Key>() + at, length);
+    }
   });
   to.commit();
 }

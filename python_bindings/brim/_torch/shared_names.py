@@ -1,4 +1,4 @@
-"""The names that both libraries have. PyTorch's keywords select its meaning, as do arguments that NumPy would refuse."""
+"""Names that both libraries have. PyTorch's keywords select its meaning, as do arguments that NumPy would refuse."""
 
 from __future__ import annotations
 

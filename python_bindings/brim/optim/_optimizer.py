@@ -63,13 +63,13 @@ class _ParameterState(dict[str, Tensor]):
 
 
 class _OwnState(dict[str, Any]):
-    """What a derived optimizer keeps for a parameter. A tensor that is put here becomes a cell, which a graph can update."""
+    """What a derived optimizer keeps for a parameter. A tensor here becomes a cell, which a graph can update."""
 
     def __setitem__(self, key: str, value: Any) -> None:
         if isinstance(value, Tensor) and not value.is_cell:
             if detail.is_tracing():
                 raise ValueError(
-                    f"hybridize: a graph cannot put a tensor into the optimizer's state; make '{key}' in __init__ or in "
+                    f"hybridize: a graph cannot put a tensor into an optimizer's state; make '{key}' in __init__ or in "
                     "one eager step, and change it in place, as with copy_"
                 )
             detail.turn_into_cell(value)

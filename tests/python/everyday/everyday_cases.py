@@ -66,7 +66,7 @@ LOSSES = [
 ]  # fmt: skip
 
 LAYERS = [
-    *cases(((N, 2, 4, 5, 6),), "0", "nn.AdaptiveMaxPool3d((3, 2, 4), True)(x)",
+    *cases(((N, 2, 4, 6, 6),), "0", "nn.AdaptiveMaxPool3d((3, 2, 4), True)(x)",
            "nn.MaxUnpool3d(2)(*F.max_pool3d(x, 2, return_indices=True))"),
     *cases(IMAGES, "0", "F.adaptive_max_pool1d(x[:, 0], 3)",
            "F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)",
@@ -158,10 +158,10 @@ LINALG = [
 DIALECT = [
     *cases(((N, 4, 4),) * 2, "",
            "t.addcdiv(x, y, y.exp(), value=2)", "t.addcmul(x, x, y)", "t.addmm(x.sum(0), x.sum(0), y.sum(0), alpha=2)",
-           "t.bmm(x, y)", "t.mm(x.sum(0), y.sum(0))", "t.clamp_max(x, 0.5), t.clamp_min(x, y)", "t.movedim(x, 2, 0)",
-           "t.eq(x, x), t.ne(x, y), t.ge(x, y), t.gt(x, 0), t.le(x, y), t.lt(x, 0)", "t.neg(t.mul(x, y))",
+           "t.bmm(x, y)", "t.mm(x.sum(0), y.sum(0))", "(t.clamp_max(x, 0.5), t.clamp_min(x, y))", "t.movedim(x, 2, 0)",
+           "(t.eq(x, x), t.ne(x, y), t.ge(x, y), t.gt(x, 0), t.le(x, y), t.lt(x, 0))", "t.neg(t.mul(x, y))",
            "t.repeat_interleave(x, 2, dim=1)", "t.take_along_dim(x, y.argsort(dim=1), 1)",
-           "t.scatter(x, 2, y.argsort(dim=2)[..., :2], y[..., :2])", "t.view_as_complex(x[..., :2].contiguous())",
+           "t.scatter(x, 2, y.argsort(dim=2)[..., :2], y[..., :2])", "t.view_as_complex(x.view(-1, 2))",
            "x * t.FloatTensor([1, 2, 3, 4]) + t.LongTensor([4, 3, 2, 1]) + t.is_tensor(x) + t.is_floating_point(x)"),
     *cases(((N, 4, 6),), "",
            "x.view(x.size(0), 2, 12)", "x.permute(2, 0, 1).unsqueeze(1)", "x[:, :1].expand(2, -1, 3, -1)",

@@ -167,3 +167,13 @@ def test_refusals(call, argument, message, in_mode):
 
 def test_an_impossible_alignment_has_an_infinite_loss():
     assert ctc([[1, 1, 1]], [3], [3]).item() == np.inf
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64"])
+def test_a_sort_that_threads_share(dtype):
+    random = np.random.default_rng(0)
+    lines = [random.integers(bound, size=300_001).astype(dtype) for bound in (1, 3, 10**6)]
+    if "float" in dtype:
+        lines.append(random.choice([np.nan, -np.nan, -np.inf, -2.0, 0.0, 1.0], 300_001).astype(dtype))
+    for line in lines:
+        np.testing.assert_array_equal(brim.sort(line), np.sort(line), strict=True)

@@ -52,7 +52,7 @@ def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) ->
 def spectral_norm(
     module: AnyModule, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> AnyModule:
-    """Computes the weight as `<name>_orig` over its largest singular value, whose estimate each training call refines."""
+    """Computes the weight as `<name>_orig` over its largest singular value, which each training call estimates."""
     is_transposed = any(kind.__name__.startswith("ConvTranspose") for kind in type(module).__mro__)
     return _add("add_spectral_norm", module, name, n_power_iterations, eps, int(is_transposed) if dim is None else dim)
 
