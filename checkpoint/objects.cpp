@@ -161,7 +161,7 @@ ObjectState present_state(const ForeignState& object) {
   return {{{"kind", object.kind}, {"value", object.text}}, object.tensors};
 }
 
-Restore prepare(const ForeignState& object, ObjectState saved) {
+Restore prepare(const ForeignState& object, const ObjectState& saved) {
   return object.prepare(string_field(saved.description, "value"), saved.tensors);
 }
 

@@ -54,7 +54,7 @@ struct FlatCall {
 /// A function that applies `function` to each slice of its arguments along an axis, as one batched computation.
 /// Each sample draws its own random numbers.
 template <class Function>
-auto vmap(Function function, MappedAxes in_axes = 0, int64_t out_axes = 0) {
+auto vmap(Function function, const MappedAxes& in_axes = 0, int64_t out_axes = 0) {
   return [=](const auto&... args) {
     const detail::FlatCall call(function, args...);
     std::vector<std::optional<int64_t>> axes;

@@ -34,7 +34,8 @@ class Survey {
  private:
   void add(const nn::Module& module, const std::string& path) {
     if (!seen_.insert(&module.named_children()).second) return;
-    for (const auto& [name, child] : module.named_children()) add(*child, path.empty() ? name : path + '.' + name);
+    for (const auto& [name, child] : module.named_children())
+      add(*child, path.empty() ? name : text("{}.{}", path, name));
     hooks_.push_back(
         module.register_forward_hook([=, this](const nn::Module& called, const Tensors& /*inputs*/, Tensors& outputs) {
           rows.push_back({path, called.type_name(), outputs, called.parameters()});

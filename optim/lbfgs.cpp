@@ -51,7 +51,7 @@ void LBFGS::add_cells(size_t group, const LBFGSOptions& options) const {
   check(group == 0, "LBFGS: it takes one group of parameters");
   const Tensor vector = as_vector(parameters(), false);
   check<TypeError>(!is_complex(vector.dtype()), "LBFGS: the parameters must be real");
-  const Tensor nothing = broadcast_zeros(vector.shape(), vector.dtype(), vector.device());
+  const Tensor nothing = detail::broadcast_zeros(vector.shape(), vector.dtype(), vector.device());
   for (const char* count : {"n_iter", "history"}) shared_state(count, zeros({}, int64));
   for (const char* last : {"last_move", "last_gradient"}) shared_state(last, nothing);
   // The latest come first.

@@ -13,8 +13,8 @@ class RateFactor {
  public:
   template <class Function>
     requires std::invocable<Function, int64_t> || std::invocable<Function, Tensor>
-  RateFactor(Function function)
-      : function_([function](const Tensor& epoch) -> Operand {
+  RateFactor(Function given)
+      : function_([function = std::move(given)](const Tensor& epoch) -> Operand {
           if constexpr (std::invocable<Function, int64_t>) {
             return function(epoch.item<int64_t>());
           } else {

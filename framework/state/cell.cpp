@@ -88,7 +88,7 @@ std::shared_ptr<History> Cell::leaf() const {
   return leaf_;
 }
 
-void Cell::set_leaf(std::shared_ptr<History> leaf) {
+void Cell::set_leaf(const std::shared_ptr<History>& leaf) {
   const std::lock_guard lock(mutex_);
   if (!first_leaf_) first_leaf_ = leaf;
   leaf_ = leaf ? first_leaf_ : nullptr;

@@ -36,7 +36,7 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// Null unless the cell requires a gradient.
   std::shared_ptr<History> leaf() const;
   /// It keeps the first one that it was given, and so its hooks, while it is frozen.
-  void set_leaf(std::shared_ptr<History> leaf);
+  void set_leaf(const std::shared_ptr<History>& leaf);
   /// The cell in which this one's gradient is added up.
   std::shared_ptr<Cell> gradient();
 

@@ -97,7 +97,7 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
     const auto column = [&](int i) { return expand_dims(index(maps, {ellipsis, i}), detail::axis_range(1, 1 + axes)); };
     Tensor grid = column(axes);
     for (int i = 0; i < axes; ++i) {
-      const Dim count = size[size.size() - 1 - i];
+      const Dim& count = size[size.size() - 1 - i];
       const Tensor steps = arange(count, maps.dtype(), maps.device()) * 2 - (count - 1);
       grid = grid + column(i) * expand_dims(steps / (align_corners ? maximum(count - 1, 1) : count),
                                             detail::axis_range(1, 2 + i));

@@ -47,7 +47,7 @@ struct Matrices {
 };
 
 template <Factorization Kind, class Definition>
-struct OnCpu {
+struct OnCpu {  // NOLINT(bugprone-crtp-constructor-accessibility): a definition is an aggregate
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     return through_cpu(static_cast<const Definition&>(*this), inputs);
   }

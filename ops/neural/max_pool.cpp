@@ -1,5 +1,6 @@
 #include "brim/ops/max_pool.h"
 
+#include "brim/framework/tensor_impl.h"
 #include "brim/framework/tracing.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/creation.h"
@@ -132,7 +133,7 @@ Pooled adaptive_max_pool(const Tensor& x, const Shape& output_sizes) {
   Dim stride = 1;
   for (int axis = x.ndim() - 1; axis >= 2; --axis) {
     const Dim size = x.size(axis);
-    const Dim count = output_sizes[(axis - 2) % output_sizes.size()];
+    const Dim& count = output_sizes[(axis - 2) % output_sizes.size()];
     check(size.hint() != 0 && (count.hint() > 0 || count.hint() == any_size),
           "adaptive_max_pool: an axis of size {} cannot have {} windows", size.hint(), count.hint());
     const Tensor windows = expand_dims(arange(count, int64, x.device()), 1);

@@ -9,6 +9,7 @@ from typing import NoReturn as _NoReturn
 
 from brim import _array_api, _torch, _transforms
 from brim import amp as amp
+from brim import autograd as autograd
 from brim import cuda as cuda
 from brim import data as data
 from brim import distributed as distributed

@@ -48,7 +48,7 @@ std::shared_ptr<const FourierSchedule<T>> FourierSchedule<T>::of(int64_t length)
   static auto& cache = *new LruCache<FourierSchedule>(cached_schedules);  // other threads may outlive main
   return cache.get(std::to_string(length), [&] {
     const std::initializer_list<int> allowed{4, 2, 3, 5, 7, 11, 13};
-    const auto schedule = std::make_shared<FourierSchedule>(FourierSchedule{length});
+    auto schedule = std::make_shared<FourierSchedule>(FourierSchedule{length});
     if (length > 1 && radices_of(length, allowed).empty()) add_convolution(*schedule);
     int64_t points = schedule->room();
     for (const int radix : radices_of(points, allowed)) {

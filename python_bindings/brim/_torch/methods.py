@@ -28,10 +28,13 @@ _DTYPES |= {"half": "float16", "bfloat16": "bfloat16", "float": "float32", "doub
 
 # What PyTorch has and Brim does not, and what to write.
 _INSTEAD = {
-    "autograd": "brim.grad(outputs, inputs), and brim.custom_function for a Function",
+    "Function": "brim.custom_function(name, forward, gradient)",
+    "cdist": "brim.linalg.norm(a[..., None, :] - b[..., None, :, :], axis=-1)",
+    "diag_embed": "brim.where(brim.eye(n, dtype=bool), x[..., None], 0)",
+    "std_mean var_mean": "x.std(dim=...) or x.var(dim=...), and x.mean(dim=...)",
     "backends channels_last contiguous_format memory_format as_strided stride storage": "nothing: Brim chooses layouts",
     "compile jit fx export": "brim.hybridize(function), net.hybridize() and net.export(path, example)",
-    "func": "brim.grad, brim.vmap and brim.jvp",
+    "func functional": "brim.grad, brim.vmap and brim.jvp",
     "save": "brim.save_tensors, brim.save_checkpoint or net.export",
     "Generator seed": "brim.manual_seed",
     "set_default_dtype set_default_device": "dtype= and device=, or net.to(...)",

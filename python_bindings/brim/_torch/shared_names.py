@@ -146,6 +146,10 @@ def _is_tiling(x: Tensor, *args: Any) -> bool:
     return len(args) == 2 and isinstance(args[1], int | core.Dim) and x.ndim <= 2 and bool(args[1] >= max(x.ndim, 1))
 
 
+def _has_list_of_operands(equation: Any = None, *operands: Any) -> bool:
+    return isinstance(equation, str) and "," in equation and _is_list_of_tensors(*operands)
+
+
 def _meshgrid(tensors: Any, indexing: str = "ij") -> Any:
     return core.meshgrid(*tensors, indexing=indexing)
 
@@ -187,6 +191,7 @@ def install(brim: dict[str, Any]) -> None:
     accept("add", functions.add, "alpha")
     accept("scatter_add", functions.scatter_add, "dim index src")
     accept("searchsorted", _searchsorted, "right")
+    accept("einsum", lambda equation, operands: core.einsum(equation, *operands), "", _has_list_of_operands)
     accept("randint", _randint)
     accept("meshgrid", _meshgrid, "", _is_list_of_tensors)
     accept("transpose", lambda input, dim0, dim1: core.swapaxes(input, dim0, dim1), "dim0 dim1")

@@ -22,3 +22,8 @@ Pad1D, Pad2D, Pad3D = Pad1d, Pad2d, Pad3d  # noqa: F405
 # A pickle names the module of each class, and those in saved files name these.
 for _name in ("activations", "attention", "convolutions", "layers", "losses", "norms", "padding", "pools"):
     _sys.modules[f"{__name__}._{_name}"] = _sys.modules[__name__]
+
+# Where PyTorch's code finds its layers, as in `from torch.nn.modules.batchnorm import BatchNorm2d`.
+modules = _sys.modules[f"{__name__}.modules"] = _sys.modules[__name__]
+for _name in "activation batchnorm container conv instancenorm linear loss module normalization pooling".split():
+    _sys.modules[f"{__name__}.modules.{_name}"] = modules

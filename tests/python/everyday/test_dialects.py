@@ -65,7 +65,7 @@ def test_changes_in_place_reach_cells_and_are_never_lost(in_mode):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: brim.autograd, "brim.grad"),
+        (lambda: brim.autograd.Function, "custom_function"),
         (lambda: brim.save, "save_tensors"),
         (lambda: brim.ones(1).unsqueeze_, r"x = x.unsqueeze\(...\)"),
         (lambda: brim.ones(1).nothing, "has no attribute 'nothing'$"),
@@ -189,3 +189,14 @@ def test_from_numpy_shares_memory_and_the_default_dtype_is_float32():
     x = brim.from_numpy(array)
     array[1] = 5
     assert x.tolist() == [0, 5] and brim.get_default_dtype() == brim.zeros(1).dtype == brim.float32
+
+
+def test_a_gradient_penalty_as_pytorch_spells_it():
+    from brim.nn.modules.linear import Linear
+
+    brim.cuda.manual_seed_all(0)
+    critic, x = Linear(3, 1), brim.randn(4, 3).requires_grad_(True)
+    scores = critic(x)
+    (slope,) = brim.autograd.grad(scores, x, brim.ones_like(scores), True, True)
+    brim.einsum("bi,bi->", [slope, slope]).backward()
+    np.testing.assert_allclose(critic.weight.grad, 8 * critic.weight.detach(), 1e-6)
