@@ -19,6 +19,13 @@ Array row_of(Array array, int64_t index) {
   return array;
 }
 
+/// Another core may have written a short row, and a step reads too little of it for the processor to foresee the next.
+void prefetch_row(const Array& array, int64_t index) {
+  const int64_t bytes = array.strides[0] * item_size(array.dtype);
+  if (index < 0 || index >= array.sizes[0] || bytes > 4096 || array.data == nullptr) return;
+  for (int64_t done = 0; done < bytes; done += 64) __builtin_prefetch(start_of_row(array, index) + done);
+}
+
 Layouts body_inputs(const Scan& scan, Layouts layouts) {
   for (int64_t i = scan.carries; i < scan.carries + scan.sequences; ++i) layouts[i] = row_of(layouts[i], 0);
   return layouts;
@@ -36,8 +43,10 @@ void run_steps(const Scan& scan, const BodyPlan& plan, const Layouts& inputs, co
     for (size_t i = 0; i < rows.size(); ++i) rows[i].data = start_of_row(outputs[first_row + i], index);
     if (repetition) {
       check_interrupt();
-      for (int64_t i = first_row; i < first_row + scan.sequences; ++i)
+      for (int64_t i = first_row; i < first_row + scan.sequences; ++i) {
         repetition->point_input(i, start_of_row(inputs[i], index));
+        prefetch_row(inputs[i], scan.reverse ? index - 1 : index + 1);
+      }
       repetition->run(rows);
       continue;
     }
