@@ -25,5 +25,16 @@ for _name in ("activations", "attention", "convolutions", "layers", "losses", "n
 
 # Where PyTorch's code finds its layers, as in `from torch.nn.modules.batchnorm import BatchNorm2d`.
 modules = _sys.modules[f"{__name__}.modules"] = _sys.modules[__name__]
-for _name in "activation batchnorm container conv instancenorm linear loss module normalization pooling".split():
+for _name in [
+    "activation",
+    "batchnorm",
+    "container",
+    "conv",
+    "instancenorm",
+    "linear",
+    "loss",
+    "module",
+    "normalization",
+    "pooling",
+]:
     _sys.modules[f"{__name__}.modules.{_name}"] = modules
