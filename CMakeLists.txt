@@ -44,7 +44,12 @@ include(cmake/Images.cmake)
 include(cmake/Mpi.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(brim_objects PRIVATE brim_headers Eigen3::Eigen nlohmann_json::nlohmann_json ${private_libraries})
+# Only the thread pool is compiled with OpenMP: Eigen would start threads of its own, and Clang 22 crashes on optim/.
+set(object_libraries ${private_libraries})
+list(REMOVE_ITEM object_libraries OpenMP::OpenMP_CXX)
+target_link_libraries(brim_objects PRIVATE brim_headers Eigen3::Eigen nlohmann_json::nlohmann_json ${object_libraries})
+set_source_files_properties(framework/runtime/openmp.cpp framework/runtime/threads.cpp
+  PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
 # Without contraction, a product and a sum round alike in every kernel and on every processor.
 target_compile_options(brim_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-semantic-interposition -fno-plt)
 # Only kernels repay the compile time of -O3.

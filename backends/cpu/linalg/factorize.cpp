@@ -1,4 +1,3 @@
-#define EIGEN_DONT_PARALLELIZE  // the threads share the batch
 #include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>
 #include <Eigen/LU>
