@@ -36,7 +36,7 @@ target_compile_features(brim_headers INTERFACE cxx_std_20)
 target_include_directories(brim_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-set(private_libraries DNNL::dnnl hwy::hwy hwy::hwy_contrib fmt::fmt ZLIB::ZLIB OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+set(private_libraries DNNL::dnnl hwy::hwy hwy::hwy_contrib fmt::fmt ZLIB::ZLIB ${CMAKE_DL_LIBS})
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 include(cmake/Cuda.cmake)
@@ -44,10 +44,9 @@ include(cmake/Images.cmake)
 include(cmake/Mpi.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
-# Only the thread pool is compiled with OpenMP: Eigen would start threads of its own, and Clang 22 crashes on optim/.
-set(object_libraries ${private_libraries})
-list(REMOVE_ITEM object_libraries OpenMP::OpenMP_CXX)
-target_link_libraries(brim_objects PRIVATE brim_headers Eigen3::Eigen nlohmann_json::nlohmann_json ${object_libraries})
+target_link_libraries(brim_objects PRIVATE brim_headers Eigen3::Eigen nlohmann_json::nlohmann_json xbyak::xbyak ${private_libraries})
+# Only the threads' own sources are compiled with OpenMP: Eigen would start more, and Clang 22 crashes on optim/.
+list(APPEND private_libraries OpenMP::OpenMP_CXX)
 set_source_files_properties(framework/runtime/openmp.cpp framework/runtime/threads.cpp
   PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
 # Without contraction, a product and a sum round alike in every kernel and on every processor.

@@ -10,6 +10,7 @@ dependencies:
   - onednn>=3=omp*
   - libhwy
   - eigen
+  - xbyak
   - nlohmann_json
   - fmt
   - cli11

@@ -2,7 +2,7 @@
 
 #include <array>
 
-// OpenMP's settings belong to the program. Brim's own kernels name their thread count, and take what they are given.
+// OpenMP runs oneDNN's threads. Its settings belong to the program.
 namespace brim::detail {
 
 /// How many of `wanted` threads a parallel region that this thread starts within a `TeamSize` is sure to get.
@@ -23,8 +23,14 @@ class TeamSize {
   };
 
   std::array<Settings, 2> previous_;
+  bool is_shared_;
 };
 
+/// True if this thread has just used OpenMP's threads, which still spin and would fight Brim's own for the cores.
+/// `now` is OpenMP's time.
+bool prefers_openmp(double now);
+
+/// OpenMP's or Brim's.
 bool is_in_parallel_region();
 
 /// Ends the threads that wait for this one's next parallel region, which then starts new ones.

@@ -12,7 +12,9 @@
 #include <vector>
 
 #include "brim/framework/runtime/cpu_quota.h"
+#include "brim/framework/runtime/openmp.h"
 #include "brim/framework/runtime/thread_limit.h"
+#include "brim/framework/runtime/thread_pool.h"
 #include "brim/framework/util/check.h"
 
 namespace brim {
@@ -31,7 +33,7 @@ struct alignas(64) Tail {
   double seconds = 0;  // that its thread worked
 };
 
-/// A parallel region ends only when all threads have come, and on a busy machine one may not run for milliseconds.
+/// On a busy machine, a helper may lose its core for milliseconds in the middle of a piece.
 /// So a thread keeps count of the time that its helpers save or cost it. Once they are in debt it works alone, for many
 /// times as long as they last kept it waiting.
 class Helpers {
@@ -90,7 +92,7 @@ ThreadLimit::~ThreadLimit() { own_limit = previous_; }
 
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {
-  if (omp_in_parallel() != 0) return body(context, 0, count);
+  if (is_running_a_part() || omp_in_parallel() != 0) return body(context, 0, count);
   thread_local Helpers helpers;
   // In pieces, so that the helpers can join a long kernel when their rest is over.
   int64_t done = 0;
@@ -121,35 +123,38 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
   own_tails.assign(threads, {});
   Tail* tails = own_tails.data();
 
-  // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.
-#pragma omp parallel num_threads(get_num_threads())
-  {
-    const int parts = std::min(threads, omp_get_num_threads());
-    const int own = omp_get_thread_num();
-    const auto start = [&](int64_t i) { return count / parts * i + std::min(i, count % parts); };
-    const auto cut = [&](int part, int piece) {
-      const int64_t size = start(part + 1) - start(part);
-      return start(part + 1) - (size * sixty_fourths_left[std::min(piece, tail_pieces)] + 32) / 64;
-    };
-    const auto run_pieces = [&](int part, int pieces) {
-      const int first = std::atomic_ref(tails[part].taken).fetch_add(pieces, std::memory_order_relaxed);
-      run(cut(part, first), cut(part, first + pieces));
-      return first + pieces < tail_pieces;
-    };
+  const auto start = [&](int64_t i) { return count / threads * i + std::min(i, count % threads); };
+  const auto cut = [&](int part, int piece) {
+    const int64_t size = start(part + 1) - start(part);
+    return start(part + 1) - (size * sixty_fourths_left[std::min(piece, tail_pieces)] + 32) / 64;
+  };
+  const auto run_pieces = [&](int part, int pieces) {
+    const int first = std::atomic_ref(tails[part].taken).fetch_add(pieces, std::memory_order_relaxed);
+    run(cut(part, first), cut(part, first + pieces));
+    return first + pieces < tail_pieces;
+  };
+  const auto run_part = [&](int own) {
     const double started = omp_get_wtime();
-    if (own < parts && count < 4 * parts) {
+    if (count < 4 * threads) {
       run(start(own), start(own + 1));
-    } else if (own < parts) {
+    } else {
       run(start(own), cut(own, 0));
       const bool is_long = omp_get_wtime() - started > min_seconds_to_share;
       while (run_pieces(own, is_long ? 1 : tail_pieces)) {
       }
-      for (int other = 1; is_long && other < parts; ++other) {
-        while (run_pieces((own + other) % parts, 1)) {
+      for (int other = 1; is_long && other < threads; ++other) {
+        while (run_pieces((own + other) % threads, 1)) {
         }
       }
     }
-    if (own < parts) tails[own].seconds = omp_get_wtime() - started;
+    tails[own].seconds = omp_get_wtime() - started;
+  };
+  if (prefers_openmp(began)) {
+    // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.
+#pragma omp parallel num_threads(get_num_threads())
+    for (int part = omp_get_thread_num(); part < threads; part += omp_get_num_threads()) run_part(part);
+  } else {
+    run_parts(threads, [](const void* call, int part) { (*static_cast<decltype(&run_part)>(call))(part); }, &run_part);
   }
   double work = 0;
   for (const Tail& tail : own_tails) work += tail.seconds;

@@ -1,9 +1,12 @@
 #include <brim/framework/runtime/cpu_quota.h>
+#include <brim/framework/runtime/thread_pool.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
+#include <latch>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -105,10 +108,13 @@ TEST_F(Threads, CoverEachItemOnce) {
     std::vector<int> visits(103);
     std::mutex mutex;
     std::set<std::thread::id> workers;
+    std::latch all_started(threads);
     detail::parallel_for(std::ssize(visits), detail::elements_per_thread, [&](int64_t begin, int64_t end) {
-      const std::lock_guard lock(mutex);
-      workers.insert(std::this_thread::get_id());
+      std::unique_lock lock(mutex);
       for (int64_t i = begin; i < end; ++i) ++visits[i];
+      if (!workers.insert(std::this_thread::get_id()).second) return;
+      lock.unlock();
+      all_started.arrive_and_wait();
     });
     EXPECT_EQ(visits, std::vector(visits.size(), 1));
     EXPECT_EQ(workers.size(), threads);
@@ -129,6 +135,29 @@ TEST_F(Threads, TakeOverFromOneThatLags) {
     if (end == 64) is_last_done = true;
   });
   EXPECT_EQ(visits, std::vector(64, 1));
+}
+
+TEST(ThreadPool, DoesNotWaitForAHelperThatHasNotStarted) {
+  static std::array<pthread_t, 2> takers;
+  static std::latch both_started(2);
+  const auto note = [](const void* meets, int part) {
+    takers[part] = pthread_self();
+    if (meets != nullptr) both_started.arrive_and_wait();
+  };
+  detail::run_parts(2, note, &both_started);
+  ASSERT_NE(takers[1], pthread_self());
+
+  // A signal's handler holds the helper, as the scheduler of a busy machine would.
+  static std::atomic<bool> is_held = false;
+  const auto previous = std::signal(SIGUSR1, [](int) {
+    for (is_held = true; is_held;) sched_yield();
+  });
+  pthread_kill(takers[1], SIGUSR1);
+  while (!is_held) sched_yield();
+  detail::run_parts(2, note, nullptr);
+  is_held = false;
+  std::signal(SIGUSR1, previous);
+  EXPECT_EQ(takers[1], pthread_self());
 }
 
 TEST_F(Threads, PassOnTheFirstPartsError) {

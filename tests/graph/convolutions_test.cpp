@@ -174,5 +174,31 @@ TEST(TiledConvolutions, RoundEachStepOfAnEpilogueAsEagerCodeDoes) {
   }
 }
 
+TEST(TiledConvolutions, ApplyAnyActivationAsEagerCodeDoes) {
+  const auto untaped = no_grad();
+  const std::array<std::function<Tensor(const Tensor&)>, 3> activations{
+      [](const Tensor& y) { return nn::gelu(y); }, [](const Tensor& y) { return y * sigmoid(y); },
+      [](const Tensor& y) { return where(isnan(y), 7, clip(y, 0, 6)); }};
+  int fused = 0;
+  for (uint32_t seed = 500; seed < 590; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    RandomConvolution layer(seed);
+    if (seed % 4 == 0) layer.spoil(seed / 4 % 2, std::array<double, 3>{NAN, INFINITY, 1e25}[seed / 8 % 3]);
+    layer.operands[3] = channels_last(layer.operands[3]);
+    const Tensors constants = layer.in(seed % 5 == 0 ? bfloat16 : float32);
+    const auto plain = [&](const Tensor& image) { return layer.inferred(image, constants); };
+    for_each_instruction_set([&] {
+      const Tensor expected = activations[seed % 3](hybridize(plain)(constants[0]));
+      const Profile profile;
+      const Tensor found =
+          hybridize([&](const Tensor& image) { return activations[seed % 3](plain(image)); })(constants[0]);
+      EXPECT_TRUE(allclose(found, expected, 0, 0, true));
+      const std::string plan = profile.plans().back().text;
+      fused += plan.find("activation=") != plan.find("activation=none") ? 1 : 0;
+    });
+  }
+  EXPECT_TRUE(fused >= 20 || !detail::cpu::panel_kernels().is_fast) << fused;
+}
+
 }  // namespace
 }  // namespace brim::testing

@@ -98,10 +98,17 @@ class Convolution {
         task += count;
       }
     });
-    for (const auto& [offset, value] : border) Elements(outputs[0]).set(offset, value);
+    for (const auto& [offset, value] : border) {
+      Elements(outputs[0]).set(offset, value);
+      activate({outputs[0], &offset}, 1, 0, 1);
+    }
   }
 
  private:
+  void activate(ElementRows out, int64_t rows, int64_t first, int64_t end) const {
+    if (op_.activation) op_.activation->apply(out + first, rows, std::min(end, op_.channels) - first);
+  }
+
   std::vector<std::pair<int64_t, float>> sum_border(Arrays inputs, const Array& output) const {
     const Epilogue epilogue = epilogue_of(op_, inputs);
     const Array& last = inputs[inputs.size() - 1];
@@ -185,20 +192,28 @@ class Convolution {
     }
 
     const Rows left{patch.data, windows};
-    if (is_narrow_) return run_narrow(left, inputs[1], block, out, epilogue);
+    if (is_narrow_) {
+      run_narrow(left, inputs[1], block, out, epilogue);
+      return activate(out, block.pixels(), 0, op_.channels);
+    }
     const int64_t begin = first_panel + step;
     const int64_t end = std::min(begin + count, panels_);
     const int64_t together = is_one_row_ ? 4 : 1;
+    // Whole rows are faster to activate, if they stay in the cache.
+    const bool activates_last = rows * count * kernels_.width <= cache_elements() / 2;
     for (int64_t done = 0; done < end - begin; done += together) {
       int64_t panel = is_reversed ? std::max(begin, end - done - together) : begin + done;
       const int64_t stop = is_reversed ? end - done : std::min(end, panel + together);
+      const int64_t first = panel;
       if (is_one_row_) panel += multiply_row(left, inputs[1], panel, stop - panel, out, epilogue);
       for (; panel < stop; ++panel) {
         const int64_t next =
             first_panel + (panel - first_panel + (is_reversed ? group_panels_ - 1 : 1)) % group_panels_;
         multiply(left, rows, inputs[1], panel, std::min(panels_ - 1, next), out, epilogue);
       }
+      if (!activates_last) activate(out, rows, first * kernels_.width, stop * kernels_.width);
     }
+    if (activates_last && begin < end) activate(out, rows, begin * kernels_.width, end * kernels_.width);
   }
 
   /// Takes the whole ones of so many panels, and returns their number.

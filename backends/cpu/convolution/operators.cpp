@@ -106,7 +106,10 @@ Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
 }
 
 Attributes TiledConvolution::attributes() {
-  return {{"algorithm", Choice(&algorithm, algorithm_names)}, {"adds", &has_addend}, {"relu", &has_relu}};
+  return {{"algorithm", Choice(&algorithm, algorithm_names)},
+          {"adds", &has_addend},
+          {"relu", &has_relu},
+          {"activation", &activation_name}};
 }
 
 Outputs TiledConvolution::infer(Arrays inputs) const {

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "brim/backends/cpu/convolution/activation.h"
 #include "brim/ops/capabilities.h"
 #include "brim/ops/define.h"
 #include "brim/ops/neural/window.h"
@@ -96,6 +97,10 @@ struct TiledConvolution {
   std::vector<Opcode> steps;
   bool has_addend = false;
   bool has_relu = false;
+  /// It comes last. Winograd takes none.
+  std::shared_ptr<const Activation> activation;
+  /// For people: the operators that it was made of.
+  std::string activation_name = "none";
 
   /// The position of the first input after the weights.
   int weights_end() const { return algorithm == Algorithm::winograd && is_packed ? 3 : 2; }

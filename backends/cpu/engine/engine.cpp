@@ -83,10 +83,11 @@ class Loop::Worker {
         arguments_(arguments),
         row_axis_(loop.nest_.sizes.size() - 2),
         position_(loop.nest_.sizes.size(), 0) {
-    thread_local std::array<Scratch, 3> scratch;
+    thread_local std::array<Scratch, 4> scratch;
     buffers_ = scratch[0].take<std::byte>(loop.buffer_count_ * loop.buffer_bytes_);
     registers_ = scratch[1].take<Register>(std::ssize(loop.steps_));
     blocks_ = scratch[2].take<Block>(std::ssize(arguments));
+    code_arguments_ = scratch[3].take<MachineCode::Argument>(std::ssize(loop.steps_) + std::ssize(loop.sinks_));
     for (size_t i = 0; i < loop.steps_.size(); ++i) {
       registers_[i].changed = false;
       if (loop.steps_[i].uniform) compute_uniform(loop.steps_[i], registers_[i]);
@@ -167,10 +168,44 @@ class Loop::Worker {
       registers_[i].changed = reshaped || !step.invariant;
       step.kernel != nullptr ? apply(step, registers_[i]) : load(step, registers_[i]);
     }
+    if (loop_.code_) run_code();
+  }
+
+  bool is_written_by_code(size_t sink) const {
+    const Block& output = blocks_[loop_.input_count_ + sink];
+    return loop_.sinks_[sink].combine == nullptr &&
+           (loop_.by_rows_ ? output.column_stride == 1 : output.is_dense(rows_, columns_));
+  }
+
+  void run_code() {
+    MachineCode::Argument* next = code_arguments_;
+    const auto add_array = [&](size_t i) { *next++ = {blocks_[i].data, blocks_[i].row_stride * arguments_[i].item}; };
+    for (const int i : loop_.code_inputs_) {
+      const Step& step = loop_.steps_[i];
+      if (step.compiled) {
+        add_array(step.instruction.input);
+      } else {
+        *next++ = {registers_[i].data, step.uniform ? 0 : columns_ * item_size(step.instruction.dtype)};
+      }
+    }
+    const int64_t count = rows_ * columns_;
+    for (size_t i = 0; i < loop_.sinks_.size(); ++i) {
+      const Sink& sink = loop_.sinks_[i];
+      if (sink.buffer < 0) continue;
+      // Adding to a negative zero changes no number.
+      if (sink.is_added_by_code && count > accumulated_)
+        std::fill_n(reinterpret_cast<float*>(buffer(sink.buffer)) + accumulated_, count - accumulated_, -0.0F);
+      if (is_written_by_code(i)) {
+        add_array(loop_.input_count_ + i);
+      } else {
+        *next++ = {buffer(sink.buffer), columns_ * arguments_[loop_.input_count_ + i].item};
+      }
+    }
+    loop_.code_->run(code_arguments_, loop_.by_rows_ ? rows_ : 1, loop_.by_rows_ ? columns_ : count);
   }
 
   void load(const Step& step, Register& target) {
-    const Block source = blocks_[step.instruction.input];
+    const Block& source = blocks_[step.instruction.input];
     if (!target.changed && source.data == target.source) return;
     target.source = target.data = source.data;
     target.changed = true;
@@ -179,20 +214,7 @@ class Loop::Worker {
     copy_block(dense_block(target.data, columns_), source, rows_, columns_, arguments_[step.instruction.input].item);
   }
 
-  void apply_chain(const Step& step, Register& target) {
-    const auto floats = [&](int i) { return i < 0 ? nullptr : reinterpret_cast<const float*>(registers_[i].data); };
-    std::array<Link, max_links> links;
-    for (size_t i = 0; i < step.links.size(); ++i) {
-      const auto& [action, tile, number] = step.links[i];
-      links[i] = {action, tile < 0, floats(tile), floats(number)};
-    }
-    target.data = destination(step);
-    loop_.chain_(reinterpret_cast<float*>(target.data), floats(step.instruction.operands[0]),
-                 {links.data(), step.links.size()}, rows_ * columns_);
-  }
-
   void apply(const Step& step, Register& target) {
-    if (!step.links.empty()) return apply_chain(step, target);
     std::array<const void*, 3> operands{};
     for (size_t i = 0; i < operands.size() && step.instruction.operands[i] >= 0; ++i) {
       const Register& operand = registers_[step.instruction.operands[i]];
@@ -206,7 +228,7 @@ class Loop::Worker {
 
   std::byte* destination(const Step& step) const {
     if (step.stored_to >= 0) {
-      const Block output = blocks_[step.stored_to];
+      const Block& output = blocks_[step.stored_to];
       if (output.is_dense(rows_, columns_)) return output.data;
     }
     return buffer(step.buffer);
@@ -214,7 +236,7 @@ class Loop::Worker {
 
   /// If a tile holds whole rows, and each gives a result, it needs no accumulating.
   bool folds_at_once(size_t sink) const {
-    const Block output = blocks_[loop_.input_count_ + sink];
+    const Block& output = blocks_[loop_.input_count_ + sink];
     return loop_.sinks_[sink].fold_rows != nullptr && loop_.reduced_tiles_ == 1 && output.column_stride == 0 &&
            (output.row_stride != 0 || rows_ == 1);
   }
@@ -224,9 +246,10 @@ class Loop::Worker {
     for (size_t i = 0; i < loop_.sinks_.size(); ++i) {
       const Sink& sink = loop_.sinks_[i];
       const int64_t item = arguments_[loop_.input_count_ + i].item;
-      std::byte* value = registers_[sink.result.value].data;
+      if (sink.buffer >= 0 && (sink.is_added_by_code || is_written_by_code(i))) continue;
+      std::byte* value = sink.buffer >= 0 ? buffer(sink.buffer) : registers_[sink.result.value].data;
       if (sink.combine == nullptr) {
-        const Block output = blocks_[loop_.input_count_ + i];
+        const Block& output = blocks_[loop_.input_count_ + i];
         if (output.data != value) copy_block(output, dense_block(value, columns_), rows_, columns_, item);
         continue;
       }
@@ -283,6 +306,7 @@ class Loop::Worker {
   std::byte* buffers_;
   Register* registers_;
   Block* blocks_;  // the present tile of each argument
+  MachineCode::Argument* code_arguments_;
 };
 
 void Loop::fill_identities(Arrays outputs) const {
@@ -363,12 +387,12 @@ void require_on_cpu(Arrays inputs) {
 
 void run(const Program& program, Arrays inputs, Arrays outputs) {
   require_on_cpu(inputs);
-  if (!run_if_small(program, inputs, outputs)) Loop(program, inputs, outputs).run(inputs, outputs);
+  if (!run_if_small(program, inputs, outputs)) Loop(program, inputs, outputs, false).run(inputs, outputs);
 }
 
 Kernel prepare(const Program& program, Arrays inputs, Arrays outputs) {
   require_on_cpu(inputs);
-  return [loop = Loop(program, inputs, outputs)](Arrays in, Arrays out) { loop.run(in, out); };
+  return [loop = Loop(program, inputs, outputs, true)](Arrays in, Arrays out) { loop.run(in, out); };
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "brim/backends/cpu/engine/machine_code.h"
 #include "brim/backends/cpu/engine/tile_kernels.h"
 #include "brim/ops/engine/loop_nest.h"
 #include "brim/ops/program.h"
@@ -8,28 +9,20 @@ namespace brim::detail::cpu {
 
 /// A program, set up for one layout of its arguments.
 ///
-/// The two innermost axes are cut into tiles that fit the first-level cache, and each instruction runs over a whole
-/// tile before the next. A task is one tile of the kept axes, with a run of tiles of the reduced axes. The tasks
-/// depend on the layout alone, so a sum has the same bits on any number of threads.
+/// The two innermost axes are cut into tiles that fit the first-level cache. Machine code does what it can of
+/// the program, after each other instruction has run over the whole tile. A task is one tile of the kept axes, with a
+/// run of tiles of the reduced axes. The tasks depend on the layout alone, so a sum has the same bits on any number of
+/// threads.
 class Loop {
  public:
-  Loop(const Program& program, Arrays inputs, Arrays outputs);
+  /// One that runs again and again repays machine code for fewer elements.
+  Loop(const Program& program, Arrays inputs, Arrays outputs, bool is_reused);
 
   /// The arrays have the layouts given to the constructor.
   void run(Arrays inputs, Arrays outputs) const;
 
  private:
-  class Joiner;
   class Worker;
-
-  static constexpr size_t max_links = 16;
-
-  /// A `Link`, by the steps that give its tile and its number. -1 is none.
-  struct LinkSteps {
-    Link::Action action;
-    int16_t tile = -1;
-    int16_t number = -1;
-  };
 
   struct Step {
     Instruction instruction;
@@ -42,19 +35,9 @@ class Loop {
     bool uniform = false;
     /// It is uniform, and something reads it as a whole tile.
     bool spread = false;
+    /// The machine code computes it, or reads it where it lies.
+    bool compiled = false;
     alignas(8) std::array<std::byte, 16> constant{};
-    /// If there are any, it is a chain that starts from its first operand.
-    SmallVector<LinkSteps, 4> links;
-
-    template <class Visit>
-    void for_each_operand(const Visit& visit) const {
-      for (const int operand : instruction.operands) {
-        if (operand >= 0) visit(operand);
-      }
-      for (const LinkSteps& link : links) {
-        if (link.tile >= 0) visit(link.tile);
-      }
-    }
   };
 
   struct Sink {
@@ -62,15 +45,20 @@ class Loop {
     TileKernel combine = nullptr;  // null for a store
     RowFoldKernel fold_rows = nullptr;
     int accumulator = 0;
+    /// Where the machine code leaves its tile, unless it can write the output or add to the accumulator.
+    int buffer = -1;
+    bool is_added_by_code = false;
   };
 
   void choose_tiles(bool reduces);
   void divide_work(int first_reduced);
-  void compile(const Program& program, Arrays inputs);
+  void list_steps(const Program& program, Arrays inputs);
+  void compile(const Program& program);
+  /// True if going through a tile row by row saves a copy, and the rows are long enough for that.
+  bool gains_by_rows() const;
   /// Gives a step its kernel, or the one that takes a uniform operand as a number.
   void choose_kernel(Step& step);
-  void join_steps(const Program& program);
-  void assign_buffers(const Program& program);
+  void assign_buffers();
   /// True if one kernel goes straight from the inputs to the output, so that a tile need not fit the cache.
   bool needs_no_buffer() const;
   void fill_identities(Arrays outputs) const;
@@ -93,7 +81,9 @@ class Loop {
   SmallVector<Step, 12> steps_;
   SmallVector<int, 12> varying_steps_;
   SmallVector<Sink, 2> sinks_;
-  ChainKernel chain_ = nullptr;
+  std::shared_ptr<const MachineCode> code_;
+  SmallVector<int, 12> code_inputs_;  // steps
+  bool by_rows_ = false;
   int buffer_count_ = 0;
   int64_t buffer_bytes_ = 0;
 };

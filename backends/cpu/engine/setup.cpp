@@ -10,7 +10,9 @@ namespace {
 constexpr int64_t tile_elements = 1024;
 constexpr int64_t unbuffered_tile_elements = 4096;
 constexpr int64_t transposing_tile_side = 32;
-constexpr int64_t min_joined_elements = 64;
+// Finding machine code takes about a microsecond, and making it a hundred.
+constexpr int64_t min_compiled_elements = 4096;
+constexpr int64_t min_compiled_elements_if_reused = 32;
 constexpr int64_t cache_line = 64;
 // A task adds its tiles one after another, so these limits bound the rounding error as well as sharing out the work.
 constexpr int64_t short_run = 32;
@@ -41,7 +43,7 @@ bool is_row_major(const Array& array) {
 
 }  // namespace
 
-Loop::Loop(const Program& program, Arrays inputs, Arrays outputs) : input_count_(inputs.size()) {
+Loop::Loop(const Program& program, Arrays inputs, Arrays outputs, bool is_reused) : input_count_(inputs.size()) {
   const bool reduces = program.reduces();
   LoopNest full{.sizes = outputs[0].sizes};
   if (reduces) {
@@ -57,7 +59,15 @@ Loop::Loop(const Program& program, Arrays inputs, Arrays outputs) : input_count_
     const auto* reduced = std::find_if(results.begin(), results.end(), [](const Result& r) { return r.reduction; });
     divide_work(reduces ? input_count_ + static_cast<int>(reduced - results.begin()) : -1);
   }
-  compile(program, inputs);
+  list_steps(program, inputs);
+  if (element_count("program", full.sizes) >= (is_reused ? min_compiled_elements_if_reused : min_compiled_elements))
+    compile(program);
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    if (steps_[i].compiled) continue;
+    if (steps_[i].instruction.opcode >= Opcode::cast) choose_kernel(steps_[i]);
+    if (!steps_[i].uniform) varying_steps_.push_back(i);
+  }
+  assign_buffers();
   if (!is_empty_ && !reduces && tile_columns_ < nest_.sizes.back() && needs_no_buffer()) {
     tile_columns_ = std::min(nest_.sizes.back(), unbuffered_tile_elements);
     kept_tiles_ /= std::exchange(tile_counts_.back(), divide_up(nest_.sizes.back(), tile_columns_));
@@ -66,10 +76,11 @@ Loop::Loop(const Program& program, Arrays inputs, Arrays outputs) : input_count_
 }
 
 bool Loop::needs_no_buffer() const {
-  return tile_rows_ == 1 && sinks_.size() == 1 && std::ranges::all_of(steps_, [&](const Step& step) {
-           if (step.uniform) return !step.spread;
-           const int array = step.kernel == nullptr ? step.instruction.input : step.stored_to;
-           return array >= 0 && nest_.strides[array].back() == 1 && nest_.strides.back().back() == 1;
+  const auto is_adjacent = [](const Ints& strides) { return strides.back() == 1; };
+  return tile_rows_ == 1 && std::all_of(nest_.strides.begin() + input_count_, nest_.strides.end(), is_adjacent) &&
+         std::ranges::all_of(steps_, [&](const Step& step) {
+           if (step.uniform || step.compiled) return !step.spread;
+           return step.kernel == nullptr ? is_adjacent(nest_.strides[step.instruction.input]) : step.stored_to >= 0;
          });
 }
 
@@ -117,7 +128,7 @@ void Loop::choose_kernel(Step& step) {
   if (step.kernel == nullptr) step.kernel = find_kernel(opcode, steps_[operands[count - 1]].instruction.dtype, dtype);
 }
 
-void Loop::compile(const Program& program, Arrays inputs) {
+void Loop::list_steps(const Program& program, Arrays inputs) {
   const auto is_function = [](const Instruction& step) {
     return step.opcode >= Opcode::exp && step.opcode <= Opcode::erf;
   };
@@ -140,27 +151,88 @@ void Loop::compile(const Program& program, Arrays inputs) {
         step.uniform = step.uniform && !moves;
       }
       step.invariant = is_broadcast || step.uniform;
-    } else {
-      choose_kernel(step);
     }
     steps_.push_back(step);
   }
-  if (tile_rows_ * tile_columns_ >= min_joined_elements) join_steps(program);
-  for (int i = 0; i < std::ssize(steps_); ++i) {
-    if (!steps_[i].uniform) varying_steps_.push_back(i);
-  }
-  assign_buffers(program);
+  for (const Result& result : program.results()) sinks_.push_back({.result = result});
 }
 
-void Loop::assign_buffers(const Program& program) {
+bool Loop::gains_by_rows() const {
+  if (tile_rows_ == 1) return true;
+  if (tile_columns_ < (tile_columns_ % 16 == 0 ? 32 : 128)) return false;
+  return std::ranges::any_of(nest_.strides, [&](const Ints& strides) {
+    const int64_t row_stride = strides.end()[-2];
+    return row_stride != 0 && (strides.back() == 0 || (strides.back() == 1 && row_stride != tile_columns_));
+  });
+}
+
+void Loop::compile(const Program& program) {
+  // Tile kernels run first, so they also take whatever they read.
+  const auto count = static_cast<int>(steps_.size());
+  SmallVector<bool, 32> needs_tile(count, false);
+  int arithmetic = 0;
+  for (int i = count; i-- > 0;) {
+    const Instruction& instruction = steps_[i].instruction;
+    if (instruction.opcode == Opcode::load) continue;
+    needs_tile[i] = needs_tile[i] || steps_[i].invariant || !MachineCode::covers(program, instruction);
+    arithmetic += needs_tile[i] ? 0 : 1;
+    for (const int operand : instruction.operands) {
+      if (operand >= 0 && needs_tile[i]) needs_tile[operand] = true;
+    }
+  }
+  const bool by_rows = arithmetic > 0 && gains_by_rows();
+  const auto is_spread = [](const Ints& strides) { return strides.back() == 0 && strides.end()[-2] != 0; };
+  const bool saves_a_copy = by_rows && (tile_rows_ > 1 || std::ranges::any_of(nest_.strides, is_spread));
+  if (arithmetic < 2 && !saves_a_copy) return;
+
+  Program part;
+  SmallVector<bool, 32> is_number;
+  SmallVector<Term, 32> terms(count, Term{nullptr, -1});
+  SmallVector<int, 12> inputs;
+  const auto is_computed = [&](int i) { return !needs_tile[i] && steps_[i].instruction.opcode != Opcode::load; };
+  const auto column_stride = [&](int i) { return nest_.strides[steps_[i].instruction.input].back(); };
+  const auto is_read_in_place = [&](int i) {
+    return by_rows && !needs_tile[i] && !steps_[i].uniform && (column_stride(i) == 0 || column_stride(i) == 1) &&
+           std::ranges::count(program.results(), i, &Result::value) == 0;
+  };
+  for (int i = 0; i < count; ++i) {
+    if (!is_computed(i)) continue;
+    for (const int operand : steps_[i].instruction.operands) {
+      if (operand < 0 || terms[operand].program != nullptr) continue;
+      terms[operand] = part.load(static_cast<int>(inputs.size()), steps_[operand].instruction.dtype);
+      is_number.push_back(steps_[operand].uniform || (is_read_in_place(operand) && column_stride(operand) == 0));
+      inputs.push_back(operand);
+    }
+    terms[i] = part.append(steps_[i].instruction, {terms.data(), terms.size()});
+  }
+  const auto is_added = [&](const Result& result) {
+    return result.reduction == Opcode::add && reduced_tiles_ > 1 && terms[result.value].dtype() == float32;
+  };
+  for (const Result& result : program.results()) {
+    if (!is_computed(result.value)) continue;
+    is_added(result) ? part.reduce(Opcode::add, terms[result.value]) : part.store(terms[result.value]);
+  }
+  if (part.results().empty() || !(code_ = MachineCode::compile(part, is_number))) return;
+
+  by_rows_ = by_rows;
+  code_inputs_ = inputs;
+  for (int i = 0; i < count; ++i) steps_[i].compiled = is_computed(i);
+  for (const int input : inputs) steps_[input].compiled = is_read_in_place(input);
+  for (Sink& sink : sinks_) sink.is_added_by_code = is_computed(sink.result.value) && is_added(sink.result);
+}
+
+void Loop::assign_buffers() {
   const auto forever = static_cast<int>(steps_.size());
   SmallVector<int, 12> last_use(steps_.size(), 0);
   for (int i = 0; i < forever; ++i) {
-    steps_[i].for_each_operand([&](int operand) { last_use[operand] = i; });
+    for (const int operand : steps_[i].instruction.operands) {
+      if (operand >= 0) last_use[operand] = i;
+    }
   }
-  for (const Result& result : program.results()) {
-    last_use[result.value] = forever;
-    steps_[result.value].spread = steps_[result.value].uniform;
+  for (const int input : code_inputs_) last_use[input] = forever;
+  for (const Sink& sink : sinks_) {
+    last_use[sink.result.value] = forever;
+    steps_[sink.result.value].spread = steps_[sink.result.value].uniform;
   }
 
   SmallVector<int, 12> free_buffers;
@@ -168,7 +240,7 @@ void Loop::assign_buffers(const Program& program) {
   for (int i = 0; i < forever; ++i) {
     Step& step = steps_[i];
     step.spread = step.spread && tile_rows_ * tile_columns_ > 1;
-    if (step.uniform && !step.spread) continue;
+    if (step.compiled || (step.uniform && !step.spread)) continue;
     widest_item = std::max(widest_item, item_size(step.instruction.dtype));
     if (step.invariant || free_buffers.empty()) {
       step.buffer = buffer_count_++;
@@ -176,29 +248,28 @@ void Loop::assign_buffers(const Program& program) {
       step.buffer = free_buffers.back();
       free_buffers.pop_back();
     }
-    step.for_each_operand([&](int operand) {
-      if (last_use[operand] != i || steps_[operand].invariant) return;
+    for (const int operand : step.instruction.operands) {
+      if (operand < 0 || last_use[operand] != i || steps_[operand].invariant) continue;
       free_buffers.push_back(steps_[operand].buffer);
       last_use[operand] = -1;  // it may be named twice
-    });
+    }
   }
 
-  for (const Result& result : program.results()) {
-    Sink sink{.result = result};
-    Step& step = steps_[result.value];
-    if (result.reduction) {
-      widest_item = std::max(widest_item, item_size(step.instruction.dtype));
-      sink.combine = find_kernel(*result.reduction, step.instruction.dtype, step.instruction.dtype);
-      if (step.instruction.dtype == float32 && tile_columns_ >= min_folded_columns) {
-        sink.fold_rows = row_fold_kernel(*result.reduction);
-      }
-      sink.accumulator = buffer_count_++;
-    } else if (!step.invariant) {
-      step.stored_to = input_count_ + static_cast<int>(sinks_.size());
+  for (Sink& sink : sinks_) {
+    const auto& [value, reduction] = sink.result;
+    Step& step = steps_[value];
+    widest_item = std::max(widest_item, item_size(step.instruction.dtype));
+    if (step.compiled) sink.buffer = buffer_count_++;
+    if (reduction) {
+      sink.combine = find_kernel(*reduction, step.instruction.dtype, step.instruction.dtype);
+      if (step.instruction.dtype == float32 && tile_columns_ >= min_folded_columns)
+        sink.fold_rows = row_fold_kernel(*reduction);
+      sink.accumulator = sink.is_added_by_code ? sink.buffer : buffer_count_++;
+    } else if (!step.invariant && !code_) {  // which may still read the input that an output takes the place of
+      step.stored_to = input_count_ + static_cast<int>(&sink - sinks_.data());
     }
-    sinks_.push_back(sink);
   }
-  if (program.reduces()) ++buffer_count_;  // the last buffer is for folding accumulators
+  if (std::ranges::any_of(sinks_, &Sink::combine)) ++buffer_count_;  // the last buffer is for folding accumulators
   // One line more, so that the buffers do not all fall on the same cache sets.
   buffer_bytes_ = (divide_up(tile_rows_ * tile_columns_ * widest_item, cache_line) + 1) * cache_line;
 }

@@ -11,38 +11,8 @@ using TileKernel = void (*)(void* out, const void* a, const void* b, const void*
 TileKernel vector_kernel(Opcode opcode, DType operand, DType result);
 /// For float32, where the operand at `position` is one number.
 TileKernel number_kernel(Opcode opcode, int position);
-/// For float32: a / (1 + exp(b)), or that of -b.
-TileKernel logistic_kernel(bool a_is_number, bool negates);
 TileKernel scalar_kernel(Opcode opcode, DType operand);
 TileKernel cast_kernel(DType from, DType to);
-
-/// One instruction of a chain, which takes the result so far and an operand.
-struct Link {
-  enum Action : uint8_t {
-    add,
-    subtract,
-    subtract_from,
-    multiply,
-    divide,
-    maximum,
-    minimum,
-    add_product,
-    subtract_product,
-    leak,
-    /// To bfloat16. It has no operand.
-    round
-  };
-
-  Action action;
-  /// Otherwise a tile. A product is of the tile and the number.
-  bool is_number;
-  const float* tile;
-  const float* number;
-};
-
-/// Applies the links to the tile `first`, in registers. Each rounds as it does alone. `out` may be one of the tiles.
-using ChainKernel = void (*)(float* out, const float* first, std::span<const Link> links, int64_t count);
-ChainKernel chain_kernel();
 
 /// Combines each dense row into one element. `out` may be `rows`.
 using RowFoldKernel = void (*)(float* out, const float* rows, int64_t count, int64_t columns);

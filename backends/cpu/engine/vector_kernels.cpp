@@ -69,101 +69,6 @@ void arithmetic(void* result, const void* first, const void* second, const void*
   for_each_vector(count, step);
 }
 
-template <Link::Action Action, class D, class V>
-HWY_INLINE V follow(D d, V x, V operand, V number) {
-  using enum Opcode;
-  if constexpr (Action == Link::add) return compute<add>(d, x, operand);
-  if constexpr (Action == Link::subtract) return compute<subtract>(d, x, operand);
-  if constexpr (Action == Link::subtract_from) return compute<subtract>(d, operand, x);
-  if constexpr (Action == Link::multiply) return compute<multiply>(d, x, operand);
-  if constexpr (Action == Link::divide) return compute<divide>(d, x, operand);
-  if constexpr (Action == Link::maximum) return compute<maximum>(d, x, operand);
-  if constexpr (Action == Link::minimum) return compute<minimum>(d, x, operand);
-  if constexpr (Action == Link::add_product) return hn::Add(x, hn::Mul(operand, number));
-  if constexpr (Action == Link::subtract_product) return hn::Sub(x, hn::Mul(operand, number));
-  if constexpr (Action == Link::leak) return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), x, hn::Mul(x, operand));
-}
-
-template <Link::Action Action, class D, class V, int Count>
-HWY_INLINE void follow_link(D d, V (&values)[Count], const Link& link, int64_t at) {
-  const V number = Action == Link::add_product || Action == Link::subtract_product || link.is_number
-                       ? hn::Set(d, *link.number)
-                       : hn::Zero(d);
-  if (link.is_number) {
-#pragma GCC unroll 16
-    for (V& value : values) value = follow<Action>(d, value, number, number);
-  } else {
-    const float* tile = link.tile + at;
-#pragma GCC unroll 16
-    for (int i = 0; i < Count; ++i)
-      values[i] = follow<Action>(d, values[i], hn::LoadU(d, tile + i * hn::MaxLanes(d)), number);
-  }
-}
-
-template <class D, class V, int Count>
-HWY_INLINE void round_values(D d, V (&values)[Count]) {
-#pragma GCC unroll 16
-  for (V& value : values) {
-    if constexpr (std::is_same_v<V, Vector>) {
-      value = rounded(with_short_nans(value));
-    } else {
-      value = hn::Set(d, BFloat16(hn::GetLane(value)));
-    }
-  }
-}
-
-/// Goes on from `at` in blocks of `Count` vectors, which share the cost of choosing each action.
-template <int Count, class D>
-HWY_INLINE int64_t chain_blocks(D d, float* out, const float* first, std::span<const Link> links, int64_t at,
-                                int64_t count) {
-  constexpr int64_t lanes = hn::MaxLanes(D());
-  for (; at + Count * lanes <= count; at += Count * lanes) {
-    hn::Vec<D> values[Count];
-#pragma GCC unroll 16
-    for (int i = 0; i < Count; ++i) values[i] = hn::LoadU(d, first + at + i * lanes);
-    for (const Link& link : links) {
-      // clang-format off
-      switch (link.action) {
-        case Link::add: follow_link<Link::add>(d, values, link, at); break;
-        case Link::subtract: follow_link<Link::subtract>(d, values, link, at); break;
-        case Link::subtract_from: follow_link<Link::subtract_from>(d, values, link, at); break;
-        case Link::multiply: follow_link<Link::multiply>(d, values, link, at); break;
-        case Link::divide: follow_link<Link::divide>(d, values, link, at); break;
-        case Link::maximum: follow_link<Link::maximum>(d, values, link, at); break;
-        case Link::minimum: follow_link<Link::minimum>(d, values, link, at); break;
-        case Link::add_product: follow_link<Link::add_product>(d, values, link, at); break;
-        case Link::subtract_product: follow_link<Link::subtract_product>(d, values, link, at); break;
-        case Link::leak: follow_link<Link::leak>(d, values, link, at); break;
-        case Link::round: round_values(d, values); break;
-      }
-      // clang-format on
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < Count; ++i) hn::StoreU(values[i], d, out + at + i * lanes);
-  }
-  return at;
-}
-
-void chain(float* out, const float* first, std::span<const Link> links, int64_t count) {
-  // Half the registers hold the values.
-  int64_t at = chain_blocks < lanes == 16 ? 16 : 8 > (d, out, first, links, 0, count);
-  if (lanes == 16) at = chain_blocks<4>(d, out, first, links, at, count);
-  at = chain_blocks<1>(d, out, first, links, at, count);
-  chain_blocks<1>(hn::CappedTag<float, 1>(), out, first, links, at, count);
-}
-
-template <bool IsNumber, bool Negates>
-void logistic(void* result, const void* first, const void* second, const void* /*third*/, int64_t count) {
-  const auto* a = static_cast<const float*>(first);
-  const float number = *a;
-  for_each_vector(count, [=](auto d, int64_t i) HWY_ATTR {
-    const auto b = hn::LoadU(d, static_cast<const float*>(second) + i);
-    const auto divisor = hn::Add(hn::Set(d, 1.0F), exponential(d, Negates ? hn::Neg(b) : b));
-    hn::StoreU(hn::Div(IsNumber ? hn::Set(d, number) : hn::LoadU(d, a + i), divisor), d,
-               static_cast<float*>(result) + i);
-  });
-}
-
 template <Opcode Code>
 void fold_rows(float* out, const float* rows, int64_t count, int64_t columns) {
   const hn::CappedTag<float, min_folded_columns> d;
@@ -301,13 +206,6 @@ TileKernel find_number_kernel(Opcode opcode, int position) {
                        : find_arithmetic<1, add, subtract, multiply, divide, maximum, minimum>(opcode);
 }
 
-ChainKernel find_chain_kernel() { return chain; }
-
-TileKernel find_logistic_kernel(bool a_is_number, bool negates) {
-  if (a_is_number) return negates ? logistic<true, true> : logistic<true, false>;
-  return negates ? logistic<false, true> : logistic<false, false>;
-}
-
 RowFoldKernel find_row_fold_kernel(Opcode combine) {
   if (combine == Opcode::add) return fold_rows<Opcode::add>;
   return combine == Opcode::maximum ? fold_rows<Opcode::maximum> : nullptr;
@@ -321,17 +219,9 @@ namespace brim::detail::cpu {
 
 HWY_EXPORT(find_kernel);
 HWY_EXPORT(find_number_kernel);
-HWY_EXPORT(find_chain_kernel);
-HWY_EXPORT(find_logistic_kernel);
 HWY_EXPORT(find_row_fold_kernel);
 
-TileKernel logistic_kernel(bool a_is_number, bool negates) {
-  return HWY_DYNAMIC_DISPATCH(find_logistic_kernel)(a_is_number, negates);
-}
-
 RowFoldKernel row_fold_kernel(Opcode combine) { return HWY_DYNAMIC_DISPATCH(find_row_fold_kernel)(combine); }
-
-ChainKernel chain_kernel() { return HWY_DYNAMIC_DISPATCH(find_chain_kernel)(); }
 
 TileKernel number_kernel(Opcode opcode, int position) {
   return HWY_DYNAMIC_DISPATCH(find_number_kernel)(opcode, position);

@@ -6,6 +6,8 @@
 //
 // It matches the `TiledConvolution`s that the pass `convolutions` made, linear layers among them, if nothing else reads
 // their result. Scale and shift must be invariant. `Epilogue` in matmul/panel.h does the work.
+//
+// Any other activation may be several nodes, so a second pass takes it once `fusion` has made one program of them.
 
 #include <cmath>
 
@@ -201,6 +203,21 @@ void fuse_epilogues(Draft& draft) {
       fused = fuse(graph, node.inputs[side], node.inputs[1 - side]);
     }
     return fused;
+  });
+}
+
+void fuse_activations(Draft& draft) {
+  Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
+    if (node.inputs.size() != 1) return Tensor();
+    std::optional<Convolved> found = convolution_behind(graph, node.inputs[0]);
+    if (!found || found->op.activation || found->op.algorithm == Algorithm::winograd) return Tensor();
+    const Array& seen = graph.layout(node.inputs[0]);
+    const Array& result = graph.layout(node.outputs[0]);
+    if (result.sizes != seen.sizes || result.strides != seen.strides) return Tensor();
+    found->op.activation = Activation::of(program_of(*node.op, graph.layouts(node.inputs)));
+    const auto* fused = definition_if<LaidOutProgram>(node);
+    found->op.activation_name = fused != nullptr ? fused->of : node.op->name();
+    return found->op.activation ? found->computed_from(graph.tensors(found->node->inputs)) : Tensor();
   });
 }
 

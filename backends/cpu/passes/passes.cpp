@@ -11,6 +11,7 @@ BRIM_AT_STARTUP {
   register_pass({"fold_pads", fold_pads, false, Pass::kernels, Device()});
   register_pass({"epilogues", fuse_epilogues, false, Pass::kernels, Device()});
   register_pass({"library_weights", pack_library_weights, true, Pass::kernels, Device()});
+  register_pass({"activations", fuse_activations, false, Pass::fused, Device()});
   register_pass({"stencils", tile_stencils, true, Pass::fused, Device()});
   register_pass({"batch_tiling", tile_batches, false, Pass::fused, Device()});
 }

@@ -42,36 +42,52 @@ HWY_INLINE V periodic(D d, V x) {
   return hn::IfThenElse(near, result, hn::Load(d, lanes));
 }
 
+// Below, calls without `hn::` also take the values with which engine/machine_code.cpp records instructions.
+
 /// The coefficients start with that of the highest power.
 template <class D, class V>
 HWY_INLINE V polynomial(D d, V x, float first, auto... rest) {
-  V sum = hn::Set(d, first);
-  ((sum = hn::MulAdd(sum, x, hn::Set(d, rest))), ...);
+  V sum = Set(d, first);
+  ((sum = MulAdd(sum, x, Set(d, rest))), ...);
   return sum;
 }
 
-/// x * 2^n. `rounded` is `rounder` plus a whole n from -152 to 128, so its low bits are the exponent of 2^(n - 1).
+/// Added to a number, it rounds that to a whole n, and leaves the exponent of 2^(n - 1) in the low bits.
 constexpr float rounder = 0x1.8p23F + 126;
+
+/// The power of 2 whose exponent is in the low bits.
 template <class D, class V>
-HWY_INLINE V scaled(D d, V x, V rounded) {
-  const V n = hn::Sub(rounded, hn::Set(d, rounder));
+HWY_INLINE V as_exponent(D d, V x) {
+  return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), x)));
+}
+
+/// `scaled`, for powers that may be too small for a normal float.
+template <class D, class V>
+HWY_INLINE V scaled_in_two_steps(D d, V x, V n, V rounded) {
+  const auto is_tiny = Lt(n, Set(d, -125.0F));
+  const V lifted = as_exponent(d, rounded + IfThenElse(is_tiny, Set(d, 64.0F), Set(d, 0.0F)));
+  return x * IfThenElse(is_tiny, Set(d, 0x1p-63F), Set(d, 2.0F)) * lifted;
+}
+
+/// x * 2^n, for a whole n from -152 to 128. `rounded` is `rounder` plus n.
+template <class D, class V>
+HWY_INLINE V scaled(D d, V x, V n, V rounded) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
 #endif
-  const auto power = [&](V exponent) HWY_ATTR {
-    return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<D>(), exponent)));
-  };
-  const auto is_tiny = hn::Lt(n, hn::Set(d, -125.0F));
-  if (HWY_LIKELY(hn::AllFalse(d, is_tiny))) return hn::Mul(hn::Add(x, x), power(rounded));
-  const V lifted = power(hn::Add(rounded, hn::IfThenElseZero(is_tiny, hn::Set(d, 64.0F))));
-  return hn::Mul(hn::Mul(x, hn::IfThenElse(is_tiny, hn::Set(d, 0x1p-63F), hn::Set(d, 2.0F))), lifted);
+  if (HWY_LIKELY(hn::AllFalse(d, hn::Lt(n, hn::Set(d, -125.0F))))) return (x + x) * as_exponent(d, rounded);
+  return scaled_in_two_steps(d, x, n, rounded);
 }
 
-/// Past these bounds an exponential is already 0 or infinity. A NaN stays.
+/// Past these bounds an exponential is already 0 or infinity.
+constexpr float lowest_exponent = -105;
+constexpr float highest_exponent = 89;
+
+/// A NaN stays.
 template <class D, class V>
 HWY_INLINE V bounded(D d, V x) {
-  const V low = hn::Set(d, -105.0F);
-  const V high = hn::Set(d, 89.0F);
+  const V low = hn::Set(d, lowest_exponent);
+  const V high = hn::Set(d, highest_exponent);
   if (HWY_ARCH_X86 && HWY_NATIVE_FMA) return hn::Min(high, hn::Max(low, x));
   return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
 }
@@ -80,13 +96,13 @@ HWY_INLINE V bounded(D d, V x) {
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
   x = bounded(d, x);
-  const V rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, rounder));
-  const V n = hn::Sub(rounded, hn::Set(d, rounder));
+  const V rounded = MulAdd(x, Set(d, std::numbers::log2e_v<float>), Set(d, rounder));
+  const V n = rounded - Set(d, rounder);
   // The first part of log(2) has so few bits that its product is exact.
   constexpr float first_part = 0x1.62ep-1F;
   constexpr auto rest = static_cast<float>(std::numbers::ln2 - first_part);
-  const V r = hn::NegMulAdd(n, hn::Set(d, rest), hn::NegMulAdd(n, hn::Set(d, first_part), x));
-  return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F),
+  const V r = NegMulAdd(n, Set(d, rest), NegMulAdd(n, Set(d, first_part), x));
+  return scaled(d, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F, 1.0F, 1.0F), n,
                 rounded);
 }
 
@@ -97,37 +113,39 @@ HWY_INLINE V exponential_less_one(D d, V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(hn::Expm1(d, number), x));
 }
 
+/// |x|, up to a limit. A NaN stays.
+template <class D, class V>
+HWY_INLINE V size_up_to(D d, V x, float limit) {
+  const V size = Abs(x);
+  return IfThenElse(Gt(size, Set(d, limit)), Set(d, limit), size);
+}
+
 /// (e^2x - 1) / (e^2x + 1), from 2^n * (1 + p) - 1 = 2^n * p + (2^n - 1), which does not cancel near zero.
 template <class D, class V>
 HWY_INLINE V hyperbolic_tangent(D d, V x) {
-  const hn::RebindToSigned<D> integers;
-  const V limit = hn::Set(d, 10.0F);
-  const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
-  const V twice = hn::Add(size, size);
-  // The sum rounds to a whole number, and has the exponent of that power of 2 in its low bits.
-  const V shift = hn::Set(d, rounder + 1);
-  const V rounded = hn::MulAdd(twice, hn::Set(d, std::numbers::log2e_v<float>), shift);
-  const V r = hn::NegMulAdd(hn::Sub(rounded, shift), hn::Set(d, std::numbers::ln2_v<float>), twice);
-  const V p = hn::MulAdd(hn::Mul(r, r),
-                         polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F), r);
-  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(integers, rounded)));
-  const V less_one = hn::MulAdd(power, p, hn::Sub(power, hn::Set(d, 1.0F)));
-  return hn::CopySign(hn::Div(less_one, hn::Add(less_one, hn::Set(d, 2.0F))), x);
+  const V size = size_up_to(d, x, 10);
+  const V twice = size + size;
+  const V shift = Set(d, rounder + 1);
+  const V rounded = MulAdd(twice, Set(d, std::numbers::log2e_v<float>), shift);
+  const V r = NegMulAdd(rounded - shift, Set(d, std::numbers::ln2_v<float>), twice);
+  const V p = MulAdd(r * r, polynomial(d, r, 0.0013814558F, 0.008368736F, 0.04166839F, 0.16666521F, 0.49999994F), r);
+  const V power = as_exponent(d, rounded);
+  const V less_one = MulAdd(power, p, power - Set(d, 1.0F));
+  return CopySign(less_one / (less_one + Set(d, 2.0F)), x);
 }
 
 /// Both polynomials are fitted for the least error. Past 1 it gives the distance from 1, all that GELU's tail is.
 template <class D, class V>
 HWY_INLINE V error_function(D d, V x) {
-  const V one = hn::Set(d, 1.0F);
-  const V limit = hn::Set(d, 4.0F);
-  const V size = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
-  const V near = hn::MulAdd(size,
-                            polynomial(d, hn::Mul(x, x), 7.8532226e-05F, -0.0008010018F, 0.0051883096F, -0.026853804F,
-                                       0.11283585F, -0.37612626F, 0.12837917F),
-                            size);
-  const V far = hn::Sub(one, exponential(d, polynomial(d, size, 0.00016141523F, -0.0027101757F, 0.02091669F,
-                                                       -0.10123923F, -0.6402323F, -1.125868F, -0.000633906F)));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Gt(size, one), far, near), x);
+  const V one = Set(d, 1.0F);
+  const V size = size_up_to(d, x, 4);
+  const V near = MulAdd(size,
+                        polynomial(d, x * x, 7.8532226e-05F, -0.0008010018F, 0.0051883096F, -0.026853804F, 0.11283585F,
+                                   -0.37612626F, 0.12837917F),
+                        size);
+  const V far = one - exponential(d, polynomial(d, size, 0.00016141523F, -0.0027101757F, 0.02091669F, -0.10123923F,
+                                                -0.6402323F, -1.125868F, -0.000633906F));
+  return CopySignToAbs(IfThenElse(Gt(size, one), far, near), x);
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE

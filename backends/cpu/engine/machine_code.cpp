@@ -1,0 +1,234 @@
+// Each instruction of a program as x86-64's. The functions are those of vector_math-inl.h, run on values that record.
+
+#include "brim/backends/cpu/engine/machine_code.h"
+
+#include <bit>
+
+#include "brim/backends/cpu/engine/assembler.h"
+#include "brim/backends/cpu/matmul/panel.h"
+#include "brim/backends/cpu/util/fixed_vectors.h"
+#include "brim/backends/cpu/util/vector_math-inl.h"
+#include "brim/framework/util/lru_cache.h"
+
+namespace brim::detail::cpu {
+namespace recorded {
+namespace {
+
+namespace math = cpu::HWY_NAMESPACE;
+
+struct Value : Assembler::Value {};
+/// What Highway's functions take as their first argument.
+struct Tag {
+  Assembler* code;
+};
+
+Value record(std::initializer_list<Assembler::Value> operands, auto emit) {
+  Assembler* code = operands.begin()->code;
+  return {code->record(operands, [=](auto& to, auto& from) { emit(*code, to, from); })};
+}
+
+#define BRIM_RECORD(name, instruction)                                                                 \
+  Value name(Value a, Value b) {                                                                       \
+    return record({a, b}, [](auto& x, auto& to, auto& from) { x.instruction(to, from[0], from[1]); }); \
+  }
+BRIM_RECORD(operator+, vaddps)
+BRIM_RECORD(operator-, vsubps)
+BRIM_RECORD(operator*, vmulps)
+BRIM_RECORD(operator/, vdivps)
+BRIM_RECORD(operator&, vandps)
+BRIM_RECORD(operator|, vorps)
+BRIM_RECORD(operator^, vxorps)
+BRIM_RECORD(add_integers, vpaddd)
+// Both give `b` if either is NaN.
+BRIM_RECORD(larger, vmaxps)
+BRIM_RECORD(smaller, vminps)
+BRIM_RECORD(times_power_of_two, vscalefps)
+#undef BRIM_RECORD
+
+Value bits(Value like, uint32_t pattern) { return {like.code->constant(pattern)}; }
+Value Set(Tag d, float x) { return {d.code->constant(std::bit_cast<uint32_t>(x))}; }
+
+Value fused(Value a, Value b, Value c, bool negates) {
+  return record({a, b, c}, [=](auto& x, auto& to, auto& from) {
+    x.vmovaps(to, from[2]);
+    negates ? x.vfnmadd231ps(to, from[0], from[1]) : x.vfmadd231ps(to, from[0], from[1]);
+  });
+}
+
+Value MulAdd(Value a, Value b, Value c) { return fused(a, b, c, false); }
+Value NegMulAdd(Value a, Value b, Value c) { return fused(a, b, c, true); }
+Value Abs(Value a) { return a & bits(a, 0x7FFFFFFF); }
+Value CopySignToAbs(Value size, Value sign) { return size | (sign & bits(sign, 0x80000000)); }
+Value CopySign(Value size, Value sign) { return CopySignToAbs(Abs(size), sign); }
+
+/// It is made again for each choice, so that it holds no register.
+struct Comparison {
+  /// The predicates of `vcmpps`.
+  enum Kind : uint8_t { equal = 0, unordered = 3, not_equal = 4, less = 17, less_equal = 18 };
+
+  Kind kind;
+  Value a, b;
+};
+
+Comparison Lt(Value a, Value b) { return {Comparison::less, a, b}; }
+Comparison Gt(Value a, Value b) { return Lt(b, a); }
+Comparison is_nan(Value a) { return {Comparison::unordered, a, a}; }
+
+Value IfThenElse(const Comparison& test, Value yes, Value no) {
+  return record({test.a, test.b, yes, no}, [kind = test.kind](Assembler& x, auto& to, auto& from) {
+    if (x.has_avx512()) {
+      x.vcmpps(x.k1, from[0], from[1], kind);
+      x.vblendmps(to | x.k1, from[3], from[2]);
+    } else {
+      x.vcmpps(to, from[0], from[1], kind);
+      x.vblendvps(to, from[3], from[2], to);
+    }
+  });
+}
+
+Value as_exponent(Tag /*d*/, Value a) {
+  return record({a}, [](auto& x, auto& to, auto& from) { x.vpslld(to, from[0], 23); });
+}
+
+Value bounded(Tag d, Value x) {
+  return smaller(Set(d, math::highest_exponent), larger(Set(d, math::lowest_exponent), x));
+}
+
+Value scaled(Tag d, Value x, Value n, Value rounded) {
+  return d.code->has_avx512() ? times_power_of_two(x, n) : math::scaled_in_two_steps(d, x, n, rounded);
+}
+
+Value to_whole(Value a, Opcode opcode) {
+  const int mode = opcode == Opcode::round ? 8 : opcode == Opcode::floor ? 9 : opcode == Opcode::ceil ? 10 : 11;
+  return record({a}, [=](Assembler& x, auto& to, auto& from) {
+    x.has_avx512() ? x.vrndscaleps(to, from[0], mode) : x.vroundps(to, from[0], mode);
+  });
+}
+
+/// The nearest float that a half type holds.
+Value rounded_to(DType dtype, Value a) {
+  if (dtype == float16) {
+    return record({a}, [](Assembler& x, auto& to, auto& from) {
+      x.vcvtps2ph(x.half(to), from[0], 0);
+      x.vcvtph2ps(to, x.half(to));
+    });
+  }
+  const Value upper = record({a}, [](auto& x, auto& to, auto& from) { x.vpsrld(to, from[0], 16); });
+  const Value nearest = add_integers(add_integers(upper & bits(a, 1), bits(a, 0x7FFF)), a);
+  return IfThenElse(is_nan(a), a | bits(a, 0x400000), nearest) & bits(a, 0xFFFF0000);
+}
+
+class Translation {
+ public:
+  Translation(Assembler& code, const Program& program, const SmallVector<bool, 32>& is_number) : d_{&code} {
+    for (const Instruction& step : program.code()) {
+      tests_.emplace_back();
+      values_.push_back(step.opcode == Opcode::load ? Value{code.load(step.input, step.dtype, is_number[step.input])}
+                                                    : translate(step));
+      auto argument = static_cast<int>(is_number.size());
+      for (const auto& [value, reduction] : program.results()) {
+        if (value + 1 == std::ssize(values_))
+          code.store(argument, step.dtype,
+                     reduction ? Value{code.load(argument, step.dtype, false)} + values_.back() : values_.back());
+        ++argument;
+      }
+    }
+  }
+
+ private:
+  Comparison test_of(int step) const {
+    return tests_[step].value_or(Comparison{Comparison::not_equal, values_[step], Set(d_, 0)});
+  }
+
+  Value as_bool(const Comparison& test) {
+    tests_.back() = test;
+    return IfThenElse(test, Set(d_, 1), Set(d_, 0));
+  }
+
+  Value translate(const Instruction& step) {
+    const Value a = values_[step.operands[0]];
+    const Value b = values_[std::max(step.operands[1], int16_t{0})];
+    using enum Opcode;
+    // clang-format off
+    switch (step.opcode) {
+      case cast:
+        if (step.dtype == bool_) return as_bool(test_of(step.operands[0]));
+        return step.dtype == float32 ? a : rounded_to(step.dtype, a);
+      case negative: return a ^ bits(a, 0x80000000);
+      case abs: return Abs(a);
+      case sqrt: return record({a}, [](auto& x, auto& to, auto& from) { x.vsqrtps(to, from[0]); });
+      case exp: return math::exponential(d_, a);
+      case tanh: return math::hyperbolic_tangent(d_, a);
+      case erf: return math::error_function(d_, a);
+      case add: return a + b;
+      case subtract: return a - b;
+      case multiply: return a * b;
+      case divide: return a / b;
+      case maximum: return IfThenElse(is_nan(a), a, larger(a, b));
+      case minimum: return IfThenElse(is_nan(a), a, smaller(a, b));
+      case bit_and: return a & b;
+      case bit_or: return a | b;
+      case bit_xor: return a ^ b;
+      case equal: return as_bool({Comparison::equal, a, b});
+      case not_equal: return as_bool({Comparison::not_equal, a, b});
+      case less: return as_bool(Lt(a, b));
+      case less_equal: return as_bool({Comparison::less_equal, a, b});
+      case where: return IfThenElse(test_of(step.operands[0]), b, values_[step.operands[2]]);
+      default: return to_whole(a, step.opcode);
+    }
+    // clang-format on
+  }
+
+  Tag d_;
+  std::vector<Value> values_;
+  std::vector<std::optional<Comparison>> tests_;
+};
+
+}  // namespace
+}  // namespace recorded
+
+bool MachineCode::covers(const Program& program, const Instruction& instruction) {
+  const auto is_held = [](DType dtype) { return dtype == float32 || dtype == bool_ || is_half(dtype); };
+  const Opcode opcode = instruction.opcode;
+  if (!HWY_ARCH_X86_64 || opcode < Opcode::cast || !panel_kernels().is_fast) return false;
+  const DType operand = program.code()[instruction.operands[0]].dtype;
+  if (!is_held(instruction.dtype) || !is_held(operand)) return false;
+  using enum Opcode;
+  if (opcode == cast || opcode == where || (opcode >= bit_and && opcode <= less_equal)) return true;
+  constexpr std::array arithmetic{negative, abs, floor, ceil,     round,    trunc,  sqrt,    exp,
+                                  tanh,     erf, add,   subtract, multiply, divide, maximum, minimum};
+  return operand == float32 && std::ranges::count(arithmetic, opcode) > 0;
+}
+
+std::shared_ptr<const MachineCode> MachineCode::compile(const Program& program,
+                                                        const SmallVector<bool, 32>& is_number) {
+  const auto lanes = static_cast<int>(panel_kernels().lanes);
+  CacheKey key;
+  key.add(lanes);
+  for (const auto& [opcode, dtype, input, from, constant] : program.code()) {
+    const int64_t operands = input >= 0 ? 2 * input + (is_number[input] ? 1 : 0)
+                                        : (int64_t{from[0]} << 32) + ((from[1] + 1) << 16) + from[2] + 1;
+    key.add(operands << 16 | static_cast<int>(opcode) << 8 | static_cast<int>(dtype));
+  }
+  for (const auto& [value, reduction] : program.results()) key.add(-1 - 2 * value - (reduction ? 1 : 0));
+  // Never destroyed, since other threads may be running its code at exit.
+  static auto& cache = *new LruCache<MachineCode>(1024);
+  return cache.get(key.bytes(), [&]() -> std::shared_ptr<const MachineCode> {
+    try {
+      auto code = std::make_unique<Assembler>(lanes);
+      recorded::Translation(*code, program, is_number);
+      if (!code->write_loop(static_cast<int>(is_number.size() + program.results().size()))) return nullptr;
+      return std::make_shared<const MachineCode>(std::move(code));
+    } catch (const Xbyak::Error& error) {
+      if (error != Xbyak::ERR_CANT_PROTECT && error != Xbyak::ERR_CANT_ALLOC) throw;
+      return nullptr;
+    }
+  });
+}
+
+MachineCode::MachineCode(std::unique_ptr<Assembler> code)
+    : code_(std::move(code)), entry_(code_->getCode<decltype(entry_)>()) {}
+
+MachineCode::~MachineCode() = default;
+
+}  // namespace brim::detail::cpu

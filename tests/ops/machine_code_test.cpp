@@ -1,0 +1,118 @@
+// A prepared program runs as machine code, and one short call of it on tile kernels. Both must give the same bits.
+
+#include <cmath>
+#include <random>
+
+#include "brim/framework/tensor_impl.h"
+#include "brim/ops/program.h"
+#include "instruction_sets.h"
+
+namespace brim::testing {
+namespace {
+
+using detail::Opcode;
+using detail::Term;
+
+class RandomFormula {
+ public:
+  explicit RandomFormula(int seed) : random_(seed) {
+    manual_seed(seed);
+    columns_ = pick<int64_t>({33, 48, 64, 100, 133, 400, 1031});
+    rows_ = pick<int64_t>({1, 3, 4000 / columns_});
+    for (int i = pick({1, 2, 3, 6}); i > 0; --i) add_input();
+    for (int i = pick({2, 5, 12, 40}); i > 0; --i) add_instruction();
+    for (int i = pick({1, 1, 2, 4}); i > 0; --i) add_result();
+  }
+
+  Tensors run(bool is_prepared) const {
+    Tensors results;
+    for (const Tensor& like : outputs_)
+      results.push_back(slice(zeros({like.sizes()[0], like.sizes()[1] + gap_}, like.dtype()), 1, gap_, {}));
+    detail::Arrays::List in;
+    detail::Arrays::List out;
+    for (const Tensor& x : inputs_) in.push_back(&detail::array_of(x));
+    for (const Tensor& y : results) out.push_back(&detail::array_of(y));
+    is_prepared ? detail::prepare_program(program_, in, out)(in, out) : detail::run_program(program_, in, out);
+    return results;
+  }
+
+ private:
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+  /// Mostly a recent one, so that chains grow long.
+  Term any() { return floats_[floats_.size() - 1 - random_() % (pick({1, 3, 100}) + 1) % floats_.size()]; }
+  Term test() { return any().with(pick({Opcode::less, Opcode::less_equal, Opcode::equal, Opcode::not_equal}), any()); }
+
+  void add_input() {
+    const bool is_first = inputs_.empty();
+    const int64_t skipped = pick({0, 0, 5});
+    Tensor x = randn(
+        {is_first ? rows_ : pick<int64_t>({rows_, 1}), skipped + (is_first ? columns_ : pick<int64_t>({columns_, 1}))});
+    const Tensor rare =
+        tensor({0.0, -0.0, 1.0, 0.5, -2.5, 1e-40, 88.0, -100.0, 3e38, HUGE_VAL, -HUGE_VAL, std::nan("")})
+            .astype(float32);
+    x = where(rand(x.sizes()) < 0.1, take(rare, randint(0, rare.numel(), x.sizes())), x * pick({1.0, 1.0, 30.0}));
+    const DType dtype = pick({float32, float32, float32, bfloat16, float16, bool_});
+    inputs_.push_back(slice(dtype == bool_ ? x > 0 : x.astype(dtype), 1, skipped, {}));
+    floats_.push_back(program_.load(static_cast<int>(inputs_.size() - 1), dtype).cast(float32));
+  }
+
+  void add_instruction() {
+    using enum Opcode;
+    const Term a = any();
+    const Term b = pick({0, 0, 1}) == 0 ? any() : a.constant(pick({0.0, 0.5, -3.0}));
+    switch (random_() % 8) {
+      case 0:
+        return floats_.push_back(test().select(a, b));
+      case 1:
+        return floats_.push_back(
+            test().with(pick({bit_and, bit_or, bit_xor, equal, less}), a.cast(bool_)).select(a, b));
+      case 2:
+        return floats_.push_back(a.cast(pick({bfloat16, float16, bool_})).cast(float32));
+      case 3:
+      case 4:
+        return floats_.push_back(
+            a.with(pick({negative, abs, floor, ceil, round, trunc, sqrt, exp, exp, tanh, erf, sin})));
+      default:
+        return floats_.push_back(a.with(pick({add, subtract, multiply, divide, maximum, minimum}), b));
+    }
+  }
+
+  void add_result() {
+    const Term value = outputs_.empty() ? floats_.back() : any();
+    const DType dtype = pick({float32, float32, bfloat16, float16, bool_});
+    const bool sums = !outputs_.empty() && pick({0, 0, 1}) == 1;
+    sums ? program_.reduce(Opcode::add, value) : program_.store(value.cast(dtype));
+    outputs_.push_back(sums ? zeros(sums_rows_ ? Ints{rows_, 1} : Ints{1, columns_}) : zeros({rows_, columns_}, dtype));
+  }
+
+  std::mt19937 random_;
+  int64_t rows_ = 0;
+  int64_t columns_ = 0;
+  int64_t gap_ = pick({0, 0, 3});
+  bool sums_rows_ = pick({false, true});
+  detail::Program program_;
+  std::vector<Term> floats_;
+  Tensors inputs_;
+  Tensors outputs_;
+};
+
+TEST(MachineCode, GivesTheBitsOfTheTileKernels) {
+  for_each_instruction_set([] {
+    for (int seed = 0; seed < 1000; ++seed) {
+      const RandomFormula formula(seed);
+      const Tensors expected = formula.run(false);
+      const Tensors actual = formula.run(true);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        ASSERT_TRUE(same(actual[i], expected[i])) << "seed " << seed;
+        // The reciprocal shows the sign of a zero.
+        ASSERT_TRUE(same(1 / actual[i].astype(float32), 1 / expected[i].astype(float32))) << "seed " << seed;
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace brim::testing
