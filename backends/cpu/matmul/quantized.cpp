@@ -31,12 +31,14 @@ using Vector = hn::Vec<decltype(d)>;
 using Integers = hn::Vec<decltype(integers)>;
 
 constexpr int64_t lanes = hn::MaxLanes(d);
-constexpr int64_t width = QuantizedMatrix::panel_rows;
+constexpr int64_t panel_rows = QuantizedMatrix::panel_rows;
+/// A block takes whole panels, and at least two vectors, so that each pair of factors that it loads serves twice.
+constexpr int64_t width = std::max(panel_rows, 2 * lanes);
 constexpr int vectors = width / lanes;
 /// Their sums, a pair of factors for each vector, and three more fill the registers.
-constexpr int max_rows = vectors == 1 ? 8 : vectors == 2 ? 5 : 1;
+constexpr int max_rows = lanes == 16 ? 12 : vectors == 2 ? 5 : 1;
 /// So many rows of the left side stay in the second-level cache.
-constexpr int64_t rows_per_block = 8 * max_rows;
+constexpr int64_t rows_per_block = 60;
 
 struct Sizes {
   int64_t depth, groups, group_size, bits, outputs;
@@ -117,10 +119,19 @@ HWY_INLINE Vector widen(const uint8_t* from) {
   return hn::ConvertTo(d, hn::PromoteTo(integers, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), from)));
 }
 
-/// Some rows of the left side times one panel. `out` has a panel's width for each.
+/// Where the codes or the scales of a block's panels are.
+struct Panels {
+  const uint8_t* first;
+  int64_t stride;
+
+  const uint8_t* of_vector(int i, int64_t item) const {
+    return first + i * lanes / panel_rows * stride + i * lanes % panel_rows * item;
+  }
+};
+
+/// Some rows of the left side times `width` rows of the matrix. `out` has so many for each.
 template <int Bits, int Rows, bool HasVnni>
-void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, const uint8_t* codes, const uint8_t* scales,
-                    float* out) {
+void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, Panels codes, Panels scales, float* out) {
   constexpr int pairs = 16 / Bits;
   const int64_t groups = sizes.groups;
   const int64_t group_size = sizes.group_size;
@@ -128,31 +139,32 @@ void multiply_block(const Sizes& sizes, const Rounded& left, int64_t first, cons
   const Integers mask = hn::Set(integers, ((1 << Bits) - 1) * 0x10001);
   const int16_t* x = left.values + first * pitch;
   const float* factors = left.factors + 2 * first * groups;
+  const uint8_t* ahead = codes.first + width / panel_rows * codes.stride;
   std::fill_n(out, Rows * width, 0.0F);
-  for (int64_t group = 0; group < groups; ++group, scales += 2 * width, factors += 2) {
+  for (int64_t group = 0; group < groups; ++group, scales.first += 2 * panel_rows, factors += 2) {
     Integers sums[Rows * vectors];
-#pragma GCC unroll 16
+#pragma GCC unroll 24
     for (Integers& sum : sums) sum = hn::Zero(integers);
-    for (const int16_t* end = x + group_size; x != end; x += 2 * pairs, codes += 4 * width) {
-      __builtin_prefetch(codes + 2048, 0, 2);
+    for (const int16_t* end = x + group_size; x != end; x += 2 * pairs, codes.first += 4 * panel_rows) {
+      for (int i = 0; i < width / panel_rows; ++i, ahead += 4 * panel_rows) __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 4
       for (int pair = 0; pair < pairs; ++pair) {
         Integers right[vectors];
 #pragma GCC unroll 16
         for (int i = 0; i < vectors; ++i) {
-          const Integers words = hn::LoadU(integers, reinterpret_cast<const int32_t*>(codes) + lanes * i);
+          const Integers words = hn::LoadU(integers, reinterpret_cast<const int32_t*>(codes.of_vector(i, 4)));
           right[i] = hn::And(hn::ShiftRightSame(words, pair * Bits), mask);
         }
-#pragma GCC unroll 16
+#pragma GCC unroll 24
         for (int i = 0; i < Rows * vectors; ++i)
           add_pairs<HasVnni>(right[i % vectors], x + i / vectors * pitch + 2 * pair, sums[i]);
       }
     }
 #pragma GCC unroll 16
     for (int i = 0; i < vectors; ++i) {
-      const Vector scale = widen(scales + i * lanes);
-      const Vector zero = widen(scales + width + i * lanes);
-#pragma GCC unroll 8
+      const Vector scale = widen(scales.of_vector(i, 1));
+      const Vector zero = widen(scales.of_vector(i, 1) + panel_rows);
+#pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
         const float* own = factors + 2 * row * groups;
         float* total = out + row * width + i * lanes;
@@ -182,13 +194,15 @@ void multiply_panel(const Sizes& sizes, const Rounded& left, Arrays inputs, cons
   static const auto kernels = best_block_kernels();
   const float* factors = inputs[3].as<float>() + panel * width;
   const int64_t count = std::min(width, sizes.outputs - panel * width);
+  const auto panels_of = [&](const Array& x) {
+    return Panels{x.as<uint8_t>() + panel * width / panel_rows * x.strides[0], count > panel_rows ? x.strides[0] : 0};
+  };
   const int64_t end = std::min(output.sizes[0], (block + 1) * rows_per_block);
   for (int64_t first = block * rows_per_block; first < end; first += max_rows) {
     const int64_t rows = std::min<int64_t>(max_rows, end - first);
     HWY_ALIGN float sums[max_rows * width];
-    kernels[(sizes.bits / 4 - 1) * max_rows + rows - 1](sizes, left, first,
-                                                        inputs[1].as<uint8_t>() + panel * inputs[1].strides[0],
-                                                        inputs[2].as<uint8_t>() + panel * inputs[2].strides[0], sums);
+    kernels[(sizes.bits / 4 - 1) * max_rows + rows - 1](sizes, left, first, panels_of(inputs[1]), panels_of(inputs[2]),
+                                                        sums);
     for (int64_t row = 0; row < rows; ++row) {
       float* __restrict to = output.as<float>() + (first + row) * sizes.outputs + panel * width;
       const float product = left.products[first + row];
@@ -212,7 +226,7 @@ void multiply_quantized(Arrays inputs, const Array& output) {
     for (int64_t row = begin; row < end; ++row)
       round_row(sizes, x.as<float>() + row * sizes.depth, inputs[4].as<float>(), left, row);
   });
-  const int64_t panels = codes[0];
+  const int64_t panels = divide_up(sizes.outputs, width);
   const int64_t work = sizes.depth * width / 2 * divide_up(std::min(rows, rows_per_block), 4);
   parallel_for(divide_up(rows, rows_per_block) * panels, work, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task)
