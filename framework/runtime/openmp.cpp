@@ -41,8 +41,6 @@ const std::array<Runtime, 2>& runtimes() {
 // oneDNN's symbols are bound as it loads, so these must be looked up before another runtime can come.
 [[maybe_unused]] const auto& runtimes_at_load = runtimes();
 
-thread_local double team_last_used = -1e9;
-
 }  // namespace
 
 int granted_threads(int wanted) {
@@ -62,8 +60,8 @@ int granted_threads(int wanted) {
   return granted;
 }
 
-TeamSize::TeamSize(int threads) : is_shared_(threads > 1) {
-  if (is_shared_) rest_helpers();
+TeamSize::TeamSize(int threads) {
+  if (threads > 1) rest_helpers();
   std::ranges::transform(runtimes(), previous_.begin(), [](const Runtime& runtime) {
     return Settings{runtime.get_max_threads(), runtime.get_dynamic()};
   });
@@ -74,17 +72,10 @@ TeamSize::TeamSize(int threads) : is_shared_(threads > 1) {
 }
 
 TeamSize::~TeamSize() {
-  if (is_shared_) team_last_used = omp_get_wtime();
   for (size_t i = 0; i < previous_.size(); ++i) {
     runtimes()[i].set_num_threads(previous_[i].threads);
     runtimes()[i].set_dynamic(previous_[i].is_dynamic);
   }
-}
-
-bool prefers_openmp(double now) {
-  // Helpers would inherit the one core that OpenMP has bound this thread to.
-  static const bool binds_threads = omp_get_proc_bind() != omp_proc_bind_false;
-  return binds_threads || now < team_last_used + 0.1;
 }
 
 bool is_in_parallel_region() {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-// OpenMP runs oneDNN's threads. Its settings belong to the program.
+// OpenMP's settings belong to the program. Brim's own kernels name their thread count, and take what they are given.
 namespace brim::detail {
 
 /// How many of `wanted` threads a parallel region that this thread starts within a `TeamSize` is sure to get.
@@ -23,12 +23,7 @@ class TeamSize {
   };
 
   std::array<Settings, 2> previous_;
-  bool is_shared_;
 };
-
-/// True if this thread has just used OpenMP's threads, which still spin and would fight Brim's own for the cores.
-/// `now` is OpenMP's time.
-bool prefers_openmp(double now);
 
 /// OpenMP's or Brim's.
 bool is_in_parallel_region();

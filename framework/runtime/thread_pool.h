@@ -1,6 +1,6 @@
 #pragma once
 
-// Each thread that calls kernels has helpers of its own, which end with it.
+// The threads for a busy machine. Each thread that calls kernels has helpers of its own, which end with it.
 namespace brim::detail {
 
 /// Calls `work(context, part)` for each part below `parts`, which must not throw. This thread takes part 0, and then

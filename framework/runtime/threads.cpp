@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "brim/framework/runtime/cpu_quota.h"
-#include "brim/framework/runtime/openmp.h"
 #include "brim/framework/runtime/thread_limit.h"
 #include "brim/framework/runtime/thread_pool.h"
 #include "brim/framework/util/check.h"
@@ -33,29 +32,29 @@ struct alignas(64) Tail {
   double seconds = 0;  // that its thread worked
 };
 
-/// On a busy machine, a helper may lose its core for milliseconds in the middle of a piece.
-/// So a thread keeps count of the time that its helpers save or cost it. Once they are in debt it works alone, for many
-/// times as long as they last kept it waiting.
-class Helpers {
+/// Kernels share OpenMP's threads with oneDNN, PyTorch and the program, since two sets of spinning threads would fight
+/// for the cores. But OpenMP waits for all its threads, and on a busy machine one may not run for milliseconds. So a
+/// caller keeps count of the time that they save or cost it, and leaves them for a while once they are in debt.
+class TeamAccount {
  public:
-  bool are_resting(double now) const { return now < resting_until_; }
+  bool is_in_debt(double now) const { return now < debt_until_; }
 
-  void account(double work, double began, double ended) {
+  void add(double work, double began, double ended) {
     const double saved = work - (ended - began);
     credit_ = std::min(max_credit, credit_ + saved);
     if (credit_ >= 0) return;
     credit_ = 0;
-    resting_until_ = ended + std::min(max_rest, -saved * rest_per_loss);
+    debt_until_ = ended + std::min(max_absence, -saved * absence_per_loss);
   }
 
  private:
   // In seconds. The credit covers the hiccups of a quiet machine.
   static constexpr double max_credit = 0.02;
-  static constexpr double max_rest = 0.25;
-  static constexpr double rest_per_loss = 16;
+  static constexpr double max_absence = 1;
+  static constexpr double absence_per_loss = 256;
 
   double credit_ = max_credit;
-  double resting_until_ = 0;
+  double debt_until_ = 0;
 };
 
 thread_local int own_limit = max_threads;
@@ -93,24 +92,12 @@ ThreadLimit::~ThreadLimit() { own_limit = previous_; }
 void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void*, int64_t, int64_t),
                              const void* context) {
   if (is_running_a_part() || omp_in_parallel() != 0) return body(context, 0, count);
-  thread_local Helpers helpers;
-  // In pieces, so that the helpers can join a long kernel when their rest is over.
-  int64_t done = 0;
-  double began = omp_get_wtime();
-  while (helpers.are_resting(began)) {
-    const int64_t first = std::exchange(done, std::min(count, done + (count + threads - 1) / threads));
-    body(context, first, done);
-    if (done == count) return;
-    began = omp_get_wtime();
-  }
-  count -= done;
-
   std::mutex error_mutex;
   std::exception_ptr error;
   int64_t failed_at = count;
   const auto run = [&](int64_t begin, int64_t end) {
     try {
-      if (begin < end) body(context, done + begin, done + end);
+      if (begin < end) body(context, begin, end);
     } catch (...) {
       const std::lock_guard lock(error_mutex);
       if (begin < failed_at) {
@@ -149,16 +136,17 @@ void detail::run_in_parallel(int64_t count, int threads, void (*body)(const void
     }
     tails[own].seconds = omp_get_wtime() - started;
   };
-  if (prefers_openmp(began)) {
+  thread_local TeamAccount account;
+  if (const double began = omp_get_wtime(); account.is_in_debt(began)) {
+    run_parts(threads, [](const void* call, int part) { (*static_cast<decltype(&run_part)>(call))(part); }, &run_part);
+  } else {
     // The team always has its full size, because OpenMP stops and restarts threads whenever that size changes.
 #pragma omp parallel num_threads(get_num_threads())
     for (int part = omp_get_thread_num(); part < threads; part += omp_get_num_threads()) run_part(part);
-  } else {
-    run_parts(threads, [](const void* call, int part) { (*static_cast<decltype(&run_part)>(call))(part); }, &run_part);
+    double work = 0;
+    for (const Tail& tail : own_tails) work += tail.seconds;
+    account.add(work, began, omp_get_wtime());
   }
-  double work = 0;
-  for (const Tail& tail : own_tails) work += tail.seconds;
-  helpers.account(work, began, omp_get_wtime());
   if (error) std::rethrow_exception(error);
 }
 

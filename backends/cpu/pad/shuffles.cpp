@@ -255,8 +255,9 @@ void run_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t c
 
 #if HWY_TARGET <= HWY_AVX3
 #define BRIM_VBMI __attribute__((target("avx512f,avx512bw,avx512vbmi,bmi2")))
-/// VBMI picks a whole cache line's bytes from two vectors: the load, and the constant.
-BRIM_VBMI void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
+/// VBMI picks a whole cache line's bytes from two vectors: the load, and the constant or a second load.
+template <bool HasTwoLoads>
+BRIM_VBMI void move_lines(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
   const __m512i fill =
       _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128(reinterpret_cast<const __m128i*>(&tile.fill)));
   // Copies that no store can alias.
@@ -274,8 +275,9 @@ BRIM_VBMI void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sou
       std::byte* target = to + move.to;
       __builtin_prefetch(source + ahead);
       __builtin_prefetch(target + prefetch_bytes);
+      const __m512i second = HasTwoLoads ? _mm512_loadu_si512(from + move.second) : fill;
       const __m512i moved =
-          _mm512_permutex2var_epi8(_mm512_loadu_si512(source), _mm512_load_si512(shuffles + move.shuffle), fill);
+          _mm512_permutex2var_epi8(_mm512_loadu_si512(source), _mm512_load_si512(shuffles + move.shuffle), second);
       if (is_near_end) [[unlikely]] {
         _mm512_mask_storeu_epi8(target, _bzhi_u64(~uint64_t{0}, move.bytes), moved);
       } else {
@@ -285,6 +287,10 @@ BRIM_VBMI void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sou
   }
 }
 #undef BRIM_VBMI
+
+void run_wide_moves(const PadTile& tile, std::byte* to, PadSources sources, int64_t count) {
+  (tile.has_two_loads ? move_lines<true> : move_lines<false>)(tile, to, sources, count);
+}
 #endif
 
 }  // namespace

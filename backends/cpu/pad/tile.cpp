@@ -107,6 +107,9 @@ class MoveWriter {
   /// right in all its lanes. False if there is none.
   bool write() {
     if (tile_.kernel.has_masks) {
+      int64_t moves = 0;
+      for (int64_t lane = 0; lane < sources_.lanes(); ++moves) lane += reach_of(lane, 1).count;
+      tile_.has_two_loads = !sources_.has_bare_lane() && 4 * moves > 5 * divide_up(sources_.lanes(), width_);
       write_up_to(sources_.lanes());
       return true;
     }
@@ -120,39 +123,53 @@ class MoveWriter {
   }
 
  private:
-  /// How many lanes one load serves, and where it starts.
+  /// How many lanes a move serves, and where its loads start.
   struct Reach {
     int64_t count = 0;
     int64_t from;
+    int64_t second;
+  };
+
+  /// The offsets that one load holds.
+  struct Range {
+    int64_t lowest = INT32_MAX;
+    int64_t highest = INT32_MIN;
+
+    bool take(int64_t offset, int64_t width) {
+      if (std::max(highest, offset) - std::min(lowest, offset) >= width) return false;
+      *this = {std::min(lowest, offset), std::max(highest, offset)};
+      return true;
+    }
   };
 
   /// From lane `first` on, or with a `step` of -1 from it back.
   Reach reach_of(int64_t first, int step) const {
     const int64_t limit = step > 0 ? std::min(width_, sources_.lanes() - first) : width_;
-    int64_t lowest = INT32_MAX;
-    int64_t highest = INT32_MIN;
+    Range one;
+    Range two;
     int64_t count = 0;
     for (; count < limit; ++count) {
       const std::span<const int64_t> offsets = sources_.of(first + count * step);
-      if (offsets.empty()) continue;
-      if (std::max(highest, offsets[0]) - std::min(lowest, offsets[0]) >= width_) break;
-      lowest = std::min(lowest, offsets[0]);
-      highest = std::max(highest, offsets[0]);
+      if (offsets.empty() || one.take(offsets[0], width_)) continue;
+      if (!tile_.has_two_loads || !two.take(offsets[0], width_)) break;
     }
-    return {count, std::min(lowest, last_load_)};
+    return {count, std::min(one.lowest, last_load_),
+            std::min(two.highest < two.lowest ? one.lowest : two.lowest, last_load_)};
   }
 
   int64_t add_move(int64_t first, int step) {
-    const auto [count, from] = reach_of(first, step);
+    const auto [count, from, second] = reach_of(first, step);
     const int64_t to = step > 0 ? first : first + 1 - width_;
     PadTile::Lanes lanes{};
     for (int64_t i = 0, lane = first; i < count; ++i, lane += step) {
-      lanes[lane - to] = static_cast<int8_t>(sources_.of(lane).empty() ? lane - to - 64 : sources_.of(lane)[0] - from);
+      const int64_t offset = sources_.of(lane).empty() ? second + lane - to : sources_.of(lane)[0];
+      const bool is_first = !sources_.of(lane).empty() && offset >= from && offset < from + width_;
+      lanes[lane - to] = static_cast<int8_t>(is_first ? offset - from : offset - second - 64);
     }
     const auto [known, is_new] = known_.try_emplace(lanes, tile_.shuffles.size());
     if (is_new) tile_.shuffles.push_back(lanes);
-    tile_.moves.push_back(
-        {static_cast<int32_t>(to), static_cast<int32_t>(from), known->second, static_cast<int32_t>(count)});
+    tile_.moves.push_back({static_cast<int32_t>(to), static_cast<int32_t>(from), static_cast<int32_t>(second),
+                           known->second, static_cast<int32_t>(count)});
     return count;
   }
 

@@ -72,10 +72,11 @@ struct PadTile {
   struct Move {
     int32_t to;
     int32_t from;
+    int32_t second;   // the other load, if the tile has two
     int32_t shuffle;  // among `shuffles`
     int32_t bytes;    // that are right
   };
-  /// The byte of the load for each byte of the store. For the constant, its own position less 64.
+  /// The byte of the load for each byte of the store, and 64 less for the second load. The constant counts as that.
   struct alignas(64) Lanes : std::array<int8_t, 64> {};
   /// For gradients: a vector of the result, made from its next `loads` loads.
   struct Store {
@@ -102,6 +103,8 @@ struct PadTile {
   int64_t group = 1;         // this many times,
   int64_t group_stride = 0;  // with this stride in the source
   int64_t bytes = 0;
+  /// A wrap's border comes from far away, and would else take a move of its own.
+  bool has_two_loads = false;
   std::vector<Span> spans;
   std::vector<Move> moves;
   std::vector<Lanes> shuffles;  // each once, so that they stay in the first-level cache
