@@ -10,13 +10,7 @@ RMSprop::RMSprop(const Tensors& parameters, const RMSpropOptions& options) : Opt
   add_param_group(parameters, options);
 }
 
-void RMSprop::validate(const RMSpropOptions& options) const {
-  require_not_negative(name(), "lr", options.lr);
-  require_not_negative(name(), "alpha", options.alpha);
-  require_not_negative(name(), "eps", options.eps);
-  require_not_negative(name(), "weight_decay", options.weight_decay);
-  require_not_negative(name(), "momentum", options.momentum);
-}
+void RMSprop::validate(const RMSpropOptions& options) const { require_not_negative(name(), options); }
 
 void RMSprop::add_cells(size_t group, const RMSpropOptions& options) const {
   add_counter(group);
@@ -48,13 +42,7 @@ Adagrad::Adagrad(const Tensors& parameters, const AdagradOptions& options) : Opt
   add_param_group(parameters, options);
 }
 
-void Adagrad::validate(const AdagradOptions& options) const {
-  require_not_negative(name(), "lr", options.lr);
-  require_not_negative(name(), "lr_decay", options.lr_decay);
-  require_not_negative(name(), "weight_decay", options.weight_decay);
-  require_not_negative(name(), "initial_accumulator_value", options.initial_accumulator_value);
-  require_not_negative(name(), "eps", options.eps);
-}
+void Adagrad::validate(const AdagradOptions& options) const { require_not_negative(name(), options); }
 
 void Adagrad::add_cells(size_t group, const AdagradOptions& options) const {
   add_counter(group);
@@ -75,9 +63,7 @@ RAdam::RAdam(const Tensors& parameters, const RAdamOptions& options) : Optimizer
 }
 
 void RAdam::validate(const RAdamOptions& options) const {
-  require_not_negative(name(), "lr", options.lr);
-  require_not_negative(name(), "eps", options.eps);
-  require_not_negative(name(), "weight_decay", options.weight_decay);
+  require_not_negative(name(), options);
   require_betas(name(), options.betas);
 }
 

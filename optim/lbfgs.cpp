@@ -40,7 +40,7 @@ LBFGS::LBFGS(const Tensors& parameters, const LBFGSOptions& options) : Optimizer
 }
 
 void LBFGS::validate(const LBFGSOptions& options) const {
-  detail::require_not_negative(name(), "lr", options.lr);
+  detail::require_not_negative(name(), options);
   check(options.history_size >= 1 && options.history_size <= 10000,
         "LBFGS: history_size must be from 1 to 10000, but is {}", options.history_size);
   check(options.line_search_fn.value_or("strong_wolfe") == "strong_wolfe",

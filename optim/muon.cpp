@@ -44,9 +44,7 @@ Muon::Muon(const Tensors& parameters, const MuonOptions& options) : OptimizerWit
 }
 
 void Muon::validate(const MuonOptions& options) const {
-  detail::require_not_negative(name(), "lr", options.lr);
-  detail::require_not_negative(name(), "weight_decay", options.weight_decay);
-  detail::require_not_negative(name(), "momentum", options.momentum);
+  detail::require_not_negative(name(), options);
   check(options.ns_steps >= 0 && options.ns_steps < 100, "Muon: ns_steps must be from 0 to 99, but is {}",
         options.ns_steps);
   shape_factor(options, 1, 1);

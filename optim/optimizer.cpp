@@ -196,9 +196,7 @@ SGD::SGD(const Tensors& parameters, const SGDOptions& options) : OptimizerWith("
 }
 
 void SGD::validate(const SGDOptions& options) const {
-  require_not_negative("SGD", "lr", options.lr);
-  require_not_negative("SGD", "momentum", options.momentum);
-  require_not_negative("SGD", "weight_decay", options.weight_decay);
+  require_not_negative("SGD", options);
   check(!options.nesterov || (options.momentum > 0 && options.dampening == 0),
         "SGD: nesterov needs a momentum above 0 and no dampening, but they are {} and {}", options.momentum,
         options.dampening);
@@ -233,9 +231,7 @@ Adam::Adam(std::string name, const Tensors& parameters, const AdamOptions& optio
 }
 
 void Adam::validate(const AdamOptions& options) const {
-  require_not_negative(name(), "lr", options.lr);
-  require_not_negative(name(), "eps", options.eps);
-  require_not_negative(name(), "weight_decay", options.weight_decay);
+  require_not_negative(name(), options);
   require_betas(name(), options.betas);
 }
 

@@ -8,8 +8,13 @@
 // What the sources of the optimizers and the schedules share.
 namespace brim::detail {
 
-inline void require_not_negative(std::string_view optimizer, std::string_view option, double value) {
-  check(value >= 0, "{}: {} must be at least 0, but is {}", optimizer, option, value);
+/// Of each option that is one real number, but for SGD's dampening.
+template <class Options>
+void require_not_negative(std::string_view optimizer, Options options) {
+  for (const Field& field : fields_of(options)) {
+    if (const double* value = field.as<double>(); value != nullptr && field.name != "dampening")
+      check(*value >= 0, "{}: {} must be at least 0, but is {}", optimizer, field.name, *value);
+  }
 }
 
 inline void require_betas(std::string_view optimizer, std::pair<double, double> betas) {

@@ -144,10 +144,26 @@ BodyPlan::Loop::Loop(const BodyPlan& plan, const Layouts& arrays) : plan_(plan) 
   inputs.insert(inputs.end(), plan.sizes_.begin(), plan.sizes_.end());
 }
 
-std::unique_ptr<Repetition> BodyPlan::Loop::repetition() {
-  if (!plan_.plan_ || !Repetition::serves(*plan_.plan_, plan_.carries_)) return nullptr;
+void BodyPlan::Loop::repeat_in_one_frame() {
+  if (!plan_.plan_ || !Repetition::serves(*plan_.plan_, plan_.carries_)) return;
   for (const Tensor& invariant : plan_.plan_->invariants_for(inputs)) inputs.push_back(invariant);
-  return std::make_unique<Repetition>(*plan_.plan_, inputs, plan_.carries_);
+  repetition_.emplace(*plan_.plan_, inputs, plan_.carries_);
+}
+
+void BodyPlan::Loop::move_input(size_t index, std::byte* data) {
+  if (repetition_) return repetition_->point_input(index, data);
+  Array moved = array_of(inputs[index]);
+  moved.data = data;
+  inputs[index] = share(std::move(moved), nullptr);
+}
+
+void BodyPlan::Loop::step_into(std::span<const Array> places) {
+  if (repetition_) {
+    check_interrupt();
+    return repetition_->run(places);
+  }
+  const Tensors results = step();
+  for (size_t i = 0; i < results.size(); ++i) store_result(plan_.op_, results[i], places[i]);
 }
 
 Tensors BodyPlan::Loop::step() {

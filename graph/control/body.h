@@ -49,14 +49,21 @@ class BodyPlan {
 
     /// Moves the carries on, and returns the other outputs. A carry that nothing else holds may change in place.
     Tensors step();
-    /// A faster way to take all the steps, in place of `step`. Null if it does not serve this body.
-    std::unique_ptr<Repetition> repetition();
+
+    /// Has the three calls below take a faster way, if that serves this body. `step` is then not for use.
+    void repeat_in_one_frame();
+    /// For an input that is no carry.
+    void move_input(size_t index, std::byte* data);
+    /// `step`, which writes those outputs to `places`.
+    void step_into(std::span<const Array> places);
+    Tensor carry(size_t index) const { return repetition_ ? share(repetition_->carry(index), nullptr) : inputs[index]; }
 
     Tensors inputs;
 
    private:
     const BodyPlan& plan_;
     std::optional<Tensors> invariants_;
+    std::optional<Repetition> repetition_;
   };
 
  private:

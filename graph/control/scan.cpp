@@ -22,7 +22,7 @@ Array row_of(Array array, int64_t index) {
 /// Another core may have written a short row, and a step reads too little of it for the processor to foresee the next.
 void prefetch_row(const Array& array, int64_t index) {
   const int64_t bytes = array.strides[0] * item_size(array.dtype);
-  if (index < 0 || index >= array.sizes[0] || bytes > 4096 || array.data == nullptr) return;
+  if (index < 0 || index >= array.sizes[0] || bytes > 4096 || array.data == nullptr || !array.device.is_cpu()) return;
   for (int64_t done = 0; done < bytes; done += 64) __builtin_prefetch(start_of_row(array, index) + done);
 }
 
@@ -35,28 +35,19 @@ void run_steps(const Scan& scan, const BodyPlan& plan, const Layouts& inputs, co
   BodyPlan::Loop loop(plan, body_inputs(scan, inputs));
   const int64_t first_row = scan.carries;
   const int64_t length = inputs[first_row].sizes[0];
-  const std::unique_ptr<Repetition> repetition = length > 0 ? loop.repetition() : nullptr;
+  if (length > 0) loop.repeat_in_one_frame();
   Layouts rows;
   for (size_t i = first_row; i < outputs.size(); ++i) rows.push_back(row_of(outputs[i], 0));
   for (int64_t done = 0; done < length; ++done) {
     const int64_t index = scan.reverse ? length - 1 - done : done;
     for (size_t i = 0; i < rows.size(); ++i) rows[i].data = start_of_row(outputs[first_row + i], index);
-    if (repetition) {
-      check_interrupt();
-      for (int64_t i = first_row; i < first_row + scan.sequences; ++i) {
-        repetition->point_input(i, start_of_row(inputs[i], index));
-        prefetch_row(inputs[i], scan.reverse ? index - 1 : index + 1);
-      }
-      repetition->run(rows);
-      continue;
+    for (int64_t i = first_row; i < first_row + scan.sequences; ++i) {
+      loop.move_input(i, start_of_row(inputs[i], index));
+      prefetch_row(inputs[i], scan.reverse ? index - 1 : index + 1);
     }
-    for (int64_t i = first_row; i < first_row + scan.sequences; ++i)
-      loop.inputs[i] = share(row_of(inputs[i], index), nullptr);
-    const Tensors ys = loop.step();
-    for (size_t i = 0; i < ys.size(); ++i) store_result(Scan::name, ys[i], rows[i]);
+    loop.step_into(rows);
   }
-  for (int64_t i = 0; i < first_row; ++i)
-    store_result(Scan::name, repetition ? share(repetition->carry(i), nullptr) : loop.inputs[i], outputs[i]);
+  for (int64_t i = 0; i < first_row; ++i) store_result(Scan::name, loop.carry(i), outputs[i]);
 }
 
 /// One of `parts` shares of the batch, of the carries and of the `sequences` after them that have its axis.

@@ -1,5 +1,6 @@
 """Compares Brim with PyTorch on the same values."""
 
+import ast
 import re
 import runpy
 import subprocess
@@ -55,10 +56,15 @@ def assert_same_call(ours, theirs, inputs, tolerance=1e-10):
 
 
 def names_in_everyday_tests():
-    """The words of the tests in `everyday/`, and of their cases once those are put together."""
+    """The words of the cases in `everyday/`, and the attributes and parameters of its tests: no comment or variable."""
     folder = Path(__file__).with_name("everyday")
-    sources = [case.source for case in runpy.run_path(folder / "everyday_cases.py")["CASES"]]
-    return set(re.findall(r"\w+", " ".join([*sources, *(path.read_text() for path in folder.glob("test_*.py"))])))
+    texts = [case.source for case in runpy.run_path(folder / "everyday_cases.py")["CASES"]]
+    for node in (node for path in folder.glob("test_*.py") for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.Attribute):
+            texts.append(node.attr)
+        elif isinstance(node, ast.Tuple | ast.List | ast.Dict):
+            texts += [x.value for x in ast.iter_child_nodes(node) if isinstance(getattr(x, "value", None), str)]
+    return set(re.findall(r"\w+", " ".join(texts)))
 
 
 def run_script(source, python=sys.executable, **options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -52,22 +53,13 @@ def _along(x: Tensor, dim: Int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (dim % x.ndim), key)
 
 
-def _from_numbers(dtype: DType, data: Any) -> Tensor:
-    return asarray(data, dtype)
+def _typed(dtype: DType, *data: Any) -> Tensor:
+    """From numbers, or zeros of the sizes given."""
+    are_sizes = all(hasattr(x, "__index__") and not hasattr(x, "__len__") for x in data)
+    return core.zeros(data, dtype) if are_sizes else asarray(data[0], dtype, *data[1:])
 
 
-def FloatTensor(*data: Any) -> Tensor:
-    """Float32 from numbers, or zeros of the sizes given."""
-    return (
-        core.zeros(data)
-        if all(hasattr(x, "__index__") and not hasattr(x, "__len__") for x in data)
-        else _from_numbers(float, *data)
-    )
-
-
-def LongTensor(*data: Any) -> Tensor:
-    """The same in int64."""
-    return core.zeros(data, long) if all(isinstance(x, Int) for x in data) else _from_numbers(long, *data)
+FloatTensor, LongTensor = functools.partial(_typed, float), functools.partial(_typed, long)
 
 
 def _assert(condition: Any, message: str) -> None:

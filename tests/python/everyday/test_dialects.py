@@ -200,3 +200,9 @@ def test_a_gradient_penalty_as_pytorch_spells_it():
     (slope,) = brim.autograd.grad(scores, x, brim.ones_like(scores), True, True)
     brim.einsum("bi,bi->", [slope, slope]).backward()
     np.testing.assert_allclose(critic.weight.grad, 8 * critic.weight.detach(), 1e-6)
+
+
+def test_normal_broadcasts_its_mean_and_deviation():
+    brim.manual_seed(0)
+    drawn = brim.normal(brim.tensor([[0.0], [10.0]]), brim.full((20000,), 2.0))
+    np.testing.assert_allclose([drawn.mean(1).numpy(), drawn.std(1).numpy()], [[0, 10], [2, 2]], atol=0.05)
