@@ -25,9 +25,9 @@ include(cmake/Unity.cmake)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 # Sources say `brim/ops/pad.h`, as users do, so the build tree links each folder under that prefix.
-set(layers framework ops autograd graph backends nn optim data checkpoint distributed)
+set(layers framework ops autograd graph backends nn onnx optim data checkpoint distributed c_api)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/brim)
-foreach(entry IN LISTS layers ITEMS brim.h extend.h)
+foreach(entry IN LISTS layers ITEMS brim.h brim_c.h extend.h)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/brim/${entry} SYMBOLIC)
 endforeach()
 
@@ -36,7 +36,7 @@ target_compile_features(brim_headers INTERFACE cxx_std_20)
 target_include_directories(brim_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-set(private_libraries DNNL::dnnl hwy::hwy hwy::hwy_contrib fmt::fmt ZLIB::ZLIB ${CMAKE_DL_LIBS})
+set(private_libraries DNNL::dnnl hwy::hwy hwy::hwy_contrib fmt::fmt ZLIB::ZLIB MiniZip::MiniZip ${CMAKE_DL_LIBS})
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 include(cmake/Cuda.cmake)
@@ -44,7 +44,7 @@ include(cmake/Images.cmake)
 include(cmake/Mpi.cmake)
 add_library(brim_objects OBJECT ${sources})
 set_target_properties(brim_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(brim_objects PRIVATE brim_headers Eigen3::Eigen nlohmann_json::nlohmann_json xbyak::xbyak ${private_libraries})
+target_link_libraries(brim_objects PRIVATE brim_headers dlpack::dlpack Eigen3::Eigen nlohmann_json::nlohmann_json xbyak::xbyak ${private_libraries})
 # Only the threads' own sources are compiled with OpenMP: Eigen would start more, and Clang 22 crashes on optim/.
 list(APPEND private_libraries OpenMP::OpenMP_CXX)
 set_source_files_properties(framework/runtime/openmp.cpp framework/runtime/threads.cpp

@@ -14,6 +14,7 @@
 #include "brim/ops/arrange.h"
 #include "brim/ops/autocast.h"
 #include "brim/ops/average_pool.h"
+#include "brim/ops/buffer.h"
 #include "brim/ops/convolution.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/debug.h"

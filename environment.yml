@@ -15,6 +15,8 @@ dependencies:
   - fmt
   - cli11
   - zlib
+  - minizip
+  - dlpack
   - libpng
   - libjpeg-turbo
   - libexif

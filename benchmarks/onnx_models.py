@@ -16,6 +16,9 @@ from timing import speed_ratio, time_in_turn
 import brim
 
 TOLERANCE = 1e-4  # of the output's range
+# A value that rounds to the next code changes all that follows, so the peers differ from each other by as much.
+QUANTIZED_TOLERANCE = 0.1
+NAMES = (*onnx_networks.NAMES, *onnx_networks.QUANTIZED)
 PEERS = ("ONNX Runtime", "OpenVINO")
 
 
@@ -27,6 +30,7 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
     session = onnxruntime.InferenceSession(path, settings)
     net = brim.onnx.load(path)
     net.hybridize()
+    tolerance = QUANTIZED_TOLERANCE if name in onnx_networks.QUANTIZED else TOLERANCE
 
     def time_batch(batch: int) -> dict[str, list[float]]:
         feed = onnx_networks.inputs(name, batch)
@@ -38,7 +42,7 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
         }
         ours, *others = (np.asarray(step()) for step in steps.values())
         for peer, theirs in zip(PEERS, others, strict=True):
-            if not (error := np.abs(ours - theirs).max() / np.ptp(theirs)) <= TOLERANCE:
+            if not (error := np.abs(ours - theirs).max() / np.ptp(theirs)) <= tolerance:
                 sys.exit(f"{name}: Brim differs from {peer} by {error:.2g} of the output's range")
         return time_in_turn(steps, options.rounds)
 
@@ -52,13 +56,13 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all: {', '.join(onnx_networks.NAMES)}")
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all: {', '.join(NAMES)}")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--threads", type=int, default=brim.get_num_threads())
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=onnx_networks.CACHE, help="where the ONNX files are kept")
     options = parser.parse_args()
-    if unknown := set(options.models) - set(onnx_networks.NAMES):
+    if unknown := set(options.models) - set(NAMES):
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
     if min(options.threads, options.rounds, *options.batches) < 1:
         parser.error("--threads, --rounds and --batches must be at least 1")
@@ -67,7 +71,7 @@ def main() -> None:
     print(f"Brim {brim.__version__} on {options.threads} threads, in ms\n")
     print("| model |", *(f"Brim, batch {batch} | {' | '.join(PEERS)} | times as fast |" for batch in options.batches))
     print("|" + " --- |" * (1 + 4 * len(options.batches)))
-    rows = [measure(name, options.batches, options) for name in options.models or onnx_networks.NAMES]
+    rows = [measure(name, options.batches, options) for name in options.models or NAMES]
     print(
         "| geometric mean |",
         *(f"| | | **{statistics.geometric_mean(each):.2f}** |" for each in zip(*rows, strict=True)),

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import types
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ CACHE = Path(__file__).resolve().parents[1] / "build" / "onnx-models"
 VISION = ("resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "vit_b_16")
 ENCODER = "all-MiniLM-L6-v2"
 NAMES = (*VISION, ENCODER)
+# The first by ONNX Runtime's tools, with fixed scales, and the second as published, with scales from each input.
+QUANTIZED = ("resnet50-int8", f"{ENCODER}-int8")
 
 
 def inputs(name: str, batch: int, length: int = 128) -> dict[str, np.ndarray]:
     """Random inputs by name, in the model's order. `length` is the encoder's number of tokens."""
     random = np.random.default_rng(batch)
-    if name in VISION:
+    if not name.startswith(ENCODER):
         return {"images": random.standard_normal((batch, 3, 224, 224), np.float32)}
     tokens = random.integers(1000, 30000, (batch, length))
     mask = np.ones_like(tokens)
@@ -47,10 +50,22 @@ def calibrated(name: str) -> Any:
 
 
 def write(name: str, path: Path, dynamo: bool) -> None:
-    if name == ENCODER:
+    if name.startswith(ENCODER):
         import huggingface_hub
 
-        shutil.copyfile(huggingface_hub.hf_hub_download(f"Xenova/{ENCODER}", "onnx/model.onnx"), path)
+        file = "onnx/model_quantized.onnx" if name in QUANTIZED else "onnx/model.onnx"
+        shutil.copyfile(huggingface_hub.hf_hub_download(f"Xenova/{ENCODER}", file), path)
+        return
+    if name in QUANTIZED:
+        from onnxruntime import quantization
+
+        write(name.removesuffix("-int8"), path, False)
+        samples = iter([inputs(name, 2), inputs(name, 3)])
+        reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+        # With unsigned activations ONNX Runtime is at its fastest on x86-64.
+        quantization.quantize_static(
+            path, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
         return
     import torch
 

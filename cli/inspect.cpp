@@ -20,10 +20,20 @@ std::string describe_state(const std::vector<detail::StateEntry>& state) {
   return text("{}{} numbers in parameters\n", lines, parameters);
 }
 
+/// Of an ONNX model, what `convert` would write.
+detail::Safetensors content_of(const InspectOptions& options) {
+  if (!detail::onnx::is_onnx_file(options.model)) {
+    check(options.shapes.empty(), "--shape is for an ONNX model; a .brim file has its example's");
+    return detail::read_safetensors(options.model);
+  }
+  const nn::LoadedModule model = load(options.model);
+  return detail::model_content(detail::onnx::trace_with_examples(model, parse_shapes(options.shapes, model)));
+}
+
 }  // namespace
 
 std::string inspect(const InspectOptions& options) {
-  const detail::Safetensors content = detail::read_safetensors(options.model);
+  const detail::Safetensors content = content_of(options);
   const detail::ModelFile model = detail::parse_model(options.model, content);
   if (options.json) {
     return detail::dump_json(detail::parse_json(content.metadata.at(detail::graph_metadata_key)), 2) + '\n';

@@ -22,15 +22,19 @@ int report(const std::string& message, int status) {
 }
 
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs, inspects and times .brim model files.", "brim");
+  CLI::App app("Runs, inspects, times and converts .brim and ONNX models.", "brim");
   app.set_version_flag("--version", "brim " BRIM_VERSION);
   app.require_subcommand(0, 1);
   std::optional<int> threads;
   const auto add_command = [&](const char* name, const char* description, std::string& model) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_option("model", model, "The .brim file")->required();
+    command->add_option("model", model, "The .brim or ONNX file")->required();
     command->fallthrough();
     return command;
+  };
+  const auto add_shapes = [](CLI::App* command, std::vector<std::string>& shapes) {
+    command->add_option("--shape", shapes, "An input's shape, as in images=1,3,224,224; once for each")
+        ->allow_extra_args(false);
   };
   app.add_option("--threads", threads, "The number of threads; by default one per processor");
   std::vector<std::string> plugins;
@@ -49,16 +53,23 @@ int parse_and_run(int argc, char** argv) {
   CLI::App* inspect_command = add_command("inspect", "Print a model's weights and graph", inspect_options.model);
   CLI::Option* json = inspect_command->add_flag("--json", inspect_options.json, "The graph as the file stores it");
   inspect_command->add_flag("--dot", inspect_options.dot, "The graph for Graphviz")->excludes(json);
+  add_shapes(inspect_command, inspect_options.shapes);
 
   BenchOptions bench_options;
   CLI::App* bench_command = add_command("bench", "Time a model at its example's shapes", bench_options.model);
   bench_command->add_option("--profile", bench_options.profile, "Write one call's kernels to this Chrome trace");
   bench_command->add_option("--seconds", bench_options.seconds, "How long to measure")->capture_default_str();
   bench_command->add_option("--device", bench_options.device, "cpu or cuda")->capture_default_str();
+  add_shapes(bench_command, bench_options.shapes);
+
+  ConvertOptions convert_options;
+  CLI::App* convert_command = add_command("convert", "Write an ONNX model as a .brim file", convert_options.model);
+  convert_command->add_option("output", convert_options.output, "The .brim file to write")->required();
+  add_shapes(convert_command, convert_options.shapes);
 
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (run, inspect or bench)");
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (run, inspect, bench or convert)");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
@@ -71,6 +82,7 @@ int parse_and_run(int argc, char** argv) {
   if (*run_command) std::cout << run(run_options);
   if (*inspect_command) std::cout << inspect(inspect_options);
   if (*bench_command) std::cout << bench(bench_options);
+  if (*convert_command) std::cout << convert(convert_options);
   return std::cout.flush() ? 0 : report("cannot write to standard output", failure_status);
 }
 

@@ -10,4 +10,4 @@ install(EXPORT brimTargets NAMESPACE brim:: DESTINATION ${package_dir})
 configure_package_config_file(cmake/brimConfig.cmake.in brimConfig.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(brimConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/brimConfig.cmake ${PROJECT_BINARY_DIR}/brimConfigVersion.cmake
-  cmake/FindEXIF.cmake DESTINATION ${package_dir})
+  cmake/FindEXIF.cmake cmake/FindMiniZip.cmake DESTINATION ${package_dir})

@@ -1,4 +1,4 @@
-set(examples accuracy classify_photo fashion_mnist fourier_operator generate keyword_spotter smollm unet)
+set(examples accuracy classify_photo fashion_mnist fine_tune fourier_operator generate keyword_spotter smollm unet)
 # pad_modes draws its captions with this font.
 find_path(EASY_FONT_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb)
 if(EASY_FONT_INCLUDE_DIR)
@@ -11,6 +11,10 @@ foreach(example IN LISTS examples)
   target_link_libraries(${example} PRIVATE brim::brim)
 endforeach()
 target_link_libraries(smollm PRIVATE nlohmann_json::nlohmann_json)
+
+find_package(Threads REQUIRED)
+add_executable(serve serve.c)
+target_link_libraries(serve PRIVATE brim::brim Threads::Threads)
 
 # custom_operator/ is a project of its own. The tests load its plug-in, and clang-tidy needs its commands.
 if(BRIM_BUILD_TESTS)

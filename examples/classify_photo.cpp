@@ -1,53 +1,15 @@
 // Classifies a photo with ResNet-18, from published weights such as timm/resnet18.a1_in1k.
-#include <brim/brim.h>
-
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
 
+#include "resnet18.h"
+
 using namespace brim;
+using namespace brim::examples;
 
 namespace {
-
-nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t kernel, int64_t stride) {
-  return nn::Conv2d(inputs, outputs, kernel, {.stride = stride, .padding = kernel / 2, .bias = false});
-}
-
-// The members have the names of the published weights.
-struct Block : nn::Module {
-  Block(int64_t inputs, int64_t outputs)
-      : conv1(add_module("conv1", convolution(inputs, outputs, 3, outputs / inputs))),
-        bn1(add_module("bn1", nn::BatchNorm2d(outputs))),
-        conv2(add_module("conv2", convolution(outputs, outputs, 3, 1))),
-        bn2(add_module("bn2", nn::BatchNorm2d(outputs))),
-        downsample(add_module("downsample", inputs == outputs ? nn::Sequential()
-                                                              : nn::Sequential{convolution(inputs, outputs, 1, 2),
-                                                                               nn::BatchNorm2d(outputs)})) {}
-
-  Tensor forward(const Tensor& x) const override { return relu(bn2(conv2(relu(bn1(conv1(x))))) + downsample(x)); }
-
-  nn::Conv2d conv1;
-  nn::BatchNorm2d bn1;
-  nn::Conv2d conv2;
-  nn::BatchNorm2d bn2;
-  nn::Sequential downsample;
-};
-
-struct ResNet18 : nn::Module {
-  nn::Conv2d conv1 = add_module("conv1", convolution(3, 64, 7, 2));
-  nn::BatchNorm2d bn1 = add_module("bn1", nn::BatchNorm2d(64));
-  nn::Sequential layer1 = add_module("layer1", nn::Sequential{Block(64, 64), Block(64, 64)});
-  nn::Sequential layer2 = add_module("layer2", nn::Sequential{Block(64, 128), Block(128, 128)});
-  nn::Sequential layer3 = add_module("layer3", nn::Sequential{Block(128, 256), Block(256, 256)});
-  nn::Sequential layer4 = add_module("layer4", nn::Sequential{Block(256, 512), Block(512, 512)});
-  nn::Linear fc = add_module("fc", nn::Linear(512, 1000));
-
-  Tensor forward(const Tensor& x) const override {
-    const Tensor stem = nn::max_pool2d(relu(bn1(conv1(x))), 3, {.stride = 2, .padding = 1});
-    return fc(layer4(layer3(layer2(layer1(stem)))).mean({2, 3}));
-  }
-};
 
 /// What timm does for these weights: the shorter side becomes 235, and the middle 224 x 224 is kept.
 Tensor preprocess(const Tensor& photo) {
@@ -60,8 +22,7 @@ Tensor preprocess(const Tensor& photo) {
     const int64_t margin = std::lrint(static_cast<double>(x.size(axis) - side) / 2);
     x = slice(x, axis, margin, margin + side);
   }
-  return (x / 255 - tensor({0.485, 0.456, 0.406}).reshape({3, 1, 1})) /
-         tensor({0.229, 0.224, 0.225}).reshape({3, 1, 1});
+  return standardized(x);
 }
 
 /// A path as it is, or else the file that Hugging Face's `hf` command fetches for that name.

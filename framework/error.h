@@ -27,6 +27,11 @@ struct GuardError : ValueError {
   using ValueError::ValueError;
 };
 
+/// A valid ONNX model that cannot be converted. The message lists all that is lacking.
+struct UnsupportedError : ValueError {
+  using ValueError::ValueError;
+};
+
 /// An argument has a wrong type or dtype.
 struct TypeError : Error {
   using Error::Error;

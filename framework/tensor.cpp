@@ -56,13 +56,21 @@ const Ints& Tensor::sizes() const {
   return impl_->array.sizes;
 }
 
-const void* Tensor::data() const {
-  check(!used(*this).tracer && !(impl_->cell && detail::current_tracer() != nullptr),
+const detail::Array& detail::array_with_data(const Tensor& tensor) {
+  const TensorImpl& impl = used(tensor);
+  check(!impl.tracer && !(impl.cell && current_tracer() != nullptr),
         "a tensor's data cannot be read while it is traced, nor after it has been kept from a trace; choose between "
         "tensors with `where`, branch with `cond` or `while_loop`, or return the tensor, or assign it to a Buffer, and "
         "read it outside");
-  check(!impl_->cell, "data: a cell's memory changes with its value; call `readable` first");
-  return impl_->array.data;
+  check(!impl.cell, "data: a cell's memory changes with its value; call `readable` first");
+  return impl.array;
+}
+
+const void* Tensor::data() const {
+  const detail::Array& array = detail::array_with_data(*this);
+  check(array.device.is_cpu() && is_dense(array, detail::axis_range(0, array.rank())),
+        "data: the elements do not lie in row-major order on the CPU; call `readable` first, or `copy_to`");
+  return array.data;
 }
 
 Scalar Tensor::item() const {

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -108,9 +109,16 @@ class Tensor {
     const auto* first = static_cast<const T*>(dense.data());
     return std::vector<T>(first, first + int64_t{dense.numel()});
   }
+  /// The same into memory of one's own, such as a span or an array, which must have as many elements.
+  template <class Range>
+  void copy_to(Range&& destination) const {
+    const std::span elements(destination);
+    copy_to(elements.data(), elements.size(), dtype_of<typename decltype(elements)::element_type>());
+  }
+  void copy_to(void* destination, size_t count, DType dtype) const;
   /// This value on the CPU, in row-major order and in `dtype`. Copies only if it must.
   Tensor readable(DType dtype) const;
-  /// The first element. Meaningful on the result of `readable`, for as long as that is kept.
+  /// The elements of a result of `readable`, for as long as that is kept. Any other layout or device is refused.
   const void* data() const;
 
   Tensor astype(DType dtype) const;

@@ -33,6 +33,8 @@ struct TensorImpl {
 };
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
+/// Refuses a cell, and a traced value.
+const Array& array_with_data(const Tensor& tensor);
 /// With each cell replaced by its present value.
 inline Tensors values_of(const Tensors& tensors) {
   Tensors values;

@@ -4,8 +4,7 @@
 #include <map>
 
 #include "brim/framework/util/check.h"
-#include "brim/graph/io/model_file.h"
-#include "brim/graph/runtime/runner.h"
+#include "brim/nn/support/loaded_model.h"
 
 namespace brim::nn {
 namespace {
@@ -43,35 +42,31 @@ void add_at_path(const Module& root, const detail::StateEntry& entry, Children& 
   }
 }
 
-std::vector<std::string> names_of(const std::vector<detail::NamedValue>& values) {
-  std::vector<std::string> names(values.size());
-  std::transform(values.begin(), values.end(), names.begin(), [](const auto& value) { return value.name; });
-  return names;
-}
-
 }  // namespace
 
-LoadedModule::LoadedModule(const std::string& path) {
-  detail::ModelFile model = detail::read_model(path);
+LoadedModule::LoadedModule(const std::string& path)
+    : LoadedModule(detail::saved_model(detail::read_model(path)), path) {}
+
+LoadedModule::LoadedModule(std::shared_ptr<const detail::LoadedModel> model, const std::string& name)
+    : model_(std::move(model)) {
   try {
     Children known;
-    for (const detail::StateEntry& entry : model.state) add_at_path(*this, entry, known);
+    for (const detail::StateEntry& entry : model_->state) add_at_path(*this, entry, known);
   } catch (const ValueError& error) {
-    fail<FileError>("{}: the weights' names do not form a tree of modules: {}", path, error.what());
+    fail<FileError>("{}: the weights' names do not form a tree of modules: {}", name, error.what());
   }
-  runner_ = std::make_shared<const detail::Runner>(std::move(model.flow));
-  entries_ = std::make_shared<const std::vector<detail::StateEntry>>(std::move(model.state));
   eval();
 }
 
-std::vector<std::string> LoadedModule::input_names() const { return names_of(runner_->flow().inputs); }
-std::vector<std::string> LoadedModule::output_names() const { return names_of(runner_->flow().outputs); }
+const std::vector<InputInfo>& LoadedModule::inputs() const { return model_->inputs; }
+std::vector<std::string> LoadedModule::input_names() const { return model_->input_names(); }
+std::vector<std::string> LoadedModule::output_names() const { return model_->output_names; }
 
 Tensors LoadedModule::present_cells() const {
   const Named<Tensor> state = named_state();
   TensorDict by_name;
   Tensors cells;
-  for (const detail::StateEntry& entry : *entries_) {
+  for (const detail::StateEntry& entry : model_->state) {
     // Unless members were added or removed, each is where it was.
     if (cells.size() < state.size() && state[cells.size()].first == entry.name) {
       cells.push_back(state[cells.size()].second);
@@ -86,28 +81,11 @@ Tensors LoadedModule::present_cells() const {
 }
 
 Tensors LoadedModule::forward_many(const Tensors& inputs) const {
-  const Tensors cells = present_cells();
-  detail::CellMap replaced;
-  for (size_t i = 0; i < cells.size(); ++i) {
-    const Tensor& original = (*entries_)[i].cell;
-    if (!cells[i].is_same(original)) replaced.emplace(original.impl().cell.get(), cells[i].impl().cell.get());
-  }
-  return runner_->call(inputs, replaced);
+  return model_->call(inputs, present_cells(), training());
 }
 
 void LoadedModule::save(const std::string& path) const {
-  detail::ModelFile model{runner_->flow(), *entries_};
-  const Tensors cells = present_cells();
-  for (size_t i = 0; i < cells.size(); ++i) {
-    const Tensor original = std::exchange(model.state[i].cell, cells[i]);
-    if (original.is_same(cells[i])) continue;
-    for (auto* uses : {&model.flow.reads, &model.flow.writes}) {
-      for (detail::CellValue& use : *uses) {
-        if (use.cell == original.impl().cell) use.cell = cells[i].impl().cell;
-      }
-    }
-  }
-  detail::write_model(path, model);
+  detail::write_model(path, model_->file(*this, present_cells()));
 }
 
 TensorDict LoadedModule::run(const TensorDict& inputs) const {
@@ -123,7 +101,7 @@ TensorDict LoadedModule::run(const TensorDict& inputs) const {
   }
   const Tensors results = (*this)(arguments);
   TensorDict outputs;
-  for (size_t i = 0; i < results.size(); ++i) outputs[runner_->flow().outputs[i].name] = results[i];
+  for (size_t i = 0; i < results.size(); ++i) outputs[model_->output_names[i]] = results[i];
   return outputs;
 }
 

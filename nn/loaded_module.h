@@ -1,21 +1,41 @@
 #pragma once
 
+#include <span>
+
 #include "brim/nn/module.h"
 
 namespace brim {
+namespace nn {
+
+class LoadedModule;
+
+/// An input as a model declares it.
+struct InputInfo {
+  std::string name;
+  DType dtype;
+  /// `any_size` where it is free. Of a .brim file, the sizes of its example. Nothing if not even the rank is known.
+  std::optional<Ints> shape;
+};
+
+}  // namespace nn
+
 namespace detail {
-class Runner;
-struct StateEntry;
+class LoadedModel;
+const LoadedModel& model_of(const nn::LoadedModule& module);
 }  // namespace detail
 
 namespace nn {
 
-/// A model from a .brim file. Its parameters have their original names, and require no gradient until
-/// `requires_grad_()`. Its graph stays the eval-mode one. Any number of threads may call it at once.
+/// A model from a .brim or an ONNX file. Its parameters have their original names, and require no gradient until
+/// `requires_grad_()`. A .brim file's graph stays the eval-mode one. Any number of threads may call it at once.
 class LoadedModule : public Module {
  public:
+  /// Of a .brim file.
   explicit LoadedModule(const std::string& path);
+  /// `name` is for messages.
+  LoadedModule(std::shared_ptr<const detail::LoadedModel> model, const std::string& name);
 
+  const std::vector<InputInfo>& inputs() const;
   std::vector<std::string> input_names() const;
   std::vector<std::string> output_names() const;
 
@@ -24,7 +44,7 @@ class LoadedModule : public Module {
   /// A call with inputs and outputs by name.
   TensorDict run(const TensorDict& inputs) const;
 
-  /// Writes the graph again, with the present weights.
+  /// Writes a .brim file with the present weights.
   void save(const std::string& path) const;
 
   std::string extra_repr() const override;
@@ -35,13 +55,16 @@ class LoadedModule : public Module {
   /// The cell that now stands under each name of the file.
   Tensors present_cells() const;
 
-  std::shared_ptr<const detail::Runner> runner_;
-  std::shared_ptr<const std::vector<detail::StateEntry>> entries_;
+  friend const detail::LoadedModel& detail::model_of(const LoadedModule& module);
+
+  std::shared_ptr<const detail::LoadedModel> model_;
 };
 
 }  // namespace nn
 
-/// Reads what `Module::export_to` wrote.
-inline nn::LoadedModule load(const std::string& path) { return nn::LoadedModule(path); }
+/// Reads what `Module::export_to` wrote, or an ONNX model. Either runs as a graph.
+nn::LoadedModule load(const std::string& path);
+/// The same for a file's content, which it copies. An ONNX model must hold all its weights.
+nn::LoadedModule load(std::span<const std::byte> content);
 
 }  // namespace brim

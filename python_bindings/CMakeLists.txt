@@ -31,7 +31,8 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTA
 
 add_custom_command(OUTPUT ${package}/_core/__init__.pyi DEPENDS _core brim write_modules.py
   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_modules.py $<TARGET_FILE:_core> ${package}/_generated)
-add_custom_target(python_package ALL DEPENDS ${package}/_core/__init__.pyi)
+add_custom_target(python_package ALL DEPENDS ${package}/_core/__init__.pyi brim_cli)
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
 # A wheel holds the component "python", with the library and the command inside the package.
 install(TARGETS _core LIBRARY DESTINATION brim COMPONENT python EXCLUDE_FROM_ALL)

@@ -6,75 +6,35 @@
 
 #include "bindings.h"
 #include "brim/backends/cuda/api.h"
-#include "brim/framework/runtime/long_work.h"
 #include "brim/framework/runtime/shared_memory.h"
-#include "brim/framework/tracing.h"
+#include "brim/ops/buffer.h"
 #include "brim/ops/creation.h"
-#include "brim/ops/elementwise.h"
-#include "brim/ops/program.h"
-#include "brim/ops/reduce.h"
 
 namespace brim::python {
 namespace {
 
 using namespace detail;
 
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_complex(dtype) ? Code::Complex : Code::Float;
-  if (dtype == bool_) code = Code::Bool;
-  if (dtype == bfloat16) code = Code::Bfloat;
-  if (is_integer(dtype)) code = is_signed_integer(dtype) ? Code::Int : Code::UInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * item_size(dtype)), 1};
-}
+using Foreign = nb::ndarray<nb::ro>;
 
-int dlpack_device(Device device) { return device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value; }
-
-/// A dense copy, with the axes in the same order in memory.
-Tensor copy_of(Array source) {
-  Tensor copy = allocate(dense_like("tensor", source, source.dtype, source.sizes));
-  // To other libraries any byte but 0 is true, and kernels rely on 1.
-  if (source.dtype == bool_) source.dtype = uint8;
-  const auto work = [&] { copy_array(source, array_of(copy)); };
-  source.count() >= long_work_elements ? run_long(work) : work();
-  return copy;
-}
-
-Tensor share_memory(nb::handle object, bool is_writable = false) {
-  const auto owner = std::make_shared<nb::ndarray<nb::ro>>();
-  if (!nb::try_cast(object, *owner, false)) {
+/// The memory of another library's array, which `given` then keeps alive.
+Array memory_of(nb::handle object, Foreign& given) {
+  if (!nb::try_cast(object, given, false)) {
     // The producer knows best why it cannot share.
     if (nb::hasattr(object, "__dlpack__")) object.attr("__dlpack__")();
     fail<TypeError>("from_dlpack: a {} does not share its memory by DLPack", class_name(object));
   }
-  const nb::ndarray<nb::ro>& given = *owner;
-  const auto* dtype =
-      std::find_if(all_dtypes.begin(), all_dtypes.end(), [&](DType d) { return dlpack_dtype(d) == given.dtype(); });
-  check<TypeError>(dtype != all_dtypes.end(), "from_dlpack: Brim has no dtype of DLPack's code {} with {} bits",
-                   given.dtype().code, given.dtype().bits);
-  const bool on_gpu = given.device_type() == nb::device::cuda::value && given.device_id() == 0;
-  check(on_gpu || given.device_type() == nb::device::cpu::value || given.device_type() == nb::device::cuda_host::value,
-        "from_dlpack: the memory is on DLPack device ({}, {}), and Brim uses the CPU and the first GPU",
-        given.device_type(), given.device_id());
-  const Device device = on_gpu ? Device("cuda") : Device();
-  require_available(device);
-
-  Array array = dense_array("from_dlpack", *dtype, device, {given.shape_ptr(), given.shape_ptr() + given.ndim()});
-  array.strides = {given.stride_ptr(), given.stride_ptr() + given.ndim()};
-  array.data = static_cast<std::byte*>(const_cast<void*>(given.data()));
-  check(reinterpret_cast<uintptr_t>(array.data) % item_size(real_dtype(*dtype)) == 0,
-        "from_dlpack: the memory is not aligned for {}; copy it with brim.tensor", *dtype);
-  return borrow(std::move(array), owner, is_writable);
+  return foreign_array("from_dlpack", given.data(), {given.shape_ptr(), given.shape_ptr() + given.ndim()},
+                       {.dtype = dtype_from_dlpack(given.dtype().code, given.dtype().bits, given.dtype().lanes),
+                        .strides = {given.stride_ptr(), given.stride_ptr() + given.ndim()},
+                        .device = device_from_dlpack(given.device_type(), given.device_id())});
 }
 
-Tensor from_dlpack(nb::handle object) {
+Tensor share_memory(nb::handle object) {
   nb::ndarray<> writable;
-  Tensor shared = share_memory(object, !PyCapsule_CheckExact(object.ptr()) && nb::try_cast(object, writable, false));
-  if (shared.dtype() != bool_) return shared;
-  const TracerScope untraced(nullptr);
-  Array bytes = array_of(shared);
-  bytes.dtype = uint8;
-  return any(share(bytes, nullptr) > 1).item<bool>() ? copy_of(array_of(shared)) : shared;
+  const bool is_writable = !PyCapsule_CheckExact(object.ptr()) && nb::try_cast(object, writable, false);
+  const auto owner = std::make_shared<Foreign>();
+  return borrow_or_copy(memory_of(object, *owner), owner, is_writable);
 }
 
 Tensor copy_from_numpy(nb::object array) {
@@ -85,8 +45,8 @@ Tensor copy_from_numpy(nb::object array) {
   for (const nb::handle stride : array.attr("strides")) is_usable &= nb::cast<int64_t>(stride) % item_size(dtype) == 0;
   if (!is_usable) array = array.attr("astype")(numpy_dtype(dtype));
 
-  const Tensor shared = share_memory(dtype == bfloat16 ? array.attr("view")("uint16") : array);
-  Array source = array_of(shared);
+  Foreign owner;
+  Array source = memory_of(dtype == bfloat16 ? array.attr("view")("uint16") : array, owner);
   source.dtype = dtype;
   return copy_of(source);
 }
@@ -97,14 +57,15 @@ nb::object share_as(const Tensor& value, DType dtype) {
   const Array& array = array_of(value);
   const SmallVector<size_t, 6> sizes(array.sizes.begin(), array.sizes.end());
   const nb::capsule owner(new Holder(value), [](void* held) noexcept { delete static_cast<Holder*>(held); });
-  return nb::cast(nb::ndarray<Options...>(const_cast<void*>(value.data()), sizes.size(), sizes.data(), owner,
-                                          array.strides.data(), dlpack_dtype(dtype), dlpack_device(array.device)));
+  return nb::cast(nb::ndarray<Options...>(array.data, sizes.size(), sizes.data(), owner, array.strides.data(),
+                                          {dlpack_code(dtype), static_cast<uint8_t>(8 * item_size(dtype)), 1},
+                                          dlpack_device(array.device)));
 }
 
-/// The value in memory, even under a trace, where `data` then says why it cannot be read.
+/// Under a trace, this says why the value cannot be read.
 Tensor present_value(const Tensor& x) {
   Tensor value = with_history(x.value());
-  value.data();
+  array_with_data(value);
   return value;
 }
 
@@ -119,15 +80,13 @@ nb::object to_array(const Tensor& x, nb::handle dtype, std::optional<bool> copy)
   return nb::module_::import_("numpy").attr("array")(numpy_view(x), dtype, "copy"_a = copy);
 }
 
-nb::object to_dlpack(const Tensor& x, nb::handle /*stream*/, nb::handle max_version, nb::handle dl_device,
-                     std::optional<bool> copy) {
+nb::object to_capsule(const Tensor& x, nb::handle /*stream*/, nb::handle max_version, nb::handle dl_device,
+                      std::optional<bool> copy) {
   if (!dl_device.is_none() && !dl_device.equal(nb::make_tuple(dlpack_device(x.device()), 0))) {
     throw nb::buffer_error("__dlpack__: the tensor is on another device; move it with `to` first");
   }
   Tensor value = present_value(x);
-  // PyTorch has no negative strides, and does not survive being given one.
-  const Ints& strides = array_of(value).strides;
-  const bool is_reversed = std::any_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
+  const bool is_reversed = detail::is_reversed(array_of(value));
   if (is_reversed && copy == false) throw nb::buffer_error("__dlpack__: a reversed tensor is shared only as a copy");
   // Only DLPack 1.0 and later can say that memory is read-only.
   const bool would_lose_flag = is_read_only(value) && (max_version.is_none() || nb::cast<int>(max_version[0]) < 1);
@@ -176,7 +135,8 @@ Tensor make_tensor(nb::handle data, std::optional<DType> dtype) {
     for (const char* step : {"detach", "resolve_conj", "resolve_neg"}) {
       if (nb::hasattr(plain, step)) plain = plain.attr(step)();
     }
-    result = copy_of(array_of(share_memory(plain)));
+    Foreign owner;
+    result = copy_of(memory_of(plain, owner));
   } else {
     wrong_type("a tensor, an array, a number or a list of them", data);
   }
@@ -187,7 +147,7 @@ void bind_arrays(Scopes& scopes) {
   scopes.root.def("tensor", create, "data"_a, "dtype"_a = nb::none(), "device"_a = nb::none(),
                   "requires_grad"_a = false,
                   "Copies an array, which keeps its dtype, or numbers, which give bool, int64, float32 or complex64.");
-  scopes.root.def("from_dlpack", from_dlpack, "x"_a,
+  scopes.root.def("from_dlpack", share_memory, "x"_a,
                   "Shares the memory of another library's array. Brim never writes to it.");
   scopes.tensor
       .def(
@@ -200,7 +160,7 @@ void bind_arrays(Scopes& scopes) {
            nb::sig("def __array__(self, dtype: typing.Any = None, copy: bool | None = None) -> "
                    "brim._types.Array"),
            "A read-only view.")
-      .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+      .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none(), "Shares the memory of the present value.")
       .def("__dlpack_device__", [](const Tensor& x) { return nb::make_tuple(dlpack_device(x.device()), 0); });
   scopes.tensor.def("__array_ufunc__", [](nb::handle /*self*/, const nb::args& args, const nb::kwargs& options) {

@@ -80,7 +80,7 @@ void bind_files(Scopes& scopes) {
   root.def(
       "load_tensors", [](const Path& path, bool mmap) { return read_file<load_tensors>(path, LoadOptions{mmap}); },
       "path"_a, nb::kw_only(), "mmap"_a = false,
-      "Reads a safetensors file, the weights of a .brim file, the shards of a *.index.json, or a model's folder.\n\n"
+      "Reads a safetensors, .brim or .npz file, one of `torch.save`, the shards of an index, or a model's folder.\n\n"
       "With `mmap`, large tensors stay in the file, which no other program may then rewrite in place.");
   root.def(
       "load_plugin", [](const Path& path) { load_plugin(path); }, "path"_a,

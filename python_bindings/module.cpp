@@ -3,11 +3,9 @@
 #include "module.h"
 
 #include "bindings.h"
-#include "brim/framework/runtime/long_work.h"
 #include "brim/graph/io/model_file.h"
 #include "brim/graph/trace/trace.h"
 #include "brim/nn/layers/attention.h"
-#include "brim/nn/loaded_module.h"
 #include "brim/nn/quantize.h"
 #include "brim/nn/summary.h"
 #include "brim/nn/weight_norm.h"
@@ -51,8 +49,6 @@ Pairs named_cells(const Native& self) {
   return nb::borrow<Pairs>(to_pairs((*self.module.*List)(), [](const Tensor& cell) { return cell; }));
 }
 
-const nn::LoadedModule& as_loaded(const Native& self) { return dynamic_cast<const nn::LoadedModule&>(*self.module); }
-
 Tensors attend(const Native& layer, const Tensor& query, const Tensor& key, const Tensor& value,
                const std::optional<Tensor>& padding, bool need_weights, const std::optional<Tensor>& mask,
                bool averages, bool is_causal) {
@@ -91,7 +87,7 @@ void bind_members(nb::class_<Native>& type) {
            [](const Native& self, const Native& owner) { detail::share_state(*self.module, *owner.module); });
 }
 
-void bind_files(nb::class_<Native>& type) {
+void bind_export(nb::class_<Native>& type) {
   type.def("export",
            [](const Native& self, const Path& path, nb::handle function, const Tensors& examples, Names input_names,
               const nb::list& output_names) {
@@ -102,24 +98,12 @@ void bind_files(nb::class_<Native>& type) {
              const nb::list no_names;
              check_export(Exported(*self.module, function, no_names), examples);
            })
-      .def("trace",
-           [](const Native& self, nb::handle function, const Tensors& examples, Names input_names,
-              const nb::list& output_names) {
-             const Exported module(*self.module, function, output_names);
-             const auto content =
-                 detail::model_content(detail::trace_model(module, examples, {std::move(input_names)}));
-             return nb::make_tuple(content.metadata.at(detail::graph_metadata_key), content.tensors);
-           })
-      .def_static("load",
-                  [](const Path& path) {
-                    std::shared_ptr<nn::Module> loaded;
-                    detail::run_long([&] { loaded = std::make_shared<nn::LoadedModule>(path); });
-                    return Native(loaded);
-                  })
-      .def("save", [](const Native& self, const Path& path) { as_loaded(self).save(path); })
-      .def("input_names", [](const Native& self) { return as_loaded(self).input_names(); })
-      .def("output_names", [](const Native& self) { return as_loaded(self).output_names(); })
-      .def("run", [](const Native& self, const TensorDict& inputs) { return as_loaded(self).run(inputs); });
+      .def("trace", [](const Native& self, nb::handle function, const Tensors& examples, Names input_names,
+                       const nb::list& output_names) {
+        const Exported module(*self.module, function, output_names);
+        const auto content = detail::model_content(detail::trace_model(module, examples, {std::move(input_names)}));
+        return nb::make_tuple(content.metadata.at(detail::graph_metadata_key), content.tensors);
+      });
 }
 
 void bind_utilities(nb::module_& scope) {
@@ -170,7 +154,8 @@ void bind_module(Scopes& scopes) {
         return std::vector{keys.missing_keys, keys.unexpected_keys};
       });
   bind_members(type);
-  bind_files(type);
+  bind_export(type);
+  bind_loading(type, scopes.detail);
   bind_utilities(scopes.detail);
 
   scopes.detail.def("quantize_layers", [](const Names& names, const nb::list& trees, int64_t bits, int64_t group_size) {

@@ -18,4 +18,6 @@ struct Native {
   std::shared_ptr<nn::Module> module;
 };
 
+void bind_loading(nb::class_<Native>& type, nb::module_& scope);
+
 }  // namespace brim::python

@@ -22,9 +22,11 @@ using detail::run_long;
 
 PyObject* index_error = nullptr;
 PyObject* file_error = nullptr;
+PyObject* unsupported_error = nullptr;
 
 PyObject* python_class(const Error& error) {
   if (dynamic_cast<const IndexError*>(&error) != nullptr) return index_error;
+  if (dynamic_cast<const UnsupportedError*>(&error) != nullptr) return unsupported_error;
   if (dynamic_cast<const ValueError*>(&error) != nullptr) return PyExc_ValueError;
   if (dynamic_cast<const TypeError*>(&error) != nullptr) return PyExc_TypeError;
   if (dynamic_cast<const FileError*>(&error) != nullptr) return file_error;
@@ -117,6 +119,10 @@ void bind_runtime(Scopes& scopes) {
   index_error = new_value_error("brim._core.OutOfRangeError", PyExc_IndexError, "An index lies outside its axis.");
   file_error = new_value_error("brim._core.FileError", PyExc_OSError,
                                "A file cannot be read or written, or does not hold what it should.");
+  unsupported_error = PyErr_NewExceptionWithDoc(
+      "brim._core.UnsupportedError",
+      "A valid ONNX model that cannot be converted. The message lists all that is lacking.", PyExc_ValueError, nullptr);
+  root.attr("UnsupportedError") = nb::handle(unsupported_error);
   root.attr("OutOfRangeError") = nb::handle(index_error);
   root.attr("FileError") = nb::handle(file_error);
   nb::register_exception_translator(translate);

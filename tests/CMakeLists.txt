@@ -24,7 +24,7 @@ target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
 add_subdirectory(fuzz)
 add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
-target_link_libraries(ops_test PRIVATE hwy::hwy)
+target_link_libraries(ops_test PRIVATE hwy::hwy dlpack::dlpack)
 target_link_libraries(pad_test PRIVATE hwy::hwy)
 target_link_libraries(graph_test PRIVATE hwy::hwy)
 target_link_libraries(nn_test PRIVATE hwy::hwy)

@@ -7,8 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-LAYERS = ["framework", "ops", "autograd", "graph", "backends", "nn", "optim", "data", "checkpoint", "distributed"]
-USERS = ["cli", "examples", "python_bindings"]
+LAYERS = [
+    "framework",
+    "ops",
+    "autograd",
+    "graph",
+    "backends",
+    "nn",
+    "onnx",
+    "optim",
+    "data",
+    "checkpoint",
+    "distributed",
+]
+USERS = ["c_api", "cli", "examples", "python_bindings"]
 PUBLIC = ["brim.h", "extend.h"]
 MAX_FILES = 32
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)

@@ -37,7 +37,9 @@ InputFile::InputFile(std::string path)
   size_ = status.st_size;
 }
 
-InputFile::~InputFile() { close(descriptor_); }
+InputFile::~InputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 void InputFile::require_range(int64_t offset, int64_t bytes, std::string_view what) const {
   require(offset >= 0 && bytes >= 0 && offset <= size_ && bytes <= size_ - offset,
@@ -45,6 +47,7 @@ void InputFile::require_range(int64_t offset, int64_t bytes, std::string_view wh
 }
 
 void InputFile::read(int64_t offset, int64_t bytes, void* destination) const {
+  if (descriptor_ < 0) return void(std::copy_n(content_ + offset, bytes, static_cast<char*>(destination)));
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count = pread(descriptor_, static_cast<char*>(destination) + done, bytes - done, offset + done);
     if (count < 0 && errno == EINTR) continue;

@@ -10,14 +10,18 @@
 
 namespace brim::detail {
 
-/// A regular file open for reading. Every error is a FileError that names it.
+/// A regular file open for reading, or its content in memory. Every error is a FileError that names it.
 class InputFile {
  public:
   explicit InputFile(std::string path);
+  /// `content` must outlive it.
+  InputFile(std::string name, std::string_view content)
+      : path_(std::move(name)), size_(std::ssize(content)), content_(content.data()) {}
   ~InputFile();
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
 
+  const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
   /// `what` names the part for the message about a file that ends too soon, which comes before any allocation.
   std::string read_text(int64_t offset, int64_t bytes, std::string_view what) const;
@@ -35,8 +39,9 @@ class InputFile {
   void read(int64_t offset, int64_t bytes, void* destination) const;
 
   std::string path_;
-  int descriptor_;
+  int descriptor_ = -1;
   int64_t size_ = 0;
+  const char* content_ = nullptr;
   std::shared_ptr<void> mapping_;
 };
 

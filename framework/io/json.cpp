@@ -31,6 +31,13 @@ Json parse_json(std::string_view source) {
   }
 }
 
+bool is_utf8(std::string_view bytes) {
+  // The two ways differ only where there is something to mend.
+  const Json name = bytes;
+  return name.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
+         name.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 std::string dump_json(const Json& json, int indent) {
   try {
     return json.dump(indent);

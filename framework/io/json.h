@@ -16,6 +16,8 @@ Json parse_json(std::string_view source);
 /// Throws a ValueError if a string is not UTF-8.
 std::string dump_json(const Json& json, int indent = -1);
 
+bool is_utf8(std::string_view bytes);
+
 // The library's own conversions would turn 1.5 into 1, and its errors do not name the field.
 const Json& field(const Json& object, const char* key);
 const Json& list_field(const Json& object, const char* key);

@@ -75,10 +75,11 @@ void save_npy(const std::string& path, const Tensor& tensor) {
   file.commit();
 }
 
-Tensor load_npy(const std::string& path) {
-  const detail::InputFile file(path);
+Tensor load_npy(const std::string& path) { return detail::read_npy(detail::InputFile(path)); }
+
+Tensor detail::read_npy(const InputFile& file) {
   const std::string start = file.read_text(0, magic.size() + 2, "the signature");
-  file.require(!start.starts_with("PK"), "is a zip archive, such as an .npz file; save one array with numpy.save");
+  file.require(!start.starts_with("PK"), "is a zip archive, such as an .npz file; load_tensors reads those");
   file.require(start.starts_with(magic), "is not a .npy file");
   const int version = static_cast<uint8_t>(start[magic.size()]);
   file.require(version >= 1 && version <= 3, "has .npy version {}, and Brim reads 1 to 3", version);

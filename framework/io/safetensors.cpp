@@ -115,6 +115,10 @@ void write_safetensors(const std::string& path, const Safetensors& content) {
 
 Safetensors read_safetensors(const std::string& path, Reading reading) {
   InputFile file(path);
+  return read_safetensors(file, reading);
+}
+
+Safetensors read_safetensors(InputFile& file, Reading reading) {
   const std::string start = file.read_text(0, length_bytes + 1, "the start of the header");
   file.require(start.back() == '{', "is not a safetensors or .brim file: it has no JSON header at byte 8");
   uint64_t length = 0;

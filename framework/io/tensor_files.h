@@ -18,7 +18,8 @@ struct LoadOptions {
 
 /// Writes a safetensors file.
 void save_tensors(const std::string& path, const TensorDict& tensors, const Metadata& metadata = {});
-/// Reads a safetensors file, the weights of a .brim file, all the shards of a *.index.json, or a model's folder.
+/// Reads a safetensors file, the weights of a .brim file, an .npz file, what `torch.save` wrote, all the shards of a
+/// *.index.json, or a model's folder. It runs no code from the file.
 TensorDict load_tensors(const std::string& path, const LoadOptions& options = {});
 /// The text that such files hold beside their tensors.
 Metadata load_metadata(const std::string& path);
@@ -30,9 +31,11 @@ Tensor load_npy(const std::string& path);
 
 namespace detail {
 
+class InputFile;
 class OutputFile;
 
 void write_npy(OutputFile& file, const Tensor& tensor);
+Tensor read_npy(const InputFile& file);
 
 struct Safetensors {
   TensorDict tensors;
@@ -44,6 +47,8 @@ enum class Reading : uint8_t { copied, mapped, names_only };
 
 void write_safetensors(const std::string& path, const Safetensors& content);
 Safetensors read_safetensors(const std::string& path, Reading reading = Reading::copied);
+Safetensors read_safetensors(InputFile& file, Reading reading = Reading::copied);
+Safetensors read_zipped_tensors(InputFile& file, Reading reading);
 
 }  // namespace detail
 }  // namespace brim

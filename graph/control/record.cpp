@@ -138,7 +138,8 @@ Body record_step(std::string_view op, const TensorFunction& step, const Tensors&
 bool is_same_graph(const Dataflow& a, const Dataflow& b) {
   const auto is_same_constant = [](const Constant& x, const Constant& y) {
     const TracerScope untraced(nullptr);
-    return x.value == y.value && (x.tensor.data() == y.tensor.data() || array_equal(x.tensor, y.tensor, true));
+    return x.value == y.value &&
+           (array_of(x.tensor).data == array_of(y.tensor).data || array_equal(x.tensor, y.tensor, true));
   };
   const auto is_same_node = [](const Node& x, const Node& y) {
     if (x.inputs != y.inputs || x.outputs != y.outputs || x.op->name() != y.op->name()) return false;

@@ -68,7 +68,8 @@ class SampleCheck {
 
   bool is_same_constant(const Constant& a, const Constant& b) const {
     if (a.value != b.value || a.tensor.dtype() != b.tensor.dtype()) return false;
-    if (is_shared(a.value)) return a.tensor.data() == b.tensor.data() || array_equal(a.tensor, b.tensor, true);
+    if (is_shared(a.value))
+      return array_of(a.tensor).data == array_of(b.tensor).data || array_equal(a.tensor, b.tensor, true);
     return is_repeated(a.value) && array_equal(slice(a.tensor, 0, 0, samples_), b.tensor, true);
   }
 

@@ -19,7 +19,7 @@ std::string name_of_constant(const Tensor& constant) {
   const bool is_number =
       array.device.is_cpu() && std::ranges::count(array.strides, 0) == array.rank() && array.count() > 0;
   return is_number ? "number " + std::string(array.as<const char>(), item_size(array.dtype))
-                   : text("data {}", constant.data());
+                   : text("data {}", static_cast<const void*>(array_of(constant).data));
 }
 
 std::map<ValueId, ProloguePart> parts_of(const Dataflow& flow) {

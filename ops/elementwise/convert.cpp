@@ -71,8 +71,7 @@ Tensor Tensor::detach() const {
 
 Tensor Tensor::readable(DType dtype) const {
   const Tensor content = value();
-  content.data();  // refuses a traced value
-  const Array& array = array_of(content);
+  const Array& array = array_with_data(content);
   if (array.device.is_cpu() && array.dtype == dtype && is_dense(array, axis_range(0, array.rank()))) {
     return with_history(content);
   }

@@ -12,9 +12,10 @@ namespace {
 
 using namespace detail;
 
+/// A second input takes the place of the threshold.
 struct SuppressBoxes {
   static constexpr std::string_view name = "suppress_boxes";
-  static constexpr Traits traits{.has_gradient = false};
+  static constexpr Traits traits{.max_inputs = 2, .has_gradient = false};
   double threshold = 0.5;
 
   Attributes attributes() { return {{"threshold", &threshold}}; }
@@ -22,11 +23,14 @@ struct SuppressBoxes {
     const Array& boxes = inputs[0];
     check(boxes.rank() == 2 && sizes_agree(boxes.sizes[1], 4) && !is_complex(boxes.dtype),
           "nms: the boxes must be real and (count, 4), and are {}", boxes);
+    check(inputs.size() == 1 || (inputs[1].dtype == float64 && inputs[1].rank() == 0 && inputs[1].device.is_cpu()),
+          "nms: the threshold must be float64 (), on the CPU");
     return {dense_array(name, bool_, boxes.device, {boxes.sizes[0]})};
   }
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const { return through_cpu(*this, inputs); }
   void run(Arrays inputs, Arrays outputs) const {
-    kernels::suppress_boxes[outputs[0].device](inputs[0], threshold, outputs[0]);
+    kernels::suppress_boxes[outputs[0].device](inputs[0], inputs.size() > 1 ? *inputs[1].as<double>() : threshold,
+                                               outputs[0]);
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include <brim/brim.h>
 #include <brim/framework/runtime/cpu_quota.h>
+#include <minizip/zip.h>
 
 #include <filesystem>
 
@@ -10,20 +11,38 @@
 namespace brim::testing {
 namespace {
 
-void touch(const Tensor& tensor) { any(tensor != 0); }
+/// A few bytes may stand for a large view, whose last element is its farthest.
+void touch(Tensor tensor) {
+  while (tensor.numel() > 1 << 20) tensor = Tensor(tensor[-1]);
+  any(tensor != 0);
+}
 
-void read_safetensors(const std::string& path) {
+void read_tensors(const std::string& path) {
   for (const bool mmap : {false, true}) {
     for (const auto& [name, tensor] : load_tensors(path, {.mmap = mmap})) touch(tensor);
   }
   load_metadata(path);
 }
 
+/// As the pickle of a PyTorch file, beside a few storages.
+void read_pickle(const std::string& path) {
+  const std::string pickle = read_file(path);
+  zipFile archive = zipOpen64(path.c_str(), APPEND_STATUS_CREATE);
+  for (const std::string name : {"a/data.pkl", "a/data/0", "a/data/1", "a/data/2"}) {
+    const std::string content = name.ends_with("pkl") ? pickle : std::string(96, 3);
+    zipOpenNewFileInZip(archive, name.c_str(), nullptr, nullptr, 0, nullptr, 0, nullptr, 0, 0);
+    zipWriteInFileInZip(archive, content.data(), content.size());
+    zipCloseFileInZip(archive);
+  }
+  zipClose(archive, nullptr);
+  read_tensors(path);
+}
+
 void read_shards(const std::string& path) {
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   if (!exists(folder / "a.safetensors")) save_tensors(folder / "a.safetensors", {{"x", ones({2})}, {"y", ones({3})}});
   std::filesystem::rename(path, folder / "model.safetensors.index.json");
-  read_safetensors(folder / "model.safetensors.index.json");
+  read_tensors(folder / "model.safetensors.index.json");
 }
 
 /// Into the objects that the golden file is of, which then train.
@@ -60,7 +79,9 @@ using Reader = void (*)(const std::string& path);
 Reader chosen_reader() {
   const std::map<std::string, Reader> readers{{"npy", [](const std::string& path) { touch(load_npy(path)); }},
                                               {"idx", [](const std::string& path) { touch(data::read_idx(path)); }},
-                                              {"safetensors", read_safetensors},
+                                              {"safetensors", read_tensors},
+                                              {"zip", read_tensors},
+                                              {"pickle", read_pickle},
                                               {"shards", read_shards},
                                               {"cgroup", read_cgroup},
                                               {"checkpoint", read_checkpoint},

@@ -50,11 +50,11 @@ class RandomFormula {
     const int64_t skipped = pick({0, 0, 5});
     Tensor x = randn(
         {is_first ? rows_ : pick<int64_t>({rows_, 1}), skipped + (is_first ? columns_ : pick<int64_t>({columns_, 1}))});
-    const Tensor rare =
-        tensor({0.0, -0.0, 1.0, 0.5, -2.5, 1e-40, 88.0, -100.0, 3e38, HUGE_VAL, -HUGE_VAL, std::nan("")})
-            .astype(float32);
+    const Tensor rare = tensor({0.0, -0.0, 1.0, 0.5, -2.5, 1e-40, 88.0, -100.0, 300.5, -5e9, 1e19, 3e38, HUGE_VAL,
+                                -HUGE_VAL, std::nan("")})
+                            .astype(float32);
     x = where(rand(x.sizes()) < 0.1, take(rare, randint(0, rare.numel(), x.sizes())), x * pick({1.0, 1.0, 30.0}));
-    const DType dtype = pick({float32, float32, float32, bfloat16, float16, bool_});
+    const DType dtype = pick({float32, float32, float32, bfloat16, float16, bool_, int8, uint8});
     inputs_.push_back(slice(dtype == bool_ ? x > 0 : x.astype(dtype), 1, skipped, {}));
     floats_.push_back(program_.load(static_cast<int>(inputs_.size() - 1), dtype).cast(float32));
   }
@@ -70,7 +70,7 @@ class RandomFormula {
         return floats_.push_back(
             test().with(pick({bit_and, bit_or, bit_xor, equal, less}), a.cast(bool_)).select(a, b));
       case 2:
-        return floats_.push_back(a.cast(pick({bfloat16, float16, bool_})).cast(float32));
+        return floats_.push_back(a.cast(pick({bfloat16, float16, bool_, int8, uint8})).cast(float32));
       case 3:
       case 4:
         return floats_.push_back(
@@ -82,7 +82,7 @@ class RandomFormula {
 
   void add_result() {
     const Term value = outputs_.empty() ? floats_.back() : any();
-    const DType dtype = pick({float32, float32, bfloat16, float16, bool_});
+    const DType dtype = pick({float32, float32, bfloat16, float16, bool_, int8, uint8});
     const bool sums = !outputs_.empty() && pick({0, 0, 1}) == 1;
     sums ? program_.reduce(Opcode::add, value) : program_.store(value.cast(dtype));
     outputs_.push_back(sums ? zeros(sums_rows_ ? Ints{rows_, 1} : Ints{1, columns_}) : zeros({rows_, columns_}, dtype));

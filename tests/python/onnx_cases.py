@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx.parser
 import onnxruntime
-from onnx import numpy_helper
 from pad_cases import Wrapped
 
 import brim
+import onnx
+from onnx import numpy_helper
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -46,6 +46,17 @@ def exported(net_or_function, *examples, **names):
         model = onnx.load(Path(folder, "model.onnx"))
     onnx.checker.check_model(model, full_check=True)
     return model
+
+
+def assert_runs_alike(model, *cases, tolerance=1e-5):
+    """Eagerly, hybridized, and from the file of the first case, against ONNX Runtime."""
+    net, reference = brim.onnx.load(model).requires_grad_(False), runtime(model)
+    with tempfile.TemporaryDirectory() as folder:
+        net.export(Path(folder, "net.brim"), *map(brim.tensor, cases[0]))
+        ways = {"eager": net, "hybridized": brim.hybridize(net), "file": brim.load(Path(folder, "net.brim"))}
+    for case in cases:
+        for name, way in ways.items():
+            assert_alike(way(*map(brim.tensor, case)), reference(*case), tolerance, name)
 
 
 def declared_shapes(declarations):

@@ -1,22 +1,28 @@
 #include "brim/backends/cpu/convolution/activation.h"
 
+#include <algorithm>
+
 namespace brim::detail::cpu {
 
-std::shared_ptr<const Activation> Activation::of(const Program& program) {
+std::shared_ptr<const Activation> Activation::of(const Program& program, int sums) {
   if (program.results().size() != 1 || program.reduces()) return nullptr;
   const int result = program.results()[0].value;
   auto activation = std::make_shared<Activation>();
   // The constants are the code's further inputs.
   Program body;
   std::vector<Term> terms;
-  SmallVector<bool, 32> is_number{false};
+  SmallVector<bool, 32> is_number{false, false};
   for (const Instruction& step : program.code()) {
     if (step.opcode == Opcode::constant && step.dtype == float32) {
       terms.push_back(body.load(static_cast<int>(is_number.size()), float32));
       is_number.push_back(true);
       activation->constants_.push_back(static_cast<float>(step.constant));
-    } else if (step.opcode == Opcode::load ? step.input == 0 && step.dtype == program.code()[result].dtype
-                                           : MachineCode::covers(program, step)) {
+    } else if (step.opcode == Opcode::load && (compute_dtype(step.dtype) == float32 || item_size(step.dtype) == 1)) {
+      const int input = step.input == sums ? 0 : 1;
+      terms.push_back(body.load(input, step.dtype));
+      activation->items_[input] = item_size(step.dtype);
+      activation->has_second |= input == 1;
+    } else if (MachineCode::covers(program, step)) {
       terms.push_back(body.append(step, terms));
     } else {
       return nullptr;
@@ -24,20 +30,31 @@ std::shared_ptr<const Activation> Activation::of(const Program& program) {
   }
   if (program.code()[result].opcode <= Opcode::constant) return nullptr;
   body.store(terms[result]);
+  activation->result = program.code()[result].dtype;
+  activation->items_[2] = item_size(activation->result);
   activation->code_ = MachineCode::compile(body, is_number);
   return activation->code_ ? activation : nullptr;
 }
 
-void Activation::apply(ElementRows out, int64_t rows, int64_t columns) const {
-  SmallVector<MachineCode::Argument, 32> arguments(1);
-  for (const float& constant : constants_) arguments.push_back({Elements(const_cast<float*>(&constant)).data, 0});
+void Activation::apply(Block sums, Block second, Block out, int64_t rows, int64_t columns) const {
+  const std::array blocks{sums, has_second ? second : sums, out};
+  SmallVector<MachineCode::Argument, 32> arguments(2);
+  for (const float& constant : constants_)
+    arguments.push_back({reinterpret_cast<std::byte*>(const_cast<float*>(&constant)), 0});
   arguments.push_back({});
   // Rows that are evenly spaced take one call.
-  for (int64_t row = 0, count = 1; row < rows; row += std::exchange(count, 1)) {
-    const int64_t step = row + 1 < rows ? out.offsets[row + 1] - out.offsets[row] : 0;
-    while (row + count < rows && out.offsets[row + count] - out.offsets[row + count - 1] == step) ++count;
-    arguments[0] = arguments.back() = {out[row].data, step * (out.start.is_half ? 2 : 4)};
-    step == columns ? code_->run(arguments.data(), 1, count * columns) : code_->run(arguments.data(), count, columns);
+  for (int64_t row = 0, end = rows; row < rows; row = std::exchange(end, rows)) {
+    bool is_one_run = true;
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      const int64_t* offsets = blocks[i].offsets;
+      const int64_t step = row + 1 < end ? offsets[row + 1] - offsets[row] : 0;
+      const auto is_uneven = [=](int64_t offset, int64_t next) { return next - offset != step; };
+      if (i == 0 || offsets != sums.offsets)
+        end = std::min(end, std::adjacent_find(offsets + row, offsets + end, is_uneven) - offsets + 1);
+      (i < 2 ? arguments[i] : arguments.back()) = {blocks[i].data + offsets[row] * items_[i], step * items_[i]};
+      is_one_run = is_one_run && step == columns;
+    }
+    code_->run(arguments.data(), is_one_run ? 1 : end - row, is_one_run ? (end - row) * columns : columns);
   }
 }
 

@@ -3,22 +3,31 @@
 #include <vector>
 
 #include "brim/backends/cpu/engine/machine_code.h"
-#include "brim/backends/cpu/matmul/panel.h"
 
 namespace brim::detail::cpu {
 
-/// A program of one input and one result, which a convolution applies to each block of its output while that is in the
-/// cache.
+/// A program of one result, which a convolution applies to each block of its output while that is in the cache.
 class Activation {
  public:
-  /// Null unless the program is of that sort, keeps the dtype, and can be machine code.
-  static std::shared_ptr<const Activation> of(const Program& program);
+  /// Each row has adjacent elements.
+  struct Block {
+    std::byte* data = nullptr;
+    const int64_t* offsets = nullptr;
+  };
 
-  void apply(ElementRows out, int64_t rows, int64_t columns) const;
+  /// The convolution gives the input `sums`, and there may be one more. Null unless the program can be machine code.
+  static std::shared_ptr<const Activation> of(const Program& program, int sums = 0);
+
+  void apply(Block sums, Block second, Block out, int64_t rows, int64_t columns) const;
+
+  bool has_second = false;
+  DType result = float32;
 
  private:
   std::shared_ptr<const MachineCode> code_;
   std::vector<float> constants_;
+  /// Of the two inputs and the result.
+  std::array<int64_t, 3> items_{};
 };
 
 }  // namespace brim::detail::cpu

@@ -36,7 +36,8 @@ class Convolution {
         is_narrow_(op.algorithm == Algorithm::narrow),
         picks_(op.algorithm == Algorithm::fours ? 4 : 1),
         is_depthwise_(op.algorithm == Algorithm::depthwise || picks_ > 1),
-        is_one_row_(!is_narrow_ && !is_depthwise_ && output.count() == op.channels && output.dtype == float32),
+        is_one_row_(!op.is_integer && !is_narrow_ && !is_depthwise_ && output.count() == op.channels &&
+                    output.dtype == float32),
         words_(words_for(image.sizes[1], op.is_paired)),
         columns_(op.channels * (is_narrow_ ? op.axes[1].window.kernel : 1)),
         panels_(divide_up(columns_, kernels_.width)),
@@ -72,7 +73,8 @@ class Convolution {
         for (int64_t done = 0; done < run; done += segment_depth_) segments_.push_back(start + done);
       }
     }
-    slabs_ = divide_up(std::ssize(segments_), std::max<int64_t>(1, max_depth / segment_depth_));
+    // Sums of integers stay exact in one piece.
+    if (!op.is_integer) slabs_ = divide_up(std::ssize(segments_), std::max<int64_t>(1, max_depth / segment_depth_));
   }
 
   void operator()(Arrays inputs, Arrays outputs) const {
@@ -106,7 +108,16 @@ class Convolution {
 
  private:
   void activate(ElementRows out, int64_t rows, int64_t first, int64_t end) const {
-    if (op_.activation) op_.activation->apply(out + first, rows, std::min(end, op_.channels) - first);
+    const Activation::Block block{(out.start + first).data, out.offsets};
+    if (op_.activation) op_.activation->apply(block, {}, block, rows, std::min(end, op_.channels) - first);
+  }
+
+  /// `offsets` are those of the output's rows, and then of the addend's.
+  void quantize(Rows sums, const Array& addend, const Array& output, const int64_t* offsets, int64_t rows,
+                int64_t first) const {
+    op_.activation->apply({Elements(sums.data).data, sums.offsets},
+                          {op_.has_addend ? addend.data + first * item_size(addend.dtype) : nullptr, offsets + rows},
+                          {output.data + first, offsets}, rows, std::min(kernels_.width, columns_ - first));
   }
 
   std::vector<std::pair<int64_t, float>> sum_border(Arrays inputs, const Array& output) const {
@@ -177,7 +188,8 @@ class Convolution {
     const int64_t width = block.columns.size + (is_narrow_ ? op_.axes[1].span() - 1 : 0);
     const int64_t rows = block.lines.size * width;
     auto* windows = scratch.take<int64_t>(3 * rows);
-    const Rows patch = patches_.load(inputs[0], block);
+    const int32_t zero = op_.is_integer ? *inputs[2].as<uint8_t>() : 0;
+    const Rows patch = patches_.load(inputs[0], block, zero * 0x01010101U);
     const int64_t window_step = op_.axes[1].window.stride * patches_.column_pitch();
     for (int64_t line = 0; line < block.lines.size; ++line) {
       for (int64_t i = 0; i < width; ++i) windows[line * width + i] = patch.offsets[line] + i * window_step;
@@ -188,7 +200,7 @@ class Convolution {
     if (op_.has_addend) {
       const Array& addend = inputs[inputs.size() - 1];
       patches_.find_pixels(addend, block, windows + 2 * rows);
-      epilogue.addend = {addend, windows + 2 * rows};
+      if (!op_.activation || !op_.activation->has_second) epilogue.addend = {addend, windows + 2 * rows};
     }
 
     const Rows left{patch.data, windows};
@@ -199,8 +211,9 @@ class Convolution {
     const int64_t begin = first_panel + step;
     const int64_t end = std::min(begin + count, panels_);
     const int64_t together = is_one_row_ ? 4 : 1;
+    const Rows sums = quantizes_ ? take_rows(rows) : Rows();
     // Whole rows are faster to activate, if they stay in the cache.
-    const bool activates_last = rows * count * kernels_.width <= cache_elements() / 2;
+    const bool activates_last = !quantizes_ && rows * count * kernels_.width <= cache_elements() / 2;
     for (int64_t done = 0; done < end - begin; done += together) {
       int64_t panel = is_reversed ? std::max(begin, end - done - together) : begin + done;
       const int64_t stop = is_reversed ? end - done : std::min(end, panel + together);
@@ -209,8 +222,12 @@ class Convolution {
       for (; panel < stop; ++panel) {
         const int64_t next =
             first_panel + (panel - first_panel + (is_reversed ? group_panels_ - 1 : 1)) % group_panels_;
-        multiply(left, rows, inputs[1], panel, std::min(panels_ - 1, next), out, epilogue);
+        const int64_t column = panel * kernels_.width;
+        multiply(left, rows, inputs[1], panel, std::min(panels_ - 1, next),
+                 quantizes_ ? ElementRows(sums) + -column : out, epilogue, zero);
+        if (quantizes_) quantize(sums, inputs[inputs.size() - 1], output, out.offsets, rows, column);
       }
+      if (quantizes_) continue;
       if (!activates_last) activate(out, rows, first * kernels_.width, stop * kernels_.width);
     }
     if (activates_last && begin < end) activate(out, rows, begin * kernels_.width, end * kernels_.width);
@@ -234,14 +251,15 @@ class Convolution {
   }
 
   void multiply(Rows left, int64_t rows, const Array& weight, int64_t panel, int64_t next_panel, ElementRows out,
-                const Epilogue& whole) const {
+                const Epilogue& whole, int32_t zero = 0) const {
     const PanelColumns columns(kernels_, columns_, panel);
     const PanelColumns next(kernels_, columns_, next_panel);
     if (is_depthwise_) left.data += columns.first;
-    const auto kernel = picks_ > 1      ? kernels_.multiply_by_fours
-                        : is_depthwise_ ? kernels_.multiply_depthwise
-                        : op_.is_paired ? kernels_.multiply_pairs
-                                        : kernels_.multiply;
+    const auto kernel = picks_ > 1       ? kernels_.multiply_by_fours
+                        : is_depthwise_  ? kernels_.multiply_depthwise
+                        : op_.is_integer ? kernels_.multiply_quads
+                        : op_.is_paired  ? kernels_.multiply_pairs
+                                         : kernels_.multiply;
     const Epilogue last = whole + columns.first;
     // Not in the output, which may still hold the addend.
     const Rows partial = slabs_ > 1 ? take_rows(rows) : Rows();
@@ -265,7 +283,9 @@ class Convolution {
               .epilogue = epilogue,
               .next = is_last ? weight.as<float>() + next.first * panel_depth_ : after,
               .next_size = depth * (is_last ? next.pitch : columns.pitch),
-              .is_out_cached = !is_last || is_narrow_});
+              .is_out_cached = !is_last || is_narrow_ || quantizes_,
+              .zero = zero,
+              .column_sums = weight.as<float>() + kernels_.pitch(columns_) * panel_depth_ + columns.first});
     }
   }
 
@@ -308,7 +328,9 @@ class Convolution {
   const PanelKernels& kernels_ = panel_kernels();
   const TiledConvolution& op_;
   Layers layers_;
-  bool has_padding_ = has_padding(op_.axes);
+  bool has_padding_ = !op_.is_integer && has_padding(op_.axes);
+  /// The activation gives bytes, so the sums of a panel wait for it in the cache.
+  bool quantizes_ = op_.activation && item_size(op_.activation->result) == 1;
   bool is_narrow_;
   int64_t picks_;
   bool is_depthwise_;

@@ -1,6 +1,8 @@
 // Lays a weight out for the direct kernel. In each panel the rows run through the channels, the layers, and last the
 // taps.
 
+#include <bit>
+
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/util/scratch.h"
 #include "brim/framework/runtime/threads.h"
@@ -53,9 +55,11 @@ Kernel direct_packing(const PackWeight& op) {
           gather_weights(kernels, weight, columns, 0, weight.sizes[1], panel, columns.pitch,
                          weight.sizes[1] * columns.pitch);
         }
-        float zero = 0;
-        (op.is_paired ? kernels.multiply_pairs : kernels.multiply)(
-            {.left = {&zero, one_segment},
+        float probe = op.is_integer ? std::bit_cast<float>(0x01010101) : 0;
+        (op.is_integer  ? kernels.multiply_quads
+         : op.is_paired ? kernels.multiply_pairs
+                        : kernels.multiply)(
+            {.left = {&probe, one_segment},
              .rows = 1,
              .segments = one_segment,
              .depth = depth,

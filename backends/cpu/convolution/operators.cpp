@@ -2,6 +2,7 @@
 
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
+#include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/threads.h"
 #include "brim/framework/util/check.h"
 
@@ -84,10 +85,38 @@ Kernel prepare_groups(const TiledConvolution& op, Arrays inputs, Arrays outputs)
   };
 }
 
+/// Bytes as elements of four channels each.
+Array quad_layout(const Array& bytes) {
+  Ints sizes = bytes.sizes;
+  sizes[1] = divide_up(sizes[1], 4);
+  return dense_array("convolution", float32, {}, sizes, channels_last_order(4));
+}
+
+/// Has `kernel` see its first input so, in a copy if it lies otherwise. Zeros fill the last element of a pixel.
+Kernel on_quads(Kernel kernel) {
+  return [kernel = std::move(kernel)](Arrays inputs, Arrays outputs) {
+    Arguments arguments(inputs, outputs);
+    Array& quads = arguments.arrays[0] = quad_layout(inputs[0]);
+    const bool is_whole = inputs[0].sizes[1] % 4 == 0;
+    const bool is_usable = is_whole && is_dense(inputs[0], channels_last_order(4)) &&
+                           reinterpret_cast<uintptr_t>(inputs[0].data) % sizeof(float) == 0;
+    const Storage copy(is_usable ? 0 : quads.bytes(), Device());
+    quads.data = is_usable ? inputs[0].data : copy.data();
+    if (!is_usable) {
+      Array bytes{inputs[0].dtype, {}, inputs[0].sizes, quads.strides, quads.data};
+      for (const int axis : {0, 2, 3}) bytes.strides[axis] *= 4;
+      bytes.strides[1] = 1;
+      if (!is_whole) std::fill_n(quads.data, quads.bytes(), std::byte{});
+      copy_array(inputs[0], bytes);
+    }
+    arguments.call(kernel);
+  };
+}
+
 }  // namespace
 
 Outputs PackWeight::infer(Arrays inputs) const {
-  const Ints& sizes = inputs[0].sizes;
+  const Ints sizes = is_integer ? quad_layout(inputs[0]).sizes : inputs[0].sizes;
   const int64_t taps = tile_side > 0 ? points_for(static_cast<int>(tile_side)) : sizes[2] * sizes[3];
   const int64_t depth = taps * layers * words_for(sizes[1] / layers, is_paired);
   // One more row holds what the packing found out about the weight.
@@ -95,6 +124,7 @@ Outputs PackWeight::infer(Arrays inputs) const {
 }
 
 Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
+  if (is_integer) return on_quads(direct_packing(*this));
   const Kernel pack = tile_side > 0 ? winograd_packing(static_cast<int>(tile_side), layers) : direct_packing(*this);
   return [pack, this](Arrays inputs, Arrays outputs) {
     for (int64_t group = 0; group < groups; ++group) {
@@ -107,6 +137,7 @@ Kernel PackWeight::prepare(Arrays /*inputs*/, Arrays /*outputs*/) const {
 
 Attributes TiledConvolution::attributes() {
   return {{"algorithm", Choice(&algorithm, algorithm_names)},
+          {"integer", &is_integer},
           {"adds", &has_addend},
           {"relu", &has_relu},
           {"activation", &activation_name}};
@@ -116,13 +147,15 @@ Outputs TiledConvolution::infer(Arrays inputs) const {
   const int rank = inputs[0].rank();
   Ints sizes{inputs[0].sizes[0], channels};
   for (int axis = 0; axis < rank - 2; ++axis) sizes.push_back(axes[tiled_axis(axis, rank)].size());
-  return {dense_array(name, inputs[0].dtype, {}, sizes, channels_last_order(rank))};
+  const DType dtype = activation ? activation->result : is_integer ? float32 : inputs[0].dtype;
+  return {dense_array(name, dtype, {}, sizes, channels_last_order(rank))};
 }
 
 Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
   for (const Array* array : {&outputs[0], has_addend ? &inputs[inputs.size() - 1] : &outputs[0]}) {
     check<Error>(channels == 1 || array->strides[1] == 1, "{}: the channels must be adjacent", name);
   }
+  if (is_integer) return on_quads(direct_convolution(*this, quad_layout(inputs[0]), outputs[0]));
   if (groups > 1) return prepare_groups(*this, inputs, outputs);
   return prepare_for_any_rank(inputs, outputs, [this](Arrays in, Arrays out) {
     return (algorithm == Algorithm::winograd ? winograd_convolution : direct_convolution)(*this, in[0], out[0]);

@@ -9,7 +9,8 @@
 #include "brim/ops/neural/window.h"
 
 // Brim's own convolutions, which only plans use. They read an image through any pad or nearest resize. Images, outputs,
-// plain weights and addends are all float32 or all bfloat16, and everything else is float32.
+// plain weights and addends are all float32 or all bfloat16, and everything else is float32. An integer
+// convolution alone takes an image of uint8 and a weight of int8, and its kernels see four channels as one element.
 //
 // The kernels are 2-D. In a volume, each plane of the output is one more sample, and the planes that its window covers,
 // the layers, are more input channels: a weight is (outputs, layers * inputs, height, width).
@@ -66,6 +67,7 @@ struct PackWeight {
   /// Each is packed by itself.
   int64_t groups = 1;
   bool is_paired = false;
+  bool is_integer = false;
 
   Attributes attributes() {
     return {{"tile_side", &tile_side}, {"layers", &layers}, {"groups", &groups}, {"paired", &is_paired}};
@@ -74,8 +76,8 @@ struct PackWeight {
   Kernel prepare(Arrays inputs, Arrays outputs) const;
 };
 
-/// The inputs, in order: the image, the plain weight, the packed one, the bias, the operands of `steps`, the addend.
-/// The members say which of them are there.
+/// The inputs, in order: the image, the plain weight, the packed one, an integer image's zero point, the bias, the
+/// operands of `steps`, the addend. The members say which of them are there.
 struct TiledConvolution {
   static constexpr std::string_view name = "tiled_convolution";
   static constexpr Traits traits{.min_inputs = 2, .max_inputs = 6};
@@ -91,19 +93,20 @@ struct TiledConvolution {
   bool is_packed = true;
   /// It multiplies two channels of bfloat16 at a time.
   bool is_paired = false;
+  bool is_integer = false;
   bool has_bias = false;
   /// After the bias, each rounds, or adds, multiplies or divides by a number for each channel. One input holds all
   /// those numbers: `channels` for the first step, then as many for the next.
   std::vector<Opcode> steps;
   bool has_addend = false;
   bool has_relu = false;
-  /// It comes last. Winograd takes none.
+  /// It comes last, and may take the addend as its second input. Winograd takes none.
   std::shared_ptr<const Activation> activation;
   /// For people: the operators that it was made of.
   std::string activation_name = "none";
 
   /// The position of the first input after the weights.
-  int weights_end() const { return algorithm == Algorithm::winograd && is_packed ? 3 : 2; }
+  int weights_end() const { return is_integer || (algorithm == Algorithm::winograd && is_packed) ? 3 : 2; }
 
   /// For people to read. They leave out the axes.
   Attributes attributes();
@@ -112,7 +115,8 @@ struct TiledConvolution {
   Capabilities capabilities(Arrays inputs) const {
     return {.prefers_channels_last = true,
             .writes_any_strides = true,
-            .overwritable_input = has_addend ? inputs.size() - 1 : -1};
+            .overwritable_input =
+                has_addend && (!activation || item_size(activation->result) > 1) ? inputs.size() - 1 : -1};
   }
 };
 

@@ -1,5 +1,7 @@
 #include "brim/backends/cpu/convolution/patches.h"
 
+#include <bit>
+
 #include "brim/backends/cpu/util/scratch.h"
 
 namespace brim::detail::cpu {
@@ -37,12 +39,13 @@ Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int6
                           : image.strides[2] / (is_paired ? 2 : 1);
 }
 
-void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to) const {
+void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to,
+                       uint32_t padding) const {
   const int64_t channels = image.sizes[1];
   const int64_t* sources = axes_[1].sources.data() + first;
   for (int64_t column = 0, length = 1; column < count; column += std::exchange(length, 1)) {
-    if (sample < 0 || row < 0 || sources[column] < 0) {
-      std::fill_n(to + column * column_pitch_, words_, 0.0F);
+    if (const int64_t least = std::min({sample, row, sources[column]}); least < 0) {
+      std::fill_n(to + column * column_pitch_, words_, std::bit_cast<float>(least == TiledAxis::padding ? padding : 0));
       continue;
     }
     while (column + length < count && sources[column + length] == sources[column] + length) ++length;
@@ -56,7 +59,7 @@ void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t 
   }
 }
 
-Rows Patches::load(const Array& image, const Block& block) const {
+Rows Patches::load(const Array& image, const Block& block, uint32_t padding) const {
   thread_local Scratch origin_scratch;
   thread_local Scratch patch_scratch;
   auto* origins = origin_scratch.take<int64_t>(block.lines.size);
@@ -83,7 +86,8 @@ Rows Patches::load(const Array& image, const Block& block) const {
     for (int64_t tap = shared; tap < span; ++tap, ++rows) {
       for (int64_t layer = 0; layer < layers_.count(); ++layer) {
         copy_row(image, layers_.source(line / height_, layer), axes_[0].sources[line % height_ * stride + tap],
-                 first_column, reach(axes_[1], block.columns.size), patch + rows * row_pitch_ + layer * words_);
+                 first_column, reach(axes_[1], block.columns.size), patch + rows * row_pitch_ + layer * words_,
+                 padding);
       }
     }
   }

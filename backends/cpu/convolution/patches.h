@@ -23,8 +23,8 @@ class Patches {
     return {{lines_, line_parts_, index / column_parts_}, {width_, column_parts_, index % column_parts_}};
   }
 
-  /// Returns this thread's patch, with the offset of the first window of each line.
-  Rows load(const Array& image, const Block& block) const;
+  /// Returns this thread's patch, with the offset of the first window of each line. Padding is `padding`'s bits.
+  Rows load(const Array& image, const Block& block, uint32_t padding = 0) const;
   /// The offset of each pixel of a block in an array that is shaped like the output.
   void find_pixels(const Array& output, const Block& block, int64_t* offsets) const;
 
@@ -33,7 +33,8 @@ class Patches {
   int64_t column_pitch() const { return column_pitch_; }
 
  private:
-  void copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to) const;
+  void copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to,
+                uint32_t padding) const;
 
   const PanelKernels& kernels_ = panel_kernels();
   const TiledAxes& axes_;

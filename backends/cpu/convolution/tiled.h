@@ -7,6 +7,7 @@
 namespace brim::detail::cpu {
 
 /// After the panels comes what each column gives for an image of zeros: NaN if one of its weights is not finite.
+/// For integers it is the sum of the column.
 Kernel direct_packing(const PackWeight& op);
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output);
 Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output, bool is_depthwise);

@@ -37,8 +37,8 @@ void Assembler::widen(const Register& to, const Xbyak::Operand& from, DType dtyp
   } else if (dtype == bfloat16) {
     vpmovzxwd(masked, from);
     vpslld(to, to, 16);
-  } else if (dtype == bool_) {
-    vpmovzxbd(masked, from);
+  } else if (item_size(dtype) == 1) {
+    dtype == int8 ? vpmovsxbd(masked, from) : vpmovzxbd(masked, from);
     vcvtdq2ps(to, to);
   } else {
     vmovups(masked, from);
@@ -50,8 +50,8 @@ Assembler::Value Assembler::load(int argument, DType dtype, bool is_number) {
     const Xbyak::Address from = address(argument, dtype, is_number);
     if (!is_number && width_ != Width::one_lane) return widen(to, from, dtype);
     if (dtype == float32) return vbroadcastss(to, from);
-    const Register narrow = dtype == bool_ ? Register(to.getIdx()) : half(to);
-    dtype == bool_ ? vpbroadcastb(narrow, from) : vpbroadcastw(narrow, from);
+    const Register narrow = item_size(dtype) == 1 ? Register(to.getIdx()) : half(to);
+    item_size(dtype) == 1 ? vpbroadcastb(narrow, from) : vpbroadcastw(narrow, from);
     widen(to, narrow, dtype);
   });
   nodes_.back().is_shared = is_number;
@@ -71,13 +71,13 @@ void Assembler::store(int argument, DType dtype, Value value) {
                        vcvtps2ph(low, from[0], 0);
                        return vpextrw(to, low, 0);
                      }
-                     dtype == bool_ ? vcvttps2dq(spare, from[0]) : vpsrld(spare, from[0], 16);
-                     if (has_avx512()) return dtype == bool_ ? vpmovdb(to, spare) : vpmovdw(to, spare);
+                     dtype == bfloat16 ? vpsrld(spare, from[0], 16) : vcvttps2dq(spare, from[0]);
+                     if (has_avx512()) return dtype == bfloat16 ? vpmovdw(to, spare) : vpmovdb(to, spare);
                      // AVX2 packs within each half of a vector.
-                     vpackusdw(spare, spare, spare);
+                     dtype == int8 ? vpackssdw(spare, spare, spare) : vpackusdw(spare, spare, spare);
                      vpermq(Xbyak::Ymm(spare.getIdx()), spare, 0b1000);
                      if (dtype == bfloat16) return is_one ? vpextrw(to, low, 0) : vmovdqu(to, low);
-                     vpackuswb(low, low, low);
+                     dtype == int8 ? vpacksswb(low, low, low) : vpackuswb(low, low, low);
                      is_one ? vpextrb(to, low, 0) : vmovq(to, low);
                    }).node;
   nodes_[node].last_reader = node;

@@ -118,6 +118,20 @@ Value rounded_to(DType dtype, Value a) {
   return IfThenElse(is_nan(a), a | bits(a, 0x400000), nearest) & bits(a, 0xFFFF0000);
 }
 
+/// As `convert` does it: cut off, and wrapped around unless it lies past the range of int64.
+Value wrapped_to(DType dtype, Value a) {
+  const Tag d{a.code};
+  const bool is_signed = dtype == int8;
+  Value held = IfThenElse({Comparison::less_equal, Set(d, 0x1p63F), a}, Set(d, is_signed ? 127 : 255), a);
+  if (is_signed) held = IfThenElse({Comparison::less_equal, a, Set(d, -0x1p63F)}, Set(d, -128), held);
+  return record({held}, [=](auto& x, auto& to, auto& from) {
+    x.vcvttps2dq(to, from[0]);
+    x.vpslld(to, to, 24);
+    is_signed ? x.vpsrad(to, to, 24) : x.vpsrld(to, to, 24);
+    x.vcvtdq2ps(to, to);
+  });
+}
+
 class Translation {
  public:
   Translation(Assembler& code, const Program& program, const SmallVector<bool, 32>& is_number) : d_{&code} {
@@ -153,6 +167,7 @@ class Translation {
     switch (step.opcode) {
       case cast:
         if (step.dtype == bool_) return as_bool(test_of(step.operands[0]));
+        if (is_integer(step.dtype)) return wrapped_to(step.dtype, a);
         return step.dtype == float32 ? a : rounded_to(step.dtype, a);
       case negative: return a ^ bits(a, 0x80000000);
       case abs: return Abs(a);
@@ -188,8 +203,10 @@ class Translation {
 }  // namespace recorded
 
 bool MachineCode::covers(const Program& program, const Instruction& instruction) {
-  const auto is_held = [](DType dtype) { return dtype == float32 || dtype == bool_ || is_half(dtype); };
   const Opcode opcode = instruction.opcode;
+  const auto is_held = [&](DType dtype) {
+    return dtype == float32 || dtype == bool_ || is_half(dtype) || (item_size(dtype) == 1 && opcode == Opcode::cast);
+  };
   if (!HWY_ARCH_X86_64 || opcode < Opcode::cast || !panel_kernels().is_fast) return false;
   const DType operand = program.code()[instruction.operands[0]].dtype;
   if (!is_held(instruction.dtype) || !is_held(operand)) return false;
@@ -205,6 +222,7 @@ std::shared_ptr<const MachineCode> MachineCode::compile(const Program& program,
   const auto lanes = static_cast<int>(panel_kernels().lanes);
   CacheKey key;
   key.add(lanes);
+  key.add(std::ssize(is_number));
   for (const auto& [opcode, dtype, input, from, constant] : program.code()) {
     const int64_t operands = input >= 0 ? 2 * input + (is_number[input] ? 1 : 0)
                                         : (int64_t{from[0]} << 32) + ((from[1] + 1) << 16) + from[2] + 1;

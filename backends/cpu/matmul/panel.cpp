@@ -23,8 +23,8 @@ namespace {
 constexpr int max_rows = 6;
 constexpr int max_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
-/// How many columns share a factor from the left side. With `pair`, all share two.
-enum class Sharing : uint8_t { all, pair, four, none };
+/// How many columns share a factor from the left side. With `quad`, all share four bytes, and with `pair` two halves.
+enum class Sharing : uint8_t { all, quad, pair, four, none };
 
 struct Lookahead {
   const char* next;
@@ -136,6 +136,8 @@ HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   if constexpr (Kind == Sharing::pair) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (Kind == Sharing::quad) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
@@ -182,15 +184,23 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
     const float* given = p.epilogue.bias;
     hn::Store(given == nullptr ? hn::Zero(d) : load_first(given + i, std::min(lanes, p.columns - i)), d, bias + i);
   }
+  constexpr hn::RebindToSigned<decltype(d)> integers;
+  HWY_ALIGN float offsets[pitch];
+  for (int i = 0; i < pitch && Kind == Sharing::quad && p.zero != 0; i += lanes) {
+    const auto totals = hn::ConvertTo(integers, hn::LoadU(d, p.column_sums + i));
+    hn::Store(hn::BitCast(d, totals * hn::Set(integers, -p.zero)), d, offsets + i);
+  }
+  if (Kind == Sharing::quad && p.zero == 0) std::fill_n(offsets, pitch, 0.0F);
+  const float* start = Kind == Sharing::quad ? offsets : bias;
   for (; first < last; first += Count) {
-    asm("" : "+m"(bias));  // there are no registers to keep it in
+    asm("" : "+m"(bias), "+m"(offsets));  // there are no registers to keep them in
     const float* left[Count];
     Vector sums[Count][Vectors];
 #pragma GCC unroll 8
     for (int row = 0; row < Count; ++row) {
       left[row] = p.left[first + row];
 #pragma GCC unroll 8
-      for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Load(d, bias + i * lanes);
+      for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Load(d, start + i * lanes);
     }
     if (!p.is_out_cached) {
       fetch<Count, Vectors>(p.out, first);
@@ -213,7 +223,12 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
         add_products<Kind>(p, left, k, panel, pick, sums);
       }
     }
-    if (!p.out.start.is_half) {
+#pragma GCC unroll 32
+    for (int i = 0; i < (Kind == Sharing::quad ? Count * Vectors : 0); ++i) {
+      Vector& sum = sums[i / Vectors][i % Vectors];
+      sum = hn::ConvertTo(d, hn::BitCast(integers, sum)) + hn::Load(d, bias + i % Vectors * lanes);
+    }
+    if (Kind == Sharing::quad || !p.out.start.is_half) {
       p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
       continue;
     }
@@ -300,6 +315,7 @@ const PanelKernels* find_kernels() {
 #endif
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     if (__builtin_cpu_supports("avx512bf16")) all.multiply_pairs = multiply<Sharing::pair>;
+    if (__builtin_cpu_supports("avx512vnni")) all.multiply_quads = multiply<Sharing::quad>;
 #endif
     set_copies(all);
     return all;

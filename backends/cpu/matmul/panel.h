@@ -99,6 +99,9 @@ struct PanelProduct {
   ElementRows ahead = {};
   /// Saves fetching `out` and the addend ahead.
   bool is_out_cached = false;
+  /// For `multiply_quads`: what is taken from each byte on the left, and the sum of each column's bytes.
+  int32_t zero = 0;
+  const float* column_sums = nullptr;
 };
 
 inline constexpr int64_t one_segment[] = {0};
@@ -130,6 +133,8 @@ struct PanelKernels {
   /// The same where each element of the two sides is a pair of bfloat16, and gives the sum of two products. Null
   /// unless the processor has an instruction for that.
   void (*multiply_pairs)(const PanelProduct& product);
+  /// The same for four bytes, unsigned on the left and signed in the panel, which are summed as integers.
+  void (*multiply_quads)(const PanelProduct& product);
   /// `multiply` with left[i][s + k * step + j]: each column has its own factors.
   void (*multiply_depthwise)(const PanelProduct& product);
   /// The same for groups of four columns. The segments come in four equal parts, and in each part all of a group take

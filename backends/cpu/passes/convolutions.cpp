@@ -8,6 +8,7 @@
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
 #include "brim/backends/cpu/matmul/thin.h"
+#include "brim/backends/cpu/passes/codes.h"
 #include "brim/backends/cpu/passes/passes.h"
 #include "brim/backends/cpu/util/onednn.h"
 #include "brim/framework/tensor_impl.h"
@@ -193,11 +194,41 @@ Tensor convolve(const Problem& problem, const Tensors& x, const Ints& sizes, boo
   return image_by_phases(window, x[0], filters, sizes, is_invariant);
 }
 
-/// A matrix product is a 1x1 convolution of one line of pixels.
-Tensor multiply_by_packed(const Tensor& a, const Tensor& b) {
-  const Tensor image = expand_dims(transpose(a), {0, 2});
-  const Tensor weight = expand_dims(transpose(b), {2, 3});
-  return transpose(squeeze(output_of(Window(2), image, weight, {}, true), Axes{0, 2}));
+// A matrix product is a 1x1 convolution of one line of pixels.
+Tensor as_image(const Tensor& left) { return expand_dims(transpose(left), {0, 2}); }
+Tensor as_filters(const Tensor& right) { return expand_dims(transpose(right), {2, 3}); }
+Tensor as_matrix(const Tensor& image) { return transpose(squeeze(image, Axes{0, 2})); }
+
+/// Undefined unless both factors are 8-bit codes less their zero points, and the processor multiplies such.
+Tensor integer_product(Rewriter& graph, const Node& node) {
+  constexpr int64_t max_depth = 1 << 16;  // so that no sum overflows
+  const std::optional<Problem> problem = graph.capabilities(&node).convolution;
+  const Array& output = graph.layout(node.outputs[0]);
+  const int rank = output.rank();
+  const bool is_plain = problem ? problem->unknown == Problem::output && problem->groups == 1 && rank <= 4 &&
+                                      std::ranges::all_of(problem->window, is_moderate)
+                                : rank == 2;
+  if (!is_plain || panel_kernels().multiply_quads == nullptr || output.dtype != float32 ||
+      graph.layout(node.inputs[1]).count() >= max_depth * output.sizes[1])
+    return {};
+  auto [image, zero] = unsigned_codes(graph, node.inputs[0]);
+  Tensor weight = image.defined() ? signed_codes(graph, node.inputs[1]) : Tensor();
+  if (!weight.defined()) return {};
+  Window window = problem ? problem->window : Window(2);
+  if (rank == 3) window.insert_at(0, {});
+  if (rank < 4) {
+    image = problem ? expand_dims(image, 2) : as_image(image);
+    weight = problem ? expand_dims(weight, 2) : as_filters(weight);
+  }
+  const TiledConvolution op{.algorithm = Algorithm::direct,
+                            .axes = tiled_axes(window, image.sizes()),
+                            .channels = output.sizes[1],
+                            .is_integer = true,
+                            .has_bias = node.inputs.size() > 2};
+  Tensors inputs{image, call(PackWeight{.is_integer = true}, {weight}), zero};
+  if (op.has_bias) inputs.push_back(laid_out(graph.tensor(node.inputs[2]), {0}));
+  const Tensor result = call_all(op, inputs)[0];
+  return rank == 4 ? result : problem ? squeeze(result, 2) : as_matrix(result);
 }
 
 /// Undefined if it stays with oneDNN. The inputs are float32 or bfloat16.
@@ -210,7 +241,8 @@ Tensor replacement(const Rewriter& graph, const Node& node, Tensors inputs) {
     // Many rows repay packing at each call, and the product can then take an epilogue.
     const bool is_tall = rank == 2 && sizes[0] >= 512 && sizes[1] >= 64 && array_of(inputs[0]).strides[1] == 1 &&
                          inputs[0].size(1) <= 512;
-    return rank == 2 && (is_invariant || is_tall) ? multiply_by_packed(inputs[0], inputs[1]) : Tensor();
+    if (rank != 2 || !(is_invariant || is_tall)) return {};
+    return as_matrix(output_of(Window(2), as_image(inputs[0]), as_filters(inputs[1]), {}, true));
   }
   if (!std::ranges::all_of(problem->window, is_moderate)) return {};
   if (rank > 3) return convolve(*problem, inputs, sizes, is_invariant);
@@ -236,6 +268,7 @@ void choose_convolutions(Draft& draft) {
       return Tensor();
     }
     if (graph.is_invariant(node.outputs[0])) return Tensor();  // it will hardly ever run
+    if (Tensor sums = integer_product(graph, node); sums.defined()) return sums;
     // A packed weight would have twice the bytes to read.
     if (capabilities.is_matmul && is_half(output.dtype) &&
         is_thin(graph.layout(node.inputs[0]), graph.layout(node.inputs[1])))

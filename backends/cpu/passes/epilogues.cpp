@@ -173,6 +173,28 @@ Tensor fuse_steps(Rewriter& graph, const Node& node, const Program& program, int
   return found->computed_from(inputs);
 }
 
+Tensor fuse_activation(Rewriter& graph, const Node& node, int x) {
+  std::optional<Convolved> found = convolution_behind(graph, node.inputs[x]);
+  if (!found || found->op.activation || found->op.algorithm == Algorithm::winograd) return {};
+  TiledConvolution& op = found->op;
+  const Array& seen = graph.layout(node.inputs[x]);
+  const Array& result = graph.layout(node.outputs[0]);
+  if (result.sizes != seen.sizes || result.strides != seen.strides) return {};
+  // Only one that makes codes of integer sums may change the dtype, or read a residual.
+  const bool quantizes = op.is_integer && item_size(result.dtype) == 1;
+  if (!quantizes && (result.dtype != seen.dtype || node.inputs.size() > 1)) return {};
+  op.activation = Activation::of(program_of(*node.op, graph.layouts(node.inputs)), x);
+  if (!op.activation) return {};
+  Tensors inputs = graph.tensors(found->node->inputs);
+  if (op.activation->has_second) {
+    inputs.push_back(shaped_as_output(graph.tensor(node.inputs[1 - x]), seen, graph.layout(found->node->outputs[0])));
+    if (std::exchange(op.has_addend, true) || !inputs.back().defined()) return {};
+  }
+  const auto* fused = definition_if<LaidOutProgram>(node);
+  op.activation_name = fused != nullptr ? fused->of : node.op->name();
+  return found->computed_from(inputs);
+}
+
 Program sum_program(DType dtype) {
   Program sum;
   const Term first = sum.load(0, dtype).cast(float32);
@@ -208,16 +230,11 @@ void fuse_epilogues(Draft& draft) {
 
 void fuse_activations(Draft& draft) {
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
-    if (node.inputs.size() != 1) return Tensor();
-    std::optional<Convolved> found = convolution_behind(graph, node.inputs[0]);
-    if (!found || found->op.activation || found->op.algorithm == Algorithm::winograd) return Tensor();
-    const Array& seen = graph.layout(node.inputs[0]);
-    const Array& result = graph.layout(node.outputs[0]);
-    if (result.sizes != seen.sizes || result.strides != seen.strides) return Tensor();
-    found->op.activation = Activation::of(program_of(*node.op, graph.layouts(node.inputs)));
-    const auto* fused = definition_if<LaidOutProgram>(node);
-    found->op.activation_name = fused != nullptr ? fused->of : node.op->name();
-    return found->op.activation ? found->computed_from(graph.tensors(found->node->inputs)) : Tensor();
+    Tensor fused;
+    if (node.inputs.size() > 2) return fused;
+    for (int i = static_cast<int>(node.inputs.size()); i-- > 0 && !fused.defined();)
+      fused = fuse_activation(graph, node, i);
+    return fused;
   });
 }
 

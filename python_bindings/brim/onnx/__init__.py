@@ -1,4 +1,4 @@
-"""Models to and from ONNX. The `onnx` package is imported at first use, and comes with `pip install brim[onnx]`."""
+"""Models to and from ONNX. Exporting needs the `onnx` package, which comes with `pip install brim[onnx]`."""
 
 from __future__ import annotations
 
@@ -7,23 +7,24 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
+from brim._core import UnsupportedError
+from brim.nn._loaded import ImportedModule
 
+if TYPE_CHECKING:
     from brim.nn import Module
     from brim.onnx import backend as backend
-    from brim.onnx._importing.module import ImportedModule
+    from onnx import ModelProto
 
 __all__ = ["UnsupportedError", "backend", "export", "load"]
 
 
-class UnsupportedError(ValueError):
-    """A valid model that cannot be converted. The message lists all that is lacking."""
-
-
 def load(path_or_proto: str | os.PathLike[str] | ModelProto) -> ImportedModule:
     """An ONNX model as a module in the mode that it was exported in, whose parameters are the model's weights."""
-    return _part("_importing.module").ImportedModule(path_or_proto)
+    if isinstance(path_or_proto, str | os.PathLike):
+        return ImportedModule(path_or_proto)
+    if type(path_or_proto).__name__ != "ModelProto":
+        raise TypeError(f"onnx.load: expected a path or a ModelProto, and got {type(path_or_proto).__name__}")
+    return ImportedModule(path_or_proto.SerializeToString())
 
 
 def export(

@@ -1,4 +1,4 @@
-"""The C++ examples that train a model. Their files are judged on data that is made here."""
+"""The C++ examples that train a model, and the C one that serves it. Their files are judged on data that is made here."""
 
 import itertools
 import subprocess
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import torchvision
 from PIL import Image
 
 import brim
@@ -57,3 +59,40 @@ def test_the_fourier_operator_solves_on_a_finer_grid(tmp_path):
     f, u = 4 * x * (1 - x), np.pi**2 * (x**4 - 2 * x**3 + x) / 3
     found = brim.load(tmp_path / "operator.brim")(brim.tensor(np.float32([f, -f]))).numpy()
     assert np.linalg.norm(found - [u, -u]) < 0.05 * np.linalg.norm([u, -u])
+
+
+def test_a_resnet_from_pytorch_learns_new_classes_and_is_served_from_c(tmp_path):
+    random = np.random.default_rng(0)
+
+    def stripes(label):
+        rows, columns = np.mgrid[:32, :32]
+        wave = np.sin((rows, columns, rows + columns)[label] * 0.8 + random.uniform(0, 6))
+        return np.uint8(128 + 80 * wave[..., None] + random.uniform(-30, 30, (32, 32, 3)))
+
+    def standardized(labels):
+        photos = np.stack([stripes(label) for label in labels]) / 255
+        return np.float32((photos - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(0, 3, 1, 2)
+
+    for i in range(96):
+        (folder := tmp_path / "photos" / "abc"[i % 3]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(stripes(i % 3)).save(folder / f"{i}.png")
+    torch.manual_seed(0)
+    theirs = torchvision.models.resnet18(norm_layer=lambda size: torch.nn.BatchNorm2d(size, momentum=1))
+    theirs(torch.tensor(standardized([0, 1, 2] * 20)))
+    torch.save(theirs.state_dict(), tmp_path / "resnet18.pth")
+    run("fine_tune", tmp_path / "resnet18.pth", tmp_path / "photos", tmp_path / "net.brim", "6", "32")
+
+    weights = brim.load_tensors(tmp_path / "net.brim")
+    assert weights["fc.weight"].shape == (3, 512)
+    for name, is_kept in (("layer1.0.conv1.weight", True), ("layer4.1.conv2.weight", False)):
+        assert np.array_equal(weights[name], theirs.state_dict()[name]) == is_kept
+    labels = random.integers(3, size=50)
+    served = subprocess.run(
+        [PROGRAMS / "serve", tmp_path / "net.brim"],
+        input=standardized(labels).tobytes(),
+        capture_output=True,
+        check=True,
+    )
+    answers = sorted(tuple(map(int, line.split())) for line in served.stdout.splitlines())
+    assert [number for number, _ in answers] == list(range(50))
+    assert sum(best == labels[number] for number, best in answers) >= 47

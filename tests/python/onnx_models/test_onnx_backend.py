@@ -6,23 +6,26 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
 from onnx.backend.test import loader
 from onnx.backend.test.runner import Runner
 from onnx_cases import model_of, normal
 
 import brim
+import onnx
 from brim.onnx import UnsupportedError, backend
+from onnx import helper, numpy_helper
 
-# The operators that may be refused, beside those of other domains and those on sequences and optionals.
-LACKING = """Bernoulli BitCast Col2Im ConvInteger DeformConv DequantizeLinear DequantizePacked Det DynamicQuantizeLinear
-    ImageDecoder LinearAttention LogCumSumExp Loop MatMulInteger MaxUnpool MelWeightMatrix NonMaxSuppression QLinearConv
-    QLinearMatMul QuantizeLinear RandomUniformLike RegexFullMatch RoiAlign Scan StringConcat StringNormalizer
-    StringSplit TensorScatter TfIdfVectorizer Unique""".split()
-OTHER_LACKS = r"ai\.onnx\..*|.*Sequence.*|Optional.*|inputs of \w+ type|the type (STRING|FLOAT[468]E\w+|U?INT[24])"
-REFUSED_AT_A_CALL = r"test_training_dropout(_default)?(_mask)?|test_averagepool_3d_dil.*_pad_is_1_ceil_mode_is_True"
+# What may be refused. Scan is that of opset 8.
+LACKING = """DeformConv DequantizePacked ImageDecoder Optional RegexFullMatch Scan SequenceMap StringConcat
+    StringNormalizer StringSplit TfIdfVectorizer""".split()
+OTHER_LACKS = r"ai\.onnx\..*|(in|out)puts of \w+ type|the type (STRING|FLOAT[468]E\w+|U?INT[24])"
+REFUSED_AT_A_CALL = (
+    r"test_training_dropout(_default)?(_mask)?|test_bernoulli_seed.*"
+    r"|test_averagepool_3d_dil.*_pad_is_1_ceil_mode_is_True"
+)
+# These expect the draws of NumPy's generator. test_onnx_import_control.py checks their distribution.
+RANDOM = r"test_bernoulli(_double)?(_expanded)?"
 
 # These differ by more than their tolerance where terms cancel. They are held to a unit in the last place of the largest
 # result, and do not count as passed.
@@ -35,9 +38,10 @@ ROUNDED = (
 # These are right eagerly, and refused by a graph, which cannot read the data of an input. They do not count as passed.
 EAGER_ONLY = [
     (r"test_training_dropout_zero_ratio(_mask)?", "lacks a seed for one node"),  # which only a ratio of 0 does not need
+    ("test_loop11", "the shape of a result depends on data within the body"),  # a slice from the step's number on
 ]
 
-ACCOUNTS = {"1.24": {"passed": 1760, "rounded": 30, "eager only": 2, "refused": 459}}
+ACCOUNTS = {"1.24": {"passed": 1932, "rounded": 30, "eager only": 3, "random": 4, "refused": 282}}
 
 
 def stored(case):
@@ -77,6 +81,10 @@ def judge(case):
     verdict, remark = "passed", ""
     for inputs, outputs in case.data_sets:
         expected = [numpy_helper.to_array(y) if isinstance(y, onnx.TensorProto) else np.asarray(y) for y in outputs]
+        if re.fullmatch(RANDOM, case.name):
+            (drawn,) = prepared.run(inputs)
+            assert (drawn.shape, drawn.dtype) == (expected[0].shape, expected[0].dtype) and set(drawn) <= {0, 1}
+            return "random", ""
         atol = case.atol
         if re.fullmatch("|".join(ROUNDED), case.name):
             verdict, atol = "rounded", np.finfo(expected[0].dtype).eps * np.abs(expected[0]).max()
@@ -135,7 +143,7 @@ def test_the_other_entry_points():
     old = helper.make_node("Unsqueeze", ["x"], ["y"], axes=[0])
     assert backend.run_node(old, [x], opset_version=11)[0].shape == (1, 2, 3)
     assert backend.is_compatible(model)
-    assert not backend.is_compatible(model_of("g (float[2, 2] x) => (float y) { y = Det(x) }"))
+    assert not backend.is_compatible(model_of("g (float[2, 2] x) => (float y) { y = com.example.Magic(x) }"))
     assert backend.supports_device("CPU") and backend.supports_device("CUDA") == brim.cuda.is_available()
     with pytest.raises(ValueError, match="'TPU' is not available"):
         backend.prepare(model, "TPU")

@@ -7,16 +7,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from onnx_cases import assert_alike, exported, model_of, normal, runtime
 from twins import run_script
 
 import brim
+import onnx
 from brim.onnx import UnsupportedError
-from brim.onnx._importing.converters import NEWEST_OPSET, find_converter
-from brim.onnx._importing.functions import EXPANDED
 
 LINEAR = "g (float[N, 3] x) => (float[N, 2] y) { y = Gemm <transB=1> (x, w, b) }"
 
@@ -146,7 +144,7 @@ def test_external_data(tmp_path, monkeypatch):
     path = tmp_path / "folder" / "net.onnx"
     onnx.save(linear(), path, save_as_external_data=True, location="weights", size_threshold=0)
     assert_alike(brim.onnx.load(path)(normal(4, 3)), normal(4, 3) @ normal(2, 3).T + normal(2))
-    assert "or holds its weights" in convert(path, path.with_name("weights")).stderr
+    assert "same file as the model's weights" in convert(path, path.with_name("weights")).stderr
     with pytest.raises(ValueError, match="'w' is in another file; give the model's path"):
         brim.onnx.load(onnx.load(path, load_external_data=False))
 
@@ -249,10 +247,12 @@ def test_another_dtype_is_refused_and_changes_nothing():
 
 def test_all_that_is_lacking_is_listed():
     text = """g (float[2, 2] x, string[1] words, seq(float[1]) list) => (y) {
-        a = Det(x) b = com.example.Magic(a) c = Cast <to=17> (b) d = Det(c)
-        y = If(d) <then_branch = t () => (u) { u = Unique(x) }, else_branch = e () => (v) { v = Relu(x) }>
+        a = DeformConv(x) b = com.example.Magic(a) c = Cast <to=17> (b) d = DeformConv(c)
+        y = If(d) <then_branch = t () => (u) { u = ImageDecoder(x) }, else_branch = e () => (v) { v = Relu(x) }>
     }"""
-    lacks = "Det, Unique, com.example.Magic, inputs of sequence type, the type FLOAT8E4M3FN, the type STRING"
+    lacks = (
+        "DeformConv, ImageDecoder, com.example.Magic, inputs of sequence type, the type FLOAT8E4M3FN, the type STRING"
+    )
     with pytest.raises(UnsupportedError, match=f"^the model needs what Brim lacks: {lacks}$"):
         brim.onnx.load(model_of(text))
     with pytest.raises(UnsupportedError, match="opset 999"):
@@ -265,15 +265,17 @@ def test_all_that_is_lacking_is_listed():
         ("y = Relu(z)", "'z' is used before it is defined"),
         ("z = Relu(x)", "'y' is used before it is defined"),
         ("y = Relu(x) y = Neg(x)", "'y' is defined twice"),
-        ("y = Add(x)", "Add 'y': it cannot have 1 inputs"),
-        ('y = Add("", x)', "Add 'y': the input A is missing"),
-        ("y = Relu <alpha=1.0> (x)", "Relu 'y': it has no attribute 'alpha'"),
+        ("y = Add(x, x, x)", "Add 'y': it cannot have 3 inputs"),
+        ('y = Add("", x)', "Add 'y': input 0 is missing"),
+        ("y = Relu <alpha=1.0> (x)", "Brim lacks: Relu with alpha"),
         ("y = LeakyRelu <alpha=[1, 2]> (x)", "LeakyRelu 'y': the attribute alpha must be FLOAT"),
         ("y = Cast(x)", "Cast 'y': the attribute to is missing"),
-        ("y = Swish(x)", "Brim lacks: Swish of opset 20"),
         ("y = Softmax <axis=5> (x)", "Softmax 'y': axis 5 is out of range for 2 axes"),
         ("y = MatMul(x, x)", r"MatMul 'y': matmul: shapes \(4, 3\) and \(4, 3\)"),
-        ('s = Shape(x) y = Pad <mode="mirror"> (x, s)', "Pad 'y': mode 'mirror' is not one of constant,"),
+        (
+            's = Shape(x) t = Concat <axis=0> (s, s) y = Pad <mode="mirror"> (x, t)',
+            "mode 'mirror' is not one of: const",
+        ),
         ("y = DepthToSpace <blocksize=0> (x)", "DepthToSpace 'y': "),
     ],
 )
@@ -300,12 +302,12 @@ def test_faulty_files(tmp_path):
 
 def test_faulty_inputs(in_mode):
     net = in_mode(brim.onnx.load(linear()))
-    with pytest.raises(ValueError, match=r"takes the inputs \['x'\], and got 2"):
+    with pytest.raises(ValueError, match=r"takes the inputs \(x\), and got 2"):
         net(normal(4, 3), normal(4, 3))
     with pytest.raises(TypeError, match="'x' must be float32, and is float64"):
         net(np.zeros((4, 3)))
     for x in (normal(3), normal(4, 2)):
-        with pytest.raises(ValueError, match=r"'x' must have shape \('N', 3\), and has"):
+        with pytest.raises(ValueError, match=r"'x' must have shape \(N, 3\), and has"):
             net(x)
 
 
@@ -336,28 +338,75 @@ def test_the_command_neither_guesses_a_length_nor_overwrites_its_source(tmp_path
     }"""
     onnx.save(model_of(text, usual=np.array([64])), source)
     assert "only one size on axis 1 of 'x'" in convert(source, target).stderr and not target.exists()
-    assert "the ONNX model itself" in convert(source, source, "--shape", "x=5,4,1").stderr
+    assert "same file as the model" in convert(source, source, "--shape", "x=5,4,1").stderr
     assert convert(source, target, "--shape", "x=5,4,1").returncode == 0
     assert_alike(brim.load(target)(normal(2, 4, 1)), runtime(source)(normal(2, 4, 1)))
 
 
-def test_brim_does_not_need_onnx():
-    script = """
+def test_only_exporting_needs_the_onnx_package(tmp_path):
+    onnx.save(linear(), tmp_path / "net.onnx")
+    script = f"""
         import sys, brim
-        print("onnx" in sys.modules)
         sys.modules["onnx"] = None
-        for use in (lambda: brim.onnx.load("x"), lambda: brim.onnx.export(None, "x"), lambda: brim.onnx.backend):
+        print(brim.onnx.load({str(tmp_path / "net.onnx")!r}).input_names)
+        for use in (lambda: brim.onnx.export(None, "x"), lambda: brim.onnx.backend):
             try:
                 use()
             except ModuleNotFoundError as error:
                 print(error)
     """
-    assert run_script(script).split("\n") == ["False", *["brim.onnx needs the onnx package: pip install onnx"] * 3]
+    assert run_script(script).split("\n") == ["['x']", *["brim.onnx needs the onnx package: pip install onnx"] * 2]
+
+
+def test_load_takes_either_format_from_a_file_or_from_memory(tmp_path):
+    onnx.save(linear(), tmp_path / "unnamed", "protobuf")
+    brim.load(tmp_path / "unnamed").save(tmp_path / "net.brim")
+    for path in (tmp_path / "unnamed", tmp_path / "net.brim"):
+        for net in (brim.load(path), brim.load(path.read_bytes())):
+            with brim.Profile() as profile:
+                y = net(normal(4, 3))
+            assert_alike(y, normal(4, 3) @ normal(2, 3).T + normal(2))
+            assert not y.requires_grad and not net.training and profile.plans()
+
+
+def test_every_command_takes_onnx(tmp_path):
+    def command(*arguments):
+        return subprocess.run([sys.executable, "-m", "brim", *arguments], capture_output=True, text=True, cwd=tmp_path)
+
+    onnx.save(linear(), tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", normal(4, 3))
+    assert command("run", "net.onnx", "x.npy", "-o", "y.npy").returncode == 0
+    assert_alike(np.load(tmp_path / "y.npy"), normal(4, 3) @ normal(2, 3).T + normal(2))
+    assert "parameter w: float32 (2, 3)" in command("inspect", "net.onnx").stdout
+    assert "x: float32 (7, 3)" in command("bench", "net.onnx", "--shape", "x=7,3", "--seconds", "0").stdout
+    for shape, message in (("x=1,a", "is not like images=1,3"), ("z=1,3", "has no input 'z'; its inputs are x")):
+        assert message in command("convert", "net.onnx", "net.brim", "--shape", shape).stderr
+    assert "x.npy: is no ONNX model" in command("convert", "x.npy", "net.brim").stderr
+    assert not (tmp_path / "net.brim").exists()
+
+
+def test_a_small_file_cannot_stand_for_a_huge_model():
+    def functions(count, calls):
+        text = "g (float[2] x) => (y) { y = local.F0(x) }"
+        for i in range(count):
+            op = f"local.F{i + 1}" if i + 1 < count else "Neg"
+            body = f"h = {op}(x) y = {op}(h)" if calls == 2 else f"y = {op}(x)"
+            text += f'<domain: "local", opset_import: ["": 20, "local": 1]> F{i} (x) => (y) {{ {body} }}'
+        return model_of(text)
+
+    assert brim.onnx.load(functions(10, 2))([1, 2]).tolist() == [1, 2]
+    with pytest.raises(brim.FileError, match="would grow to over 16 times the size"):
+        brim.onnx.load(functions(30, 2))
+    with pytest.raises(brim.FileError, match="nested over 32 deep"):
+        brim.onnx.load(functions(40, 1))
+    claiming = linear()
+    claiming.graph.initializer[0].dims[0] = 1 << 40
+    with pytest.raises(brim.FileError, match="the tensor 'w': it needs 13194139533312 bytes, and has 24"):
+        brim.onnx.load(claiming)
 
 
 def test_the_manual_lists_the_operators():
     manual = Path(__file__).parents[3].joinpath("docs", "onnx.md").read_text()
     rows = manual.partition("| family | operators |\n| --- | --- |\n")[2].partition("\n\n")[0].split("\n")
     listed = {op for row in rows for op in row.split("|")[2].strip().split(", ")}
-    schemas = onnx.defs.get_all_schemas_with_history()
-    assert listed == {schema.name for schema in schemas if find_converter(schema.name, NEWEST_OPSET)} | EXPANDED
+    assert listed == {op.removeprefix("com.microsoft.") for op in brim._core.detail.imported_operators()}

@@ -8,7 +8,7 @@ import brim
 from brim import Tensor
 from brim.onnx._exporting.calls import Call
 from brim.onnx._exporting.program import invoke
-from brim.onnx._sizes import larger
+from brim.onnx._exporting.sizes import larger
 
 
 class Parts(NamedTuple):

@@ -7,25 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import external_data_helper, helper
 
 import brim
+import onnx
 from brim import Tensor
 from brim._core import detail
 from brim.nn import Module
 from brim.onnx import UnsupportedError
-from brim.onnx._dtypes import ELEMENT_TYPES
 from brim.onnx._exporting import layer_emitters as layer_emitters
 from brim.onnx._exporting.builder import Builder
 from brim.onnx._exporting.calls import RULES
 from brim.onnx._exporting.complex_numbers import COMPLEX_RULES
 from brim.onnx._exporting.control import emit_control
+from brim.onnx._exporting.dtypes import ELEMENT_TYPES
 from brim.onnx._exporting.emitters import EMITTERS, Value
 from brim.onnx._exporting.inference import Facts, input_shapes
 from brim.onnx._exporting.lowering import lowered
 from brim.onnx._exporting.program import Body, Node, Program, all_nodes, trace
-from brim.onnx._metadata import BUFFERS_KEY
+from onnx import external_data_helper, helper
 
 OPSET = 20
 IR_VERSION = 9
@@ -44,7 +43,8 @@ def export(net: Module, path: str | os.PathLike[str], examples: Sequence[Any], *
     with brim.autocast(enabled=False):  # the first trace has its casts
         program = lowered(program, shapes)
     model = _model(program, Facts(program, shapes), type(net).__name__)
-    model.metadata_props.add(key=BUFFERS_KEY, value="\n".join(name for name, _ in net.named_buffers()))
+    # The importer tells tables from weights by this.
+    model.metadata_props.add(key="brim.buffers", value="\n".join(name for name, _ in net.named_buffers()))
     _save(model, Path(path), sum(program.tensors[value].nbytes for _, value in program.weights) > _MAX_INLINE_BYTES)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import brim
 from brim import DType, Tensor
-from brim.onnx._dtypes import FLOATS, HALVES
 from brim.onnx._exporting.calls import Call, rewrites
+from brim.onnx._exporting.dtypes import FLOATS, HALVES
 from brim.onnx._exporting.emitters import ALIKE
 
 _NARROW_INTEGERS = (brim.bool, brim.int8, brim.uint8, brim.int16, brim.uint16)

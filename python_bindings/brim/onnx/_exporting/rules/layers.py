@@ -5,8 +5,8 @@ import math
 import brim
 from brim import Dim, Tensor
 from brim._core import detail
-from brim.onnx._dtypes import FLOATS, extreme
 from brim.onnx._exporting.calls import Call, rewrites
+from brim.onnx._exporting.dtypes import FLOATS, extreme
 from brim.onnx._exporting.rules.arithmetic import wide
 from brim.onnx._exporting.windows import each, padding_of, pool_window
 

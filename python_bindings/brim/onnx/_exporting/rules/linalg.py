@@ -5,7 +5,7 @@ from typing import Any
 import brim
 from brim import Tensor
 from brim.onnx._exporting.calls import Call, rewrites
-from brim.onnx._sizes import larger, smaller
+from brim.onnx._exporting.sizes import larger, smaller
 
 # Jacobi's method doubles its digits with each of its last sweeps.
 _SWEEPS = 14

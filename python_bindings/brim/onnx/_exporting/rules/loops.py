@@ -46,7 +46,7 @@ def suppress_boxes(call: Call) -> Tensor:
         number, box, area = row
         sides = brim.maximum(brim.minimum(boxes[:, 2:], box[2:]) - brim.maximum(boxes[:, :2], box[:2]), 0)
         shared = sides[:, 0] * sides[:, 1]
-        overlaps = shared / (areas + area - shared) > call["threshold"]
+        overlaps = shared / (areas + area - shared) > [*call.inputs, call["threshold"]][1]
         return stays & ~(overlaps & (numbers > number) & (stays & (numbers == number)).any()), None
 
     return brim.scan(suppress, numbers >= 0, (numbers, boxes, areas))[0]

@@ -7,10 +7,10 @@ from typing import Any
 import brim
 from brim import Dim, Tensor
 from brim.onnx import UnsupportedError
-from brim.onnx._dtypes import FLOATS
 from brim.onnx._exporting.calls import Call, register_adjoint, rewrites
+from brim.onnx._exporting.dtypes import FLOATS
 from brim.onnx._exporting.rules.arithmetic import wide
-from brim.onnx._sizes import along, larger, on_axis, smaller
+from brim.onnx._exporting.sizes import along, larger, on_axis, smaller
 
 _COPYING = ("edge", "reflect", "symmetric", "wrap")
 

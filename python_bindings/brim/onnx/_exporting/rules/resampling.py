@@ -9,12 +9,11 @@ import brim.nn.functional as F
 from brim import Tensor
 from brim._core import detail
 from brim.onnx import UnsupportedError
-from brim.onnx._dtypes import FLOATS
 from brim.onnx._exporting.calls import Call, register_adjoint, rewrites
+from brim.onnx._exporting.dtypes import FLOATS
 from brim.onnx._exporting.rules.arithmetic import wide
+from brim.onnx._exporting.sizes import larger, on_axis, smaller
 from brim.onnx._exporting.windows import each, pool_window
-from brim.onnx._filters import blend_weights
-from brim.onnx._sizes import larger, on_axis, smaller
 
 # Bytes are blended in fixed point, the last axis first.
 _FIXED_ONE = 1 << 22
@@ -47,7 +46,7 @@ def _blend(call: Call, x: Tensor, axis: int, new: Any, step: Tensor) -> Tensor:
     if antialias:
         radius = detail.as_size(brim.ceil(radius * width).astype(brim.int64))
     taps = brim.floor(sources).astype(brim.int64) + brim.arange(1 - radius, radius + 1)
-    weights = blend_weights(abs(taps - sources) / width, mode, -0.5 if antialias else -0.75)
+    weights = _blend_weights(abs(taps - sources) / width, mode, -0.5 if antialias else -0.75)
     if antialias:
         weights = brim.where((taps >= 0) & (taps < old), weights, 0)
     weights = weights / weights.sum(1, keepdims=True)
@@ -134,3 +133,12 @@ def _average_pool_by_gathering(call: Call) -> Tensor:
 register_adjoint("resize_gradient", _resize_by_gathering)
 register_adjoint("adaptive_avg_pool_gradient", _adaptive_pool_by_gathering)
 register_adjoint("avg_pool_gradient", _average_pool_by_gathering)
+
+
+def _blend_weights(distance: Tensor, mode: str, slope: float) -> Tensor:
+    """A triangle for mode linear. For cubic it is Keys's filter, whose derivative at 1 is `slope`."""
+    if mode == "linear":
+        return brim.maximum(1 - distance, 0)
+    near = ((slope + 2) * distance - (slope + 3)) * distance.square() + 1
+    far = slope * (distance - 1) * (distance - 2).square()
+    return brim.where(distance <= 1, near, brim.where(distance < 2, far, 0))

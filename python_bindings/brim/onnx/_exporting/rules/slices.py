@@ -5,7 +5,7 @@ from typing import Any
 import brim
 from brim import Dim, Tensor
 from brim.onnx._exporting.calls import Call, rewrites
-from brim.onnx._sizes import along
+from brim.onnx._exporting.sizes import along
 
 
 @rewrites("detach", "to_device")

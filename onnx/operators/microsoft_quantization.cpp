@@ -1,0 +1,81 @@
+// What ONNX Runtime's tools add to ONNX's operators on codes.
+
+#include "brim/nn/layers/linear.h"
+#include "brim/onnx/operators/support.h"
+#include "brim/ops/matmul.h"
+
+namespace brim::detail::onnx {
+namespace {
+
+/// From the codes that are input `i`, which their scale and zero point follow.
+Tensor decoded(const Call& c, size_t i) { return centred(c[i], zero_of(c, i + 2)) * c[i + 1]; }
+/// With the scale that is input `i`.
+Tensor encoded(const Call& c, size_t i, const Tensor& x, DType dtype) {
+  return quantize(x / c[i], zero_of(c, i + 1), dtype);
+}
+
+/// As the float operator whose name follows `QLinear`.
+Tensor on_decoded(const Call& c) {
+  check<UnsupportedError>(!c.flag("channels_last") && c.integer("opset", 13) >= 13,
+                          "Brim lacks channels_last, and a softmax of an opset before 13");
+  Node plain = c.node;
+  plain.op.erase(0, std::string_view("com.microsoft.QLinear").size());
+  const bool is_concat = plain.op == "Concat";
+  const size_t end = is_concat ? c.count() : plain.is_one_of("Add Mul") ? 6 : 3;
+  check(!is_concat || end % 3 == 2, "each input needs its scale and its zero point");
+  Values inputs;
+  for (size_t i = is_concat ? 2 : 0; i < end; i += 3) inputs.emplace_back(decoded(c, i));
+  plain.opset = 19;
+  const Tensor y = find_converter(plain.op, plain.opset)->convert({plain, inputs, c.interpreter})[0].tensor();
+  return encoded(c, is_concat ? 0 : end, y, c[is_concat ? 2 : 0].dtype());
+}
+
+Tensor quantized_gemm(const Call& c) {
+  const Tensor a = centred(c[0], zero_of(c, 2));
+  const Tensor zero = zero_of(c, 5);
+  const Tensor b = centred(c[3], zero.defined() && c.flag("transB") ? on_axis(zero, 0, 2) : zero);
+  Tensor sums = matmul(c.flag("transA") ? transpose(a) : a, c.flag("transB") ? transpose(b) : b);
+  if (c.has(6)) sums = sums + c[6].astype(float32);
+  const Tensor y = sums * (c[1] * c[4] * c.number("alpha", 1));
+  return c.has(7) ? encoded(c, 7, y, c[c.has(8) ? 8 : 0].dtype()) : y;
+}
+
+/// The last axis holds codes of so many bits, the low ones first.
+Tensor unpacked(const Tensor& bytes, int64_t bits) {
+  Tensors codes;
+  for (int64_t shift = 0; shift < 8; shift += bits) codes.push_back(right_shift(bytes, shift) & ((1 << bits) - 1));
+  return flatten(stack(codes, -1), -2);
+}
+
+Tensor multiply_by_blocks(const Call& c) {
+  const int64_t bits = c.integer("bits", 4);
+  check<UnsupportedError>((bits == 2 || bits == 4 || bits == 8) && !c.has(4) && !c.flag("weight_prepacked"),
+                          "Brim has it for 2, 4 and 8 bits, without g_idx or weight_prepacked");
+  const int64_t outputs = c.integer("N");
+  const Tensor scales = reshape(c[2], {outputs, -1, 1});
+  const Dim blocks = scales.size(1);
+  Tensor zero = full({}, 1 << (bits - 1), scales.dtype());
+  if (c.has(3)) {
+    const Tensor given = reshape(c[3], {outputs, -1});
+    zero = expand_dims(given.dtype() == uint8 ? slice(unpacked(given, bits), 1, 0, blocks) : given, 2);
+  }
+  const Tensor weight = centred(unpacked(reshape(c[1], {outputs, blocks, -1}), bits), zero, scales.dtype()) * scales;
+  return nn::linear(c[0], slice(flatten(weight, 1), 1, 0, c.integer("K")), c[5]);
+}
+
+}  // namespace
+
+BRIM_AT_STARTUP {
+  imports("com.microsoft.QLinearAdd com.microsoft.QLinearMul", "tsStsSsS", "", on_decoded);
+  imports(
+      "com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSoftmax "
+      "com.microsoft.QLinearAveragePool com.microsoft.QLinearGlobalAveragePool",
+      "tsSsS", "alpha auto_pad axis ceil_mode channels_last count_include_pad kernel_shape opset pads strides",
+      on_decoded);
+  imports("com.microsoft.QLinearConcat", "ssss*", "axis", on_decoded);
+  imports("com.microsoft.QGemm", "tsstssTSS", "alpha transA transB", quantized_gemm);
+  imports("com.microsoft.MatMulNBits", "tssSST", "K N accuracy_level bits block_size weight_prepacked",
+          multiply_by_blocks);
+}
+
+}  // namespace brim::detail::onnx

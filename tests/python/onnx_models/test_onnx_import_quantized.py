@@ -1,0 +1,70 @@
+"""Models that ONNX Runtime's tools have quantized."""
+
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_cases import model_of, normal, runtime
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import brim
+import onnx
+
+# With AVX2 alone, ONNX Runtime's sums of two products saturate, so it is no reference there.
+pytestmark = pytest.mark.skipif("avx512_vnni" not in Path("/proc/cpuinfo").read_text(), reason="there is no VNNI")
+
+NET = """g (float[N, 3, 12, 12] x) => (float[N, 12, 12, 5] y) {
+    a = Conv <pads=[1, 1, 1, 1]> (x, w1, b1) r = Relu(a)
+    b = Conv <pads=[1, 1, 1, 1]> (r, w2) s = Add(b, r)
+    t = Transpose <perm=[0, 2, 3, 1]> (s) y = MatMul(t, w3)
+}"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    weights = {"w1": normal(20, 3, 3, 3), "b1": normal(20), "w2": normal(20, 20, 3, 3) / 9, "w3": normal(20, 5)}
+    onnx.save(model_of(NET, **weights), tmp_path / "net.onnx")
+    return tmp_path / "net.onnx"
+
+
+def compare(path):
+    """Returns how many products ran on integers. A sum that is rounded otherwise may fall to the next code."""
+    net, reference = brim.load(path), runtime(path)
+    net.save(path.with_suffix(".brim"))
+    for x in (normal(1, 3, 12, 12), normal(5, 3, 12, 12)):
+        (expected,) = reference(x)
+        for way in (brim.load(path).hybridize(False), brim.load(path.with_suffix(".brim")), net):
+            with brim.Profile() as profile:
+                error = np.abs(way(x).numpy() - expected) / np.ptp(expected)
+            assert error.max() < 3 / 255 and (error > 1e-5).mean() < 0.02
+    profile.save_trace(path.with_suffix(".json"))
+    return path.with_suffix(".json").read_text().count("integer=true")
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", [QuantType.QUInt8, QuantType.QInt8])
+def test_fixed_scales(source, activations, per_channel):
+    samples = iter([{"x": normal(4, 3, 12, 12)}])
+    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+    quantization.quantize_static(
+        source, source, reader, QuantFormat.QDQ, per_channel=per_channel, activation_type=activations
+    )
+    assert compare(source) == 3
+
+
+def test_operators_on_codes(source):
+    samples = iter([{"x": normal(4, 3, 12, 12)}])
+    reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+    quantization.quantize_static(
+        source, source, reader, QuantFormat.QOperator, per_channel=True, activation_type=QuantType.QUInt8
+    )
+    assert compare(source) == 3
+
+
+@pytest.mark.parametrize("weights", [QuantType.QUInt8, QuantType.QInt8])
+def test_scales_from_each_input(source, weights):
+    quantization.quantize_dynamic(source, source, weight_type=weights)
+    # Weights less their zero point may not fit 8 bits, and are then multiplied as floats.
+    assert compare(source) == 3 or weights == QuantType.QUInt8
