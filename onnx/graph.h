@@ -45,6 +45,8 @@ struct Node {
   bool follows_mode = false;
   /// Nothing reads its result but casts to float32.
   bool is_read_as_float = false;
+  /// It reads integers of 4 bits, which are held in 8.
+  bool reads_nibbles = false;
   /// A Div that is part of atan2, as PyTorch writes that out.
   bool is_slope = false;
 

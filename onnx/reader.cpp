@@ -265,7 +265,9 @@ class Reader {
     // Other operators would not keep to the range of a widened tensor.
     for (const Id id : node.inputs) {
       const auto found = id == no_id ? widened_.end() : widened_.find(model_.constants[id].impl_pointer().get());
-      if (found != widened_.end() && node.op != "DequantizeLinear")
+      if (found == widened_.end()) continue;
+      node.reads_nibbles = true;
+      if (!node.is_one_of("DequantizeLinear com.microsoft.GatherBlockQuantized"))
         lacking_.insert(describe_type(found->second.second));
     }
     node.converter = find_converter(node.op, node.opset);

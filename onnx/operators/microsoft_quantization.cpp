@@ -63,9 +63,26 @@ Tensor multiply_by_blocks(const Call& c) {
   return nn::linear(c[0], slice(flatten(weight, 1), 1, 0, c.integer("K")), c[5]);
 }
 
+Tensor gather_blocks(const Call& c) {
+  const int64_t bits = c.integer("bits", 4);
+  const int64_t block = c.integer("block_size", 128);
+  check<UnsupportedError>(c[0].ndim() == 2 && axis_in(c.integer("gather_axis", 0), 2) == 0 &&
+                              axis_in(c.integer("quantize_axis", 1), 2) == 1 && (bits == 2 || bits == 4 || bits == 8) &&
+                              block > 0,
+                          "Brim has it for whole rows of a table, in 2, 4 and 8 bits");
+  const auto rows = [&](size_t i) {
+    return c.node.reads_nibbles ? take(c[i], c[1]) : unpacked(take(c[i], c[1]), bits);
+  };
+  const Tensor codes = rows(0);
+  const Tensor blocks = floor_divide(arange(codes.size(-1), int64, c.device()), block);
+  const Tensor zero = c.has(3) ? take(rows(3), blocks, -1) : full({}, c.node.reads_nibbles ? 0 : 1 << (bits - 1));
+  return centred(codes, zero, c[2].dtype()) * take(take(c[2], c[1]), blocks, -1);
+}
+
 }  // namespace
 
 BRIM_AT_STARTUP {
+  imports("com.microsoft.GatherBlockQuantized", "ttsS", "bits block_size gather_axis quantize_axis", gather_blocks);
   imports("com.microsoft.QLinearAdd com.microsoft.QLinearMul", "tsStsSsS", "", on_decoded);
   imports(
       "com.microsoft.QLinearSigmoid com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSoftmax "

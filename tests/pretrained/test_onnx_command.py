@@ -13,6 +13,7 @@ import torchvision
 from huggingface_hub import hf_hub_download
 
 import brim
+import onnx
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import onnx_networks
@@ -45,10 +46,10 @@ def results(path, cases, folder):
             yield from zip(run(model, arrays, len(expected), folder), expected, strict=True)
 
 
-def compare(path, cases, folder):
+def compare(path, cases, folder, tolerance=1e-4):
     for ours, theirs in results(path, cases, folder):
         assert theirs.size > 0 and np.isfinite(theirs).all()
-        np.testing.assert_allclose(ours, theirs, 0, 1e-4 * max(np.ptp(theirs), np.abs(theirs).max()), strict=True)
+        np.testing.assert_allclose(ours, theirs, 0, tolerance * max(np.ptp(theirs), np.abs(theirs).max()), strict=True)
 
 
 def sentences(name):
@@ -74,7 +75,8 @@ def test_the_encoder_in_8_bits_is_as_near_as_the_runtime_is_to_itself(tmp_path):
 def test_a_piper_voice_without_noise(tmp_path):
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     cases = [[random.integers(1, 100, (1, n)), np.array([n]), np.float32([0, 1, 0])] for n in (30, 11, 70)]
-    compare(path, cases, tmp_path)
+    # Its flows amplify rounding: ONNX Runtime and OpenVINO differ by up to 2e-4.
+    compare(path, cases, tmp_path, 1e-3)
 
 
 def test_silero_vad_at_both_rates(tmp_path):
@@ -103,10 +105,18 @@ def test_a_detector_with_its_suppression(name, tmp_path):
     compare(tmp_path / "net.onnx", cases, tmp_path)
 
 
-def test_kokoro_speaks_as_long_and_as_loud(tmp_path):
-    """It takes the phases of rounding noise, so only the envelope of its sound can agree."""
+def test_kokoro(tmp_path):
+    """It takes the phases of rounding noise, so the sounds agree only once both have the same spectrum there."""
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    cases = [[random.integers(1, 100, (1, n)), np.zeros((1, 256), np.float32), np.float32([1])] for n in (20, 41)]
-    for sounds in results(path, cases, tmp_path):
-        ours, theirs = (sound.reshape(-1, 600).std(1) for sound in sounds)
-        assert np.corrcoef(ours, theirs)[0, 1] > 0.99 and abs(ours.mean() / theirs.mean() - 1) < 0.05
+    inputs = [random.integers(1, 100, (1, 20)), np.float32(random.normal(0, 0.1, (1, 256))), np.float32([1])]
+    for ours, theirs in results(path, [inputs], tmp_path):
+        assert ours.shape == theirs.shape and np.isfinite(ours).all()
+
+    model, spectrum = onnx.load(path), "/decoder/decoder/generator/Concat_3_output_0"
+    model.graph.output.add(name=spectrum)
+    inputs.append(reference(model.SerializeToString(), inputs)[1])
+    model.graph.output.pop()
+    next(node for node in model.graph.node if spectrum in node.output).output[0] = "unused"
+    model.graph.input.append(onnx.helper.make_tensor_value_info(spectrum, onnx.TensorProto.FLOAT, None))
+    onnx.save(model, tmp_path / "cut.onnx")
+    compare(tmp_path / "cut.onnx", [inputs], tmp_path)

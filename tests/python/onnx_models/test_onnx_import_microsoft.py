@@ -1,5 +1,6 @@
 """The operators of ONNX Runtime's own domain, against it."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx_cases import assert_alike, assert_runs_alike, runtime
@@ -48,6 +49,8 @@ IDS = random.integers(2, size=(2, 2, 5), dtype=np.int32)
 EMBEDDINGS = [*IDS, floats(4, 8), floats(9, 8), floats(2, 8), floats(8), floats(8), MASK]
 PROJECTION, TABLES = [X, floats(8, 24), floats(24)], [floats(9, 2), floats(9, 2)]
 CASES = [
+    single("GatherBlockQuantized", [codes(5, 24), IDS[0], floats(5, 3)], block_size=16),
+    single("GatherBlockQuantized", [codes(5, 24), IDS[0], floats(5, 3), codes(5, 2)], block_size=16),
     single("Gelu", [X]),
     single("BiasGelu", [X, floats(8)]),
     single("FastGelu", [X, floats(8)]),
@@ -112,3 +115,11 @@ def test_codes_differ_only_at_ties(in_mode, model, inputs):
     (expected,), ours = runtime(model)(*inputs), in_mode(brim.onnx.load(model))(*inputs).numpy()
     assert_alike(np.where(abs(np.int64(ours) - expected) == 1, expected, ours), expected)
     assert (ours != expected).mean() < 0.1 and len(np.unique(expected)) > 5
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_a_table_of_four_bit_integers(dtype):
+    model, _ = single(
+        "GatherBlockQuantized", [codes(5, 32).astype(dtype), IDS[0], floats(5, 2)], given=0, block_size=16
+    )
+    assert_alike(brim.onnx.load(model)(), runtime(model)())
