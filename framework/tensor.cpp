@@ -68,7 +68,7 @@ const detail::Array& detail::array_with_data(const Tensor& tensor) {
 
 const void* Tensor::data() const {
   const detail::Array& array = detail::array_with_data(*this);
-  check(array.device.is_cpu() && is_dense(array, detail::axis_range(0, array.rank())),
+  check(array.device.is_cpu() && (array.count() == 0 || is_dense(array, detail::axis_range(0, array.rank()))),
         "data: the elements do not lie in row-major order on the CPU; call `readable` first, or `copy_to`");
   return array.data;
 }

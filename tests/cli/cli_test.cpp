@@ -139,7 +139,7 @@ TEST_F(Cli, RefusesADeviceThatItLacks) {
 TEST_F(Cli, ExplainsItsUse) {
   EXPECT_TRUE(prints("--version", "brim 0."));
   EXPECT_TRUE(prints("--help", "inspect"));
-  EXPECT_TRUE(refuses("", "run, inspect or bench", 2));
+  EXPECT_TRUE(refuses("", "run, inspect, bench or convert", 2));
   EXPECT_TRUE(refuses("train", "train", 2));
   EXPECT_TRUE(refuses("run model.brim x.npy", "--output is required", 2));
   EXPECT_TRUE(refuses("inspect model.brim --json --dot", "excludes", 2));

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from onnx.backend.test import loader
-
 from onnx import numpy_helper
+from onnx.backend.test import loader
 
 root = Path(sys.argv[1])
 for name in ("zip", "pickle", "onnx"):

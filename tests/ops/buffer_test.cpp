@@ -41,6 +41,7 @@ TEST(Buffer, IsFilledInRowMajorOrder) {
   std::vector<float> memory{0, 1, 2, 3, 4, 5};
   const Tensor turned = from_buffer(memory.data(), {2, 3}).transpose();
   EXPECT_TRUE(fails_with("row-major", [&] { turned.data(); }));
+  EXPECT_TRUE(zeros({2, 0}).transpose().to_vector<float>().empty());
   std::array<int64_t, 6> whole{};
   turned.copy_to(std::span(whole));
   EXPECT_EQ(whole, (std::array<int64_t, 6>{0, 3, 1, 4, 2, 5}));

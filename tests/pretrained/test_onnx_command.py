@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -13,7 +14,6 @@ import torchvision
 from huggingface_hub import hf_hub_download
 
 import brim
-import onnx
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import onnx_networks

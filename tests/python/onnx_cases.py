@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx.parser
 import onnxruntime
+from onnx import numpy_helper
 from pad_cases import Wrapped
 
 import brim
-import onnx
-from onnx import numpy_helper
 
 onnxruntime.set_default_logger_severity(4)
 

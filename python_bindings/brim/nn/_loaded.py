@@ -88,8 +88,10 @@ class ImportedModule(LoadedModule):
 
     def _read(self, source: Any) -> detail.Native:
         source, initializers = source if isinstance(source, tuple) else (source, [])
-        below = dir(Module())
-        return detail.Native.import_onnx(source, sorted({*below, *dir(ImportedModule), "_layer"}), below, initializers)
+        plain = Module()
+        below = [name for name in dir(plain) if hasattr(plain, name)]
+        top = sorted({*below, *vars(LoadedModule), *vars(ImportedModule), "_layer"})
+        return detail.Native.import_onnx(source, top, below, initializers)
 
     def _pack(self) -> Any:
         return self._layer.onnx_source()

@@ -11,9 +11,10 @@ from brim._core import UnsupportedError
 from brim.nn._loaded import ImportedModule
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from brim.nn import Module
     from brim.onnx import backend as backend
-    from onnx import ModelProto
 
 __all__ = ["UnsupportedError", "backend", "export", "load"]
 

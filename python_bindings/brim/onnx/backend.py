@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper
 from onnx.backend import base
 
 import brim
-import onnx
 from brim.nn._loaded import ImportedModule
 from brim.onnx import UnsupportedError, load
-from onnx import helper
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

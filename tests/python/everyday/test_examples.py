@@ -1,4 +1,4 @@
-"""The C++ examples that train a model, and the C one that serves it. Their files are judged on data that is made here."""
+"""The examples that train a model in C++, or serve it in C. Their files are judged on data that is made here."""
 
 import itertools
 import subprocess

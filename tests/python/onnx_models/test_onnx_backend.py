@@ -6,15 +6,15 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from onnx.backend.test import loader
 from onnx.backend.test.runner import Runner
 from onnx_cases import model_of, normal
 
 import brim
-import onnx
 from brim.onnx import UnsupportedError, backend
-from onnx import helper, numpy_helper
 
 # What may be refused. Scan is that of opset 8.
 LACKING = """DeformConv DequantizePacked ImageDecoder Optional RegexFullMatch Scan SequenceMap StringConcat

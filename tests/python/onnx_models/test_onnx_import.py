@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from onnx_cases import assert_alike, exported, model_of, normal, runtime
 from twins import run_script
 
 import brim
-import onnx
 from brim.onnx import UnsupportedError
 
 LINEAR = "g (float[N, 3] x) => (float[N, 2] y) { y = Gemm <transB=1> (x, w, b) }"

@@ -3,10 +3,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 from onnx_cases import assert_alike, assert_runs_alike, runtime
 
 import brim
-from onnx import helper, numpy_helper
 
 random = np.random.default_rng(0)
 

@@ -4,13 +4,13 @@ import types
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx_cases import model_of, normal, runtime
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import brim
-import onnx
 
 # With AVX2 alone, ONNX Runtime's sums of two products saturate, so it is no reference there.
 pytestmark = pytest.mark.skipif("avx512_vnni" not in Path("/proc/cpuinfo").read_text(), reason="there is no VNNI")

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
 import onnx
+from onnx import helper, numpy_helper
+
 from brim import DType
 from brim.onnx._exporting.dtypes import ELEMENT_TYPES
-from onnx import helper, numpy_helper
 
 # A size: a number, or the name of a 0-d int64 value.
 Size = int | str

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 import brim
 from brim import DType
-from onnx import TensorProto
 
 _DTYPES: dict[int, DType] = {
     TensorProto.BOOL: brim.bool,

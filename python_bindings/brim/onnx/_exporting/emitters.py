@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnx import numpy_helper
+
 import brim
 from brim import DType, Tensor
 from brim._core import detail
 from brim.onnx._exporting.builder import Builder, Size
 from brim.onnx._exporting.dtypes import ELEMENT_TYPES, FLOATS
 from brim.onnx._exporting.inference import Shape
-from onnx import numpy_helper
 
 
 @dataclass

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import external_data_helper, helper
 
 import brim
-import onnx
 from brim import Tensor
 from brim._core import detail
 from brim.nn import Module
@@ -24,7 +25,6 @@ from brim.onnx._exporting.emitters import EMITTERS, Value
 from brim.onnx._exporting.inference import Facts, input_shapes
 from brim.onnx._exporting.lowering import lowered
 from brim.onnx._exporting.program import Body, Node, Program, all_nodes, trace
-from onnx import external_data_helper, helper
 
 OPSET = 20
 IR_VERSION = 9
