@@ -83,6 +83,7 @@ Tensors linear_attention(const Call& c) {
         "its decay and beta do not suit the rule {}", rule);
   const int64_t key_heads = c.integer("kv_num_heads");
   const int64_t heads = c.integer("v_num_heads", 0) > 0 ? c.integer("v_num_heads") : key_heads;
+  check(heads > 0, "a count of heads must be at least 1");
   // As (length, batch, state heads, the heads that read each, size).
   const auto steps_of = [&](size_t i, int64_t own) {
     Tensor x = by_heads(c[i].astype(float32), own);

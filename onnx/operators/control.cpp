@@ -57,7 +57,9 @@ Tensors record_branches(const Call& c, const Tensor& predicate) {
   });
   std::vector<Shape> sizes;
   for (size_t i = 0; i < shapes.size(); ++i) {
-    const bool is_alike = hints[0][i] == hints[1][i] && std::ranges::count(hints[0][i], any_size) == 0;
+    // Of a constant condition, only one side has run.
+    const bool is_alike = hints[0].size() == hints[1].size() && hints[0][i] == hints[1][i] &&
+                          std::ranges::count(hints[0][i], any_size) == 0;
     sizes.push_back(is_alike ? Shape() : Value(shapes[i]).sizes());
   }
   return choose([&](int /*side*/, size_t i, const Tensor& result) {
@@ -66,6 +68,8 @@ Tensors record_branches(const Call& c, const Tensor& predicate) {
 }
 
 Values branch(const Call& c) {
+  check(body_of(c, "then_branch").outputs.size() == body_of(c, "else_branch").outputs.size(),
+        "its branches must have as many outputs");
   const auto follow = [&] { return c.interpreter.run(body_of(c, c.size(0) != 0 ? "then_branch" : "else_branch"), {}); };
   if (c.value(0).is_readable()) return follow();
   const bool is_known = c.size(0).hint() != any_size;

@@ -27,7 +27,10 @@ class MachineCode {
   ~MachineCode();
 
   /// The arguments are the inputs and then the outputs, and are left pointing past their last rows.
-  void run(Argument* arguments, int64_t rows, int64_t columns) const { entry_(arguments, rows, columns); }
+  /// Clang's sanitizer would look for a signature before the code.
+  __attribute__((no_sanitize("undefined"))) void run(Argument* arguments, int64_t rows, int64_t columns) const {
+    entry_(arguments, rows, columns);
+  }
 
  private:
   std::unique_ptr<Assembler> code_;

@@ -276,6 +276,15 @@ def test_all_that_is_lacking_is_listed():
             's = Shape(x) t = Concat <axis=0> (s, s) y = Pad <mode="mirror"> (x, t)',
             "mode 'mirror' is not one of: const",
         ),
+        (
+            "y = If(x) <then_branch = a () => (t, u) { t = Neg(x) u = Abs(x) }, else_branch = b () => () {}>",
+            "If 'y': its branches must have as many outputs",
+        ),
+        (
+            'a = Einsum <equation="ij,ik->ijk"> (x, x)'
+            ' y = LinearAttention <q_num_heads=1, kv_num_heads=0, update_rule="linear"> (a, a, a)',
+            "a count of heads must be at least 1",
+        ),
         ("y = DepthToSpace <blocksize=0> (x)", "DepthToSpace 'y': "),
     ],
 )

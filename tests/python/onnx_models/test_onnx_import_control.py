@@ -17,7 +17,16 @@ def test_a_branch_on_data_serves_both_ways():
         y = If(up) <then_branch = a () => (t) { t = MatMul(x, w) }, else_branch = b () => (e) { e = Neg(x) }>
     }"""
     cases = [(abs(normal(2, 3)),), (-abs(normal(2, 3)),), (-abs(normal(5, 3)),), (abs(normal(4, 3)),)]
-    assert_runs_alike(model_of(text, half=HALF, w=normal(3, 3)), *cases)
+    model = model_of(text, half=HALF, w=normal(3, 3))
+    assert_runs_alike(model, *cases)
+
+
+def test_a_branch_on_a_tensor_that_the_graph_captures():
+    text = """g (float[N] x, bool up) => (y) {
+        y = If(up) <then_branch = a () => (t) { t = Abs(x) }, else_branch = b () => (e) { e = Neg(x) }>
+    }"""
+    net, up = brim.onnx.load(model_of(text)), brim.tensor(False)
+    assert brim.hybridize(lambda x: net(x, up))(brim.ones(2)).tolist() == [-1, -1]
 
 
 def test_a_loop_that_ends_on_data_gives_its_rows():
