@@ -74,7 +74,8 @@ BRIM_KERNEL(cumsum, void(const Array& input, int axis, const Array& output));
 BRIM_KERNEL(cumprod, void(const Array& input, int axis, const Array& output));
 /// Optional. Ascending, with NaN last.
 BRIM_KERNEL(sort, void(const Array& input, const Array& output, int axis));
-/// Whether each box stays, if it gives way to any earlier one that stays and overlaps it by more than `threshold`.
+/// Whether each box stays, if it gives way to any earlier one of its group that stays and overlaps it by more than
+/// `threshold`.
 BRIM_KERNEL(suppress_boxes, void(const Array& boxes, double threshold, const Array& stays));
 /// The sums along `axis`, times `scale`. Nothing is empty.
 BRIM_KERNEL(fft, void(FourierKind kind, const Array& input, const Array& output, int axis, double scale));

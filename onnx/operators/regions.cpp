@@ -89,19 +89,19 @@ Tensor suppress(const Call& c) {
                                    2);
   const Dim limit = c.has(2) ? maximum(c.size(2), 0) : Dim(0);
   const Tensor overlap = real_number(c.has(3) ? Operand(reshape(c[3], {})) : Operand(0)).to(Device());
-  const int64_t classes = c[1].size(1);
-  const int64_t lines = c[1].size(0) * classes;
-  check(lines <= 1 << 16, "{} samples and classes are too many", lines);
-  Tensors rows{zeros({0, 3}, int64, c.device())};
-  for (int64_t line = 0; line < lines; ++line) {
-    const Tensor scores = c[1][line / classes][line % classes];
-    const Tensor good = c.has(4) ? flatnonzero(scores > reshape(c[4], {})) : arange(scores.size(0), int64, c.device());
-    const Tensor order = take(good, argsort(take(scores, good), 0, true));
-    const Tensor stays = brim::invoke("suppress_boxes", {take(boxes[line / classes], order), overlap})[0];
-    const Tensor kept = slice(take(order, flatnonzero(stays)), 0, 0, limit);
-    rows.push_back(stack({full_like(kept, line / classes), full_like(kept, line % classes), kept}, 1));
-  }
-  return concatenate(rows);
+  const Dim classes = c[1].size(1);
+  const Dim count = c[1].size(2);
+  const Tensor scores = flatten(c[1]);
+  // Positions among all scores: line by line, where a line is a class of a sample, and in each the best first.
+  Tensor order = c.has(4) ? flatnonzero(scores > reshape(c[4], {})) : arange(scores.size(0), int64, c.device());
+  const auto lines = [&] { return floor_divide(order, count); };
+  order = take(order, argsort(take(scores, order), 0, true));
+  order = take(order, argsort(lines(), 0));
+  const Tensor own = take(flatten(widened(boxes), 0, 1), floor_divide(lines(), classes) * count + order % count);
+  const Tensor grouped = concatenate({own, expand_dims(lines().astype(own.dtype()), 1)}, 1);
+  order = take(order, flatnonzero(brim::invoke("suppress_boxes", {grouped, overlap})[0]));
+  order = take(order, flatnonzero(arange(order.size(0), int64, c.device()) - searchsorted(lines(), lines()) < limit));
+  return stack({floor_divide(lines(), classes), lines() % classes, order % count}, 1);
 }
 
 }  // namespace

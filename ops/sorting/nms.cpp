@@ -12,7 +12,7 @@ namespace {
 
 using namespace detail;
 
-/// A second input takes the place of the threshold.
+/// A second input takes the place of the threshold. A fifth column numbers groups, each of which stands together.
 struct SuppressBoxes {
   static constexpr std::string_view name = "suppress_boxes";
   static constexpr Traits traits{.max_inputs = 2, .has_gradient = false};
@@ -21,7 +21,7 @@ struct SuppressBoxes {
   Attributes attributes() { return {{"threshold", &threshold}}; }
   static Outputs infer(Arrays inputs) {
     const Array& boxes = inputs[0];
-    check(boxes.rank() == 2 && sizes_agree(boxes.sizes[1], 4) && !is_complex(boxes.dtype),
+    check(boxes.rank() == 2 && (sizes_agree(boxes.sizes[1], 4) || boxes.sizes[1] == 5) && !is_complex(boxes.dtype),
           "nms: the boxes must be real and (count, 4), and are {}", boxes);
     check(inputs.size() == 1 || (inputs[1].dtype == float64 && inputs[1].rank() == 0 && inputs[1].device.is_cpu()),
           "nms: the threshold must be float64 (), on the CPU");

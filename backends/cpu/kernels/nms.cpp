@@ -24,7 +24,9 @@ void suppress_as(const Array& input, double threshold, const Array& stays) {
   const StagedInput boxes(input, dtype_of<T>(), {0, 1});
   std::vector<Box<T>> kept;
   for (int64_t i = 0; i < input.sizes[0]; ++i) {
-    const Box<T> box = boxes->as<const Box<T>>()[i];
+    const T* row = boxes->as<const T>() + i * input.sizes[1];
+    if (input.sizes[1] == 5 && i > 0 && row[4] != row[-1]) kept.clear();
+    const Box<T> box{row[0], row[1], row[2], row[3]};
     const bool is_free =
         std::ranges::none_of(kept, [&](const Box<T>& other) { return other.overlap(box) > threshold; });
     if (is_free) kept.push_back(box);

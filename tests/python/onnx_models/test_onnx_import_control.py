@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from onnx_cases import assert_alike, assert_runs_alike, model_of, normal
+from onnx_cases import assert_alike, assert_runs_alike, exported, model_of, normal, runtime
 
 import brim
 
@@ -97,6 +97,14 @@ def test_scan_takes_axes_and_directions():
 def test_unique(is_sorted):
     model = model_of(f"g (float[N] x) => (a, b, c, d) {{ a, b, c, d = Unique <sorted={is_sorted}> (x) }}")
     assert_runs_alike(model, (np.float32([2, 1, 2, 5]),), (np.round(2 * normal(30)),))
+
+
+def test_suppression_serves_any_batch_and_classes_and_is_exported_again():
+    text = "g (float[N, B, 4] x, float[N, C, B] s) => (y) { y = NonMaxSuppression(x, s, most, overlap, least) }"
+    model = model_of(text, most=[4], overlap=np.float32([0.2]), least=np.float32([0.1]))
+    cases = [(normal(n, b, 4), normal(n, c, b)) for n, c, b in ((2, 3, 30), (1, 80, 100), (3, 1, 2))]
+    assert_runs_alike(model, *cases, (normal(1, 5, 4), -abs(normal(1, 2, 5))))
+    assert_alike(runtime(exported(brim.onnx.load(model), *cases[0]))(*cases[2]), runtime(model)(*cases[2]))
 
 
 class Detector(torch.nn.Module):

@@ -44,9 +44,11 @@ def suppress_boxes(call: Call) -> Tensor:
 
     def suppress(stays: Tensor, row: tuple[Tensor, ...]) -> tuple[Tensor, None]:
         number, box, area = row
-        sides = brim.maximum(brim.minimum(boxes[:, 2:], box[2:]) - brim.maximum(boxes[:, :2], box[:2]), 0)
+        sides = brim.maximum(brim.minimum(boxes[:, 2:4], box[2:4]) - brim.maximum(boxes[:, :2], box[:2]), 0)
         shared = sides[:, 0] * sides[:, 1]
         overlaps = shared / (areas + area - shared) > [*call.inputs, call["threshold"]][1]
+        if boxes.shape[1] == 5:
+            overlaps = overlaps & (boxes[:, 4] == box[4])
         return stays & ~(overlaps & (numbers > number) & (stays & (numbers == number)).any()), None
 
     return brim.scan(suppress, numbers >= 0, (numbers, boxes, areas))[0]
