@@ -83,7 +83,7 @@ std::string Message::fixed(int number) const {
   return found;
 }
 
-std::string field_header(int number, size_t length) {
+std::string field_header(uint64_t number, size_t length) {
   std::string header(1, static_cast<char>(8 * number + 2));
   for (; length >= 0x80; length >>= 7U) header += static_cast<char>(length | 0x80U);
   return header + static_cast<char>(length);

@@ -42,6 +42,6 @@ class Message {
 };
 
 /// The key and the length that go before a nested message.
-std::string field_header(int number, size_t length);
+std::string field_header(uint64_t number, size_t length);
 
 }  // namespace brim::detail::onnx

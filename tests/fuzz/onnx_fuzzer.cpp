@@ -61,11 +61,11 @@ std::string mutated(std::string_view bytes, std::mt19937& random) {
     field = random() % 2 == 0 ? "" : std::string(whole) + std::string(whole);
   } else if (is_varint) {
     const std::array<uint64_t, 8> numbers{0, 1, varint + 1, varint - 1, random() % 20, -1UL, 1UL << 40, 1UL << 63};
-    field = field_header(static_cast<int>(number), numbers[random() % numbers.size()]);
+    field = field_header(number, numbers[random() % numbers.size()]);
     field[0] &= ~7;  // the wire type of a number
   } else {
     const std::string inner = mutated(content, random);
-    field = field_header(static_cast<int>(number), inner.size()) + inner;
+    field = field_header(number, inner.size()) + inner;
   }
   return std::string(bytes).replace(whole.data() - bytes.data(), whole.size(), field);
 }
