@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t max_kept_sizes = 2 * max_rank;
 constexpr int64_t max_read_numbers = 1 << 16;
+/// Each becomes a few nodes of a graph.
+constexpr int64_t max_traced_numbers = 1024;
 
 }  // namespace
 
@@ -79,7 +81,7 @@ Shape Value::sizes() const {
   }
   const Tensor flat = maximum(reshape(tensor_, {-1}).astype(int64), least);
   const int64_t count = flat.numel();
-  check(count <= max_read_numbers, "an input of shape {} is too large for a setting", tensor_.shape());
+  check(count <= max_traced_numbers, "an input of shape {} is too large for a setting", tensor_.shape());
   for (int64_t i = 0; i < count; ++i) found.push_back(Dim(flat[i]));
   return found;
 }

@@ -9,8 +9,6 @@
 namespace brim::detail::onnx {
 namespace {
 
-constexpr int64_t max_unrolled_steps = 10'000;
-
 const Graph& body_of(const Call& c, std::string_view name) { return *c.attribute(name, Attribute::graph).body; }
 
 /// Runs a graph as the body of one of Brim's loops or branches, whose arguments are data.

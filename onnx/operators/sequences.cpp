@@ -29,13 +29,14 @@ Value erase_item(const Call& c) {
 Value split_to_sequence(const Call& c) {
   const int axis = axis_in(c.integer("axis", 0), c[0].ndim());
   const Dim size = c[0].size(axis);
-  check(size.hint() <= 1 << 20, "an axis of {} is too long for a sequence", size.hint());
-  if (!c.has(1) && !c.flag("keepdims", true)) return Value::sequence(unstack(c[0], axis));
   Shape parts = c.list(1).value_or(Shape{1});
   if (!c.has(1) || c[1].ndim() == 0) {
     check(parts[0] > 0, "the size of a part must be at least 1");
-    parts = Shape(int64_t{(size + parts[0] - 1) / parts[0]}, parts[0]);
+    const int64_t count = (size + parts[0] - 1) / parts[0];
+    check(count <= max_unrolled_steps, "a sequence of {} is past the limit of {}", count, max_unrolled_steps);
+    parts = Shape(count, parts[0]);
   }
+  if (!c.has(1) && !c.flag("keepdims", true)) return Value::sequence(unstack(c[0], axis));
   Tensors items;
   Dim start = 0;
   for (const Dim& part : parts) {

@@ -17,6 +17,9 @@
 // What the converters share. None of it records a guard.
 namespace brim::detail::onnx {
 
+/// Of a loop or a sequence, each of whose steps is nodes of a graph.
+inline constexpr int64_t max_unrolled_steps = 10'000;
+
 int axis_in(int64_t axis, int rank);
 /// `x` with axes of size 1 added at its end, so that it broadcasts from `axis` of a tensor of that rank.
 Tensor on_axis(const Tensor& x, int axis, int rank);
