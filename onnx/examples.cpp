@@ -1,6 +1,7 @@
 // Makes up inputs for a model, to trace it with.
 
 #include "brim/framework/state/grad_mode.h"
+#include "brim/framework/util/check.h"
 #include "brim/graph/runtime/runner.h"
 #include "brim/onnx/imported_model.h"
 #include "brim/ops/creation.h"

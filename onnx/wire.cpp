@@ -1,5 +1,7 @@
 #include "brim/onnx/wire.h"
 
+#include <utility>
+
 #include "brim/framework/util/check.h"
 
 namespace brim::detail::onnx {

@@ -103,6 +103,12 @@ Tensor compress(const Call& c) {
 
 Tensors distinct(const Call& c) {
   const std::optional<int64_t> axis = c.has("axis") ? std::optional(c.integer("axis")) : std::nullopt;
+  Ints row = array_of(c[0]).sizes;
+  if (axis) row[axis_in(*axis, c[0].ndim())] = 1;
+  std::ranges::replace(row, any_size, 1);
+  // Each of their elements takes a sort.
+  check(!axis || element_count("Unique", row) <= max_unrolled_steps, "its slices have over {} elements",
+        max_unrolled_steps);
   const auto [values, firsts, inverse, counts] = unique_all(c[0], axis);
   if (c.flag("sorted", true)) return {values, firsts, flatten(inverse), counts};
   const Tensor order = argsort(firsts);

@@ -26,7 +26,14 @@ struct LentTensor {
 
   Loan loan;
   Array array;
-  DLManagedTensor managed{};
+  DLManagedTensor managed{{.data = array.data,
+                           .device = {static_cast<DLDeviceType>(dlpack_device(array.device)), 0},
+                           .ndim = array.rank(),
+                           .dtype = {dlpack_code(array.dtype), static_cast<uint8_t>(8 * item_size(array.dtype)), 1},
+                           .shape = array.sizes.data(),
+                           .strides = array.strides.data()},
+                          this,
+                          [](DLManagedTensor* done) { delete static_cast<LentTensor*>(done->manager_ctx); }};
 };
 
 }  // namespace
@@ -125,17 +132,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor) {
   Tensor value = with_history(tensor.value());
   if (is_reversed(array_with_data(value)) || is_read_only(value)) value = copy_of(array_of(value));
   synchronize(value.device());  // the receiver works on a stream of its own
-  auto* lent = new LentTensor(value);
-  Array& array = lent->array;
-  lent->managed = {{.data = array.data,
-                    .device = {static_cast<DLDeviceType>(dlpack_device(array.device)), 0},
-                    .ndim = array.rank(),
-                    .dtype = {dlpack_code(array.dtype), static_cast<uint8_t>(8 * item_size(array.dtype)), 1},
-                    .shape = array.sizes.data(),
-                    .strides = array.strides.data()},
-                   lent,
-                   [](DLManagedTensor* done) { delete static_cast<LentTensor*>(done->manager_ctx); }};
-  return &lent->managed;
+  return &(new LentTensor(value))->managed;
 }
 
 }  // namespace brim

@@ -234,7 +234,7 @@ std::shared_ptr<const MachineCode> MachineCode::compile(const Program& program,
   return cache.get(key.bytes(), [&]() -> std::shared_ptr<const MachineCode> {
     try {
       auto code = std::make_unique<Assembler>(lanes);
-      recorded::Translation(*code, program, is_number);
+      const recorded::Translation translation(*code, program, is_number);
       if (!code->write_loop(static_cast<int>(is_number.size() + program.results().size()))) return nullptr;
       return std::make_shared<const MachineCode>(std::move(code));
     } catch (const Xbyak::Error& error) {

@@ -212,7 +212,8 @@ void Loop::compile(const Program& program) {
     if (!is_computed(result.value)) continue;
     is_added(result) ? part.reduce(Opcode::add, terms[result.value]) : part.store(terms[result.value]);
   }
-  if (part.results().empty() || !(code_ = MachineCode::compile(part, is_number))) return;
+  if (!part.results().empty()) code_ = MachineCode::compile(part, is_number);
+  if (!code_) return;
 
   by_rows_ = by_rows;
   code_inputs_ = inputs;
