@@ -34,3 +34,7 @@ size_t StandIn::compile_new_kernels() const {
 }
 
 }  // namespace brim::testing
+
+/// While it weighs its engines, cuDNN makes handles of cuBLASLt that it never frees.
+// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier): the sanitizer's name
+extern "C" const char* __lsan_default_suppressions() { return "leak:libcudnn_engines_precompiled"; }
