@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace brim::detail::onnx {
+namespace {
+
+void mark_slopes(Graph& graph) {
+  std::map<Id, std::set<std::string>> readers;
+  for (const Node& node : graph.nodes) {
+    for (const Id id : node.inputs) readers[id].insert(node.op);
+  }
+  for (Node& node : graph.nodes) {
+    node.is_slope = node.op == "Div" && !node.outputs.empty() &&
+                    readers[node.outputs[0]] == std::set<std::string>{"Atan"} &&
+                    readers[node.inputs[0]].contains("Greater") && readers[node.inputs[1]].contains("Less");
+  }
+}
+
+}  // namespace
 
 bool is_among(std::string_view word, std::string_view words) {
   for (size_t start = 0; start < words.size();) {
@@ -27,10 +42,7 @@ std::set<Id> prune(Graph& graph) {
   own.erase(no_id);
   std::set<Id> needed(graph.outputs.begin(), graph.outputs.end());
   std::set<Id> read_as_they_are = needed;
-  std::map<Id, std::set<std::string>> readers;
-  for (const Node& node : graph.nodes) {
-    for (const Id id : node.inputs) readers[id].insert(node.op);
-  }
+  mark_slopes(graph);
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, [&](Id id) { return id != no_id && needed.contains(id); })) continue;
@@ -38,8 +50,6 @@ std::set<Id> prune(Graph& graph) {
       if (attribute.body) std::ranges::copy(prune(*attribute.body), std::back_inserter(node->captured));
     }
     node->is_read_as_float = !read_as_they_are.contains(node->outputs[0]);
-    node->is_slope = node->op == "Div" && readers[node->outputs[0]] == std::set<std::string>{"Atan"} &&
-                     readers[node->inputs[0]].contains("Greater") && readers[node->inputs[1]].contains("Less");
     const auto to = node->attributes.find("to");
     const bool makes_floats = node->op == "Cast" && to != node->attributes.end() && to->second.ints == Ints{1};
     for (const auto* ids : {&node->inputs, &node->captured}) {

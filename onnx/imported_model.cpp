@@ -58,6 +58,22 @@ void require_declared(const DeclaredInput& declared, const Tensor& x) {
     fail("the input '{}' must have shape {}, and has {}", declared.name, to_string(*declared.shape), array_of(x).sizes);
 }
 
+nn::LoadedModule import_from(const InputFile& file, const ImportOptions& options) {
+  file.require(file.size() < int64_t{1} << 31, "is past protobuf's limit of 2 GiB, so it is no ONNX model");
+  try {
+    const auto imported = std::make_shared<const ImportedModel>(ModelBytes(file), options);
+    nn::LoadedModule module(imported, file.path());
+    module.train(imported->model.is_training);
+    return module;
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const MemoryError&) {
+    throw;
+  } catch (const Error& error) {
+    fail<FileError>("{}: cannot be read: {}", file.path(), error.what());
+  }
+}
+
 }  // namespace
 
 std::string to_string(const std::vector<DeclaredInput::Axis>& shape) {
@@ -66,7 +82,7 @@ std::string to_string(const std::vector<DeclaredInput::Axis>& shape) {
   return text("({})", comma_separated(sizes));
 }
 
-ImportedModel::ImportedModel(std::string_view bytes, const ImportOptions& options)
+ImportedModel::ImportedModel(const ModelBytes& bytes, const ImportOptions& options)
     : source{.initializers = options.initializers} {
   const TracerScope untraced(nullptr);
   model = read_graphs(bytes, options.path, source);
@@ -121,28 +137,10 @@ bool is_onnx_file(const std::string& path) {
 }
 
 nn::LoadedModule import_bytes(std::string_view bytes, const ImportOptions& options) {
-  const std::string name = options.path.empty() ? "the ONNX model" : options.path;
-  try {
-    const auto imported = std::make_shared<const ImportedModel>(bytes, options);
-    nn::LoadedModule module(imported, name);
-    module.train(imported->model.is_training);
-    return module;
-  } catch (const UnsupportedError&) {
-    throw;
-  } catch (const MemoryError&) {
-    throw;
-  } catch (const Error& error) {
-    fail<FileError>("{}: cannot be read: {}", name, error.what());
-  }
+  return import_from(InputFile(options.path.empty() ? "the ONNX model" : options.path, bytes), options);
 }
 
-nn::LoadedModule import_file(const ImportOptions& options) {
-  const InputFile file(options.path);
-  constexpr int64_t max_bytes = int64_t{1} << 31;
-  file.require(file.size() < max_bytes, "is past protobuf's limit of 2 GiB, so it is no ONNX model");
-  const Tensor bytes = file.read_tensor(0, dense_array("load", uint8, Device(), {file.size()}), "the model");
-  return import_bytes({array_of(bytes).as<char>(), static_cast<size_t>(file.size())}, options);
-}
+nn::LoadedModule import_file(const ImportOptions& options) { return import_from(InputFile(options.path), options); }
 
 const Source& source_of(const nn::LoadedModule& module) { return ImportedModel::of(module).source; }
 

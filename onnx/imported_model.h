@@ -2,12 +2,13 @@
 
 #include "brim/onnx/graph.h"
 #include "brim/onnx/import.h"
+#include "brim/onnx/model_bytes.h"
 
 namespace brim::detail::onnx {
 
 class ImportedModel final : public LoadedModel {
  public:
-  ImportedModel(std::string_view bytes, const ImportOptions& options);
+  ImportedModel(const ModelBytes& bytes, const ImportOptions& options);
 
   static const ImportedModel& of(const nn::LoadedModule& module) {
     return dynamic_cast<const ImportedModel&>(model_of(module));

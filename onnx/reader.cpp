@@ -75,8 +75,8 @@ struct Scope {
 
 class Reader {
  public:
-  Reader(std::string_view bytes, const std::string& path, Source& source)
-      : proto_(bytes), tensors_(path, std::ssize(bytes)), source_(source) {
+  Reader(const ModelBytes& bytes, const std::string& path, Source& source)
+      : proto_(bytes.proto()), tensors_(path, bytes), source_(source) {
     for (const Message& function : proto_.messages(InModel::functions))
       functions_[{function.string(InFunction::domain), function.string(InFunction::name),
                   function.string(InFunction::overload)}] = function;
@@ -290,7 +290,7 @@ class Reader {
 
 }  // namespace
 
-Model read_graphs(std::string_view bytes, const std::string& path, Source& source) {
+Model read_graphs(const ModelBytes& bytes, const std::string& path, Source& source) {
   return Reader(bytes, path, source).read();
 }
 

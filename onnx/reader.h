@@ -2,6 +2,7 @@
 
 #include "brim/onnx/graph.h"
 #include "brim/onnx/import.h"
+#include "brim/onnx/model_bytes.h"
 
 namespace brim::detail::onnx {
 
@@ -10,6 +11,6 @@ inline constexpr int64_t newest_opset = 29;
 
 /// Inlines the model's functions. Throws a ValueError, or an UnsupportedError that lists all that Brim lacks.
 /// `source` gets the parts that it can be read from again.
-Model read_graphs(std::string_view bytes, const std::string& path, Source& source);
+Model read_graphs(const ModelBytes& bytes, const std::string& path, Source& source);
 
 }  // namespace brim::detail::onnx

@@ -132,8 +132,8 @@ int64_t element_type_named(std::string_view name) {
   return found == element_types.end() ? 0 : found - element_types.begin();
 }
 
-TensorReader::TensorReader(fs::path path, int64_t model_bytes)
-    : path_(std::move(path)), budget_(max_growth * model_bytes + spare_bytes) {}
+TensorReader::TensorReader(fs::path path, const ModelBytes& model)
+    : path_(std::move(path)), model_(model), budget_(max_growth * std::ssize(model.proto().bytes()) + spare_bytes) {}
 
 void TensorReader::spend(int64_t bytes) {
   check(bytes <= budget_, "it would grow to over {} times the size of its files", max_growth);
@@ -175,12 +175,14 @@ Tensor TensorReader::read(const Message& proto) {
     if (is_external) {
       result = read_external(proto, stored_sizes, stored);
     } else {
-      const std::string list = proto.has(raw_data) ? "" : listed_bytes(proto, stored);
-      const std::string_view bytes = list.empty() ? proto.string(raw_data) : list;
-      const int64_t needed = dense_array("tensor", stored, Device(), stored_sizes).bytes();
-      check(std::ssize(bytes) == needed, "it needs {} bytes, and has {}", needed, bytes.size());
-      spend(needed);
-      result = from_bytes(bytes.data(), stored_sizes, stored);
+      const bool is_raw = proto.has(raw_data);
+      const std::string list = is_raw ? "" : listed_bytes(proto, stored);
+      const std::string_view bytes = is_raw ? proto.string(raw_data) : list;
+      const Array layout = dense_array("tensor", stored, Device(), stored_sizes);
+      check(std::ssize(bytes) == layout.bytes(), "it needs {} bytes, and has {}", layout.bytes(), bytes.size());
+      spend(layout.bytes());
+      result =
+          is_raw && !bytes.empty() ? model_.read_tensor(bytes, layout) : from_bytes(bytes.data(), stored_sizes, stored);
     }
     return has_nibbles ? unpack_nibbles(result, sizes, type == int4_type) : result.astype(*find_dtype(type));
   } catch (const MemoryError&) {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "brim/framework/tensor.h"
-#include "brim/onnx/wire.h"
+#include "brim/onnx/model_bytes.h"
 
 namespace brim::detail::onnx {
 
@@ -19,7 +19,7 @@ int64_t element_type_named(std::string_view name);
 class TensorReader {
  public:
   /// External data is found beside `path`, if there is one.
-  TensorReader(std::filesystem::path path, int64_t model_bytes);
+  TensorReader(std::filesystem::path path, const ModelBytes& model);
 
   /// Undefined if Brim lacks its type. Integers of 4 bits become 8 bits wide.
   Tensor read(const Message& proto);
@@ -32,6 +32,7 @@ class TensorReader {
   Tensor read_external(const Message& proto, const Ints& sizes, DType dtype);
 
   std::filesystem::path path_;
+  const ModelBytes& model_;
   int64_t budget_;
   std::set<std::string> data_files_;
 };

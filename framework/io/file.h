@@ -29,6 +29,8 @@ class InputFile {
   /// The same without a copy, if the tensor is large and kernels can use it as it lies. It may outlive this object.
   Tensor map_tensor(int64_t offset, const Array& layout, std::string_view what);
   void require_range(int64_t offset, int64_t bytes, std::string_view what) const;
+  /// Of a range that is known to be in the file.
+  void read(int64_t offset, int64_t bytes, void* destination) const;
 
   template <class... Args>
   void require(bool condition, std::string_view pattern, const Args&... args) const {
@@ -36,8 +38,6 @@ class InputFile {
   }
 
  private:
-  void read(int64_t offset, int64_t bytes, void* destination) const;
-
   std::string path_;
   int descriptor_ = -1;
   int64_t size_ = 0;
