@@ -119,6 +119,23 @@ Arrays::List Rewriter::layouts(const std::vector<ValueId>& ids) const {
   return result;
 }
 
+Tensor Viewed::of(Tensor other) const {
+  for (auto view = views.rbegin(); view != views.rend(); ++view) other = invoke(*(*view)->op, {&other, 1})[0];
+  return other;
+}
+
+Viewed Rewriter::behind_views(ValueId id) const {
+  Viewed found{id};
+  for (const Node* node = producer(id); node != nullptr && node->inputs.size() == 1; node = producer(found.base)) {
+    const Array& input = layout(node->inputs[0]);
+    Array output = layout(found.base);
+    if (node->outputs.size() != 1 || output.dtype != input.dtype || node->op->view(input, output) != 0) break;
+    found.views.push_back(node);
+    found.base = node->inputs[0];
+  }
+  return found;
+}
+
 Capabilities Rewriter::capabilities(const Node* node) const {
   return node != nullptr ? capabilities_of(*node->op, layouts(node->inputs)) : Capabilities();
 }

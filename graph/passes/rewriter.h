@@ -9,6 +9,15 @@
 
 namespace brim::detail {
 
+/// A value as views of another.
+struct Viewed {
+  ValueId base;
+  std::vector<const Node*> views = {};  // the last first
+
+  /// The same views of a tensor that is laid out as `base` is.
+  Tensor of(Tensor other) const;
+};
+
 /// Builds a draft's graph again, node by node. A rule replaces a node by calling operators on `tensor(id)`.
 class Rewriter final : public Tracer {
  public:
@@ -40,6 +49,8 @@ class Rewriter final : public Tracer {
   /// Undefined unless the value is a constant.
   const Tensor& constant(ValueId id) const { return values_[id].constant; }
 
+  /// Goes back through all views that keep the first element and the dtype.
+  Viewed behind_views(ValueId id) const;
   /// Empty for null.
   Capabilities capabilities(const Node* node) const;
   /// What makes `image` from another, if that adds nothing but zeros, and leaves the batch and the channels alone.

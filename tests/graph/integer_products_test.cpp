@@ -1,5 +1,6 @@
 // Products of 8-bit codes less their zero points. Their sums are whole numbers, so a plan must give them exactly.
 
+#include <cmath>
 #include <random>
 
 #include "brim/backends/cpu/matmul/panel.h"
@@ -74,6 +75,18 @@ TEST(IntegerProducts, AreExact) {
     const auto graph = hybridize([&](const Tensors& x) { return Tensors{layer(x, float32)}; });
     ASSERT_TRUE(same(graph(layer.inputs)[0], layer(layer.inputs, float64))) << "seed " << seed;
   }
+}
+
+TEST(IntegerProducts, SaturateAsEagerCodeDoes) {
+  const Tensor weight = ones({4, 8}, int8);
+  const Tensor scales = tensor({0.0F, -0.1F, 0.3F, 31.9F, 1e30F, -1e30F, INFINITY, NAN});
+  const auto layer = [&](const Tensor& x) {
+    return clip(matmul(x.astype(float32), weight.astype(float32)) * scales, 0, 255).astype(uint8);
+  };
+  const Tensor x = tensor({{2, 2, 2, 2}, {0, 0, 0, 0}}, uint8);
+  const Tensor expected = tensor({{0, 0, 2, 255, 255, 0, 255, 0}, {0, 0, 0, 0, 0, 0, 0, 0}}, uint8);
+  EXPECT_TRUE(same(layer(x), expected));
+  for_each_instruction_set([&] { EXPECT_TRUE(same(hybridize(layer)(x), expected)); });
 }
 
 TEST(IntegerProducts, DoNotRoundAwayTheZeroPoint) {

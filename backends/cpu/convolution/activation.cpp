@@ -8,12 +8,15 @@ std::shared_ptr<const Activation> Activation::of(const Program& program, int sum
   if (program.results().size() != 1 || program.reduces()) return nullptr;
   const int result = program.results()[0].value;
   auto activation = std::make_shared<Activation>();
-  // The constants are the code's further inputs.
+  // The constants are the code's further inputs, so that layers share code, but for the bounds that it can use.
   Program body;
   std::vector<Term> terms;
   SmallVector<bool, 32> is_number{false, false};
   for (const Instruction& step : program.code()) {
-    if (step.opcode == Opcode::constant && step.dtype == float32) {
+    const bool is_constant = step.opcode == Opcode::constant && step.dtype == float32;
+    if (is_constant && (step.constant == 0 || step.constant == 255)) {
+      terms.push_back(body.append(step, terms));
+    } else if (is_constant) {
       terms.push_back(body.load(static_cast<int>(is_number.size()), float32));
       is_number.push_back(true);
       activation->constants_.push_back(static_cast<float>(step.constant));

@@ -20,6 +20,9 @@ class Activation {
 
   void apply(Block sums, Block second, Block out, int64_t rows, int64_t columns) const;
 
+  /// It gives bytes, so its result cannot take the place of the sums.
+  bool quantizes() const { return item_size(result) == 1; }
+
   bool has_second = false;
   DType result = float32;
 

@@ -329,8 +329,8 @@ class Convolution {
   const TiledConvolution& op_;
   Layers layers_;
   bool has_padding_ = !op_.is_integer && has_padding(op_.axes);
-  /// The activation gives bytes, so the sums of a panel wait for it in the cache.
-  bool quantizes_ = op_.activation && item_size(op_.activation->result) == 1;
+  /// The sums of a panel then wait for the activation in the cache.
+  bool quantizes_ = op_.activation && op_.activation->quantizes();
   bool is_narrow_;
   int64_t picks_;
   bool is_depthwise_;

@@ -115,8 +115,7 @@ struct TiledConvolution {
   Capabilities capabilities(Arrays inputs) const {
     return {.prefers_channels_last = true,
             .writes_any_strides = true,
-            .overwritable_input =
-                has_addend && (!activation || item_size(activation->result) > 1) ? inputs.size() - 1 : -1};
+            .overwritable_input = has_addend && (!activation || !activation->quantizes()) ? inputs.size() - 1 : -1};
   }
 };
 

@@ -134,7 +134,8 @@ Value wrapped_to(DType dtype, Value a) {
 
 class Translation {
  public:
-  Translation(Assembler& code, const Program& program, const SmallVector<bool, 32>& is_number) : d_{&code} {
+  Translation(Assembler& code, const Program& program, const SmallVector<bool, 32>& is_number)
+      : d_{&code}, steps_(program.code()) {
     for (const Instruction& step : program.code()) {
       tests_.emplace_back();
       values_.push_back(step.opcode == Opcode::load ? Value{code.load(step.input, step.dtype, is_number[step.input])}
@@ -159,7 +160,22 @@ class Translation {
     return IfThenElse(test, Set(d_, 1), Set(d_, 0));
   }
 
+  /// The second operand of `step`, if that applies `opcode` to this constant and it, as `clip` does. Otherwise -1.
+  int bounded_operand(int step, Opcode opcode, double bound) const {
+    if (step < 0 || steps_[step].opcode != opcode) return -1;
+    const Instruction& first = steps_[steps_[step].operands[0]];
+    return first.opcode == Opcode::constant && first.constant == bound ? steps_[step].operands[1] : -1;
+  }
+
+  Value as_byte(DType dtype, int step) const {
+    const int unclipped = bounded_operand(bounded_operand(step, Opcode::minimum, 255), Opcode::maximum, 0);
+    if (dtype != uint8 || unclipped < 0) return wrapped_to(dtype, values_[step]);
+    // Quantized nets end each layer so. Nothing can wrap, and a NaN gives 0 either way.
+    return to_whole(smaller(larger(values_[unclipped], Set(d_, 0)), Set(d_, 255)), Opcode::trunc);
+  }
+
   Value translate(const Instruction& step) {
+    if (step.opcode == Opcode::constant) return Set(d_, static_cast<float>(step.constant));
     const Value a = values_[step.operands[0]];
     const Value b = values_[std::max(step.operands[1], int16_t{0})];
     using enum Opcode;
@@ -167,7 +183,7 @@ class Translation {
     switch (step.opcode) {
       case cast:
         if (step.dtype == bool_) return as_bool(test_of(step.operands[0]));
-        if (is_integer(step.dtype)) return wrapped_to(step.dtype, a);
+        if (is_integer(step.dtype)) return as_byte(step.dtype, step.operands[0]);
         return step.dtype == float32 ? a : rounded_to(step.dtype, a);
       case negative: return a ^ bits(a, 0x80000000);
       case abs: return Abs(a);
@@ -195,6 +211,7 @@ class Translation {
   }
 
   Tag d_;
+  std::span<const Instruction> steps_;
   std::vector<Value> values_;
   std::vector<std::optional<Comparison>> tests_;
 };
@@ -227,6 +244,7 @@ std::shared_ptr<const MachineCode> MachineCode::compile(const Program& program,
     const int64_t operands = input >= 0 ? 2 * input + (is_number[input] ? 1 : 0)
                                         : (int64_t{from[0]} << 32) + ((from[1] + 1) << 16) + from[2] + 1;
     key.add(operands << 16 | static_cast<int>(opcode) << 8 | static_cast<int>(dtype));
+    if (opcode == Opcode::constant) key.add(std::bit_cast<int64_t>(constant));
   }
   for (const auto& [value, reduction] : program.results()) key.add(-1 - 2 * value - (reduction ? 1 : 0));
   // Never destroyed, since other threads may be running its code at exit.

@@ -19,8 +19,9 @@ class MachineCode {
 
   /// False for every instruction unless the processor has AVX2.
   static bool covers(const Program& program, const Instruction& instruction);
-  /// The program has no constants. An input with `is_number` has one element in each row, and a sum adds each element
-  /// to that of its output. Null if there are too few registers, or if the system lets no program make code.
+  /// Constants are float32, and each value of one takes code of its own. An input with `is_number` has one element in
+  /// each row, and a sum adds each element to that of its output. Null if there are too few registers, or if the system
+  /// lets no program make code.
   static std::shared_ptr<const MachineCode> compile(const Program& program, const SmallVector<bool, 32>& is_number);
 
   explicit MachineCode(std::unique_ptr<Assembler> code);

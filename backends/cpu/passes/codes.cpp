@@ -26,16 +26,8 @@ ValueId bytes_behind(const Rewriter& graph, ValueId id) {
 }
 
 /// A value as views of (codes - zero), in float32.
-struct Centred {
-  Centred(const Rewriter& graph, ValueId id) : base(id) {
-    for (const Node* node = graph.producer(base); node != nullptr && node->inputs.size() == 1;) {
-      Array layout = graph.layout(base);
-      if (node->outputs.size() != 1 || layout.dtype != graph.layout(node->inputs[0]).dtype ||
-          node->op->view(graph.layout(node->inputs[0]), layout) != 0)
-        break;
-      views.push_back(node);
-      node = graph.producer(base = node->inputs[0]);
-    }
+struct Centred : Viewed {
+  Centred(const Rewriter& graph, ValueId id) : Viewed(graph.behind_views(id)) {
     const Node* difference = made_by(graph, base, Opcode::subtract);
     codes = bytes_behind(graph, difference != nullptr ? difference->inputs[0] : base);
     if (difference != nullptr) zero = difference->inputs[1];
@@ -44,15 +36,11 @@ struct Centred {
 
   /// `bytes` in the place of `base`.
   Tensor viewed(const Rewriter& graph, const Tensor& bytes) const {
-    Tensor result = views.empty() ? bytes : laid_out(bytes, memory_order(graph.layout(base)));
-    for (auto view = views.rbegin(); view != views.rend(); ++view) result = invoke(*(*view)->op, {&result, 1})[0];
-    return result;
+    return views.empty() ? bytes : of(laid_out(bytes, memory_order(graph.layout(base))));
   }
 
-  ValueId base;
   ValueId codes = no_value;
   ValueId zero = no_value;
-  std::vector<const Node*> views;  // the last first
 };
 
 /// True if all are whole numbers that `dtype` holds.

@@ -24,27 +24,22 @@ namespace {
 struct Convolved {
   TiledConvolution op;
   const Node* node;
-  std::vector<const Node*> views;  // the last first
+  Viewed viewed;
 
-  Tensor computed_from(const Tensors& inputs) const {
-    Tensor result = call_all(op, inputs)[0];
-    for (auto view = views.rbegin(); view != views.rend(); ++view) result = invoke(*(*view)->op, {&result, 1})[0];
-    return result;
-  }
+  Tensor computed_from(const Tensors& inputs) const { return viewed.of(call_all(op, inputs)[0]); }
 };
 
 std::optional<Convolved> convolution_behind(const Rewriter& graph, ValueId id) {
-  const int64_t count = graph.layout(id).count();
-  std::vector<const Node*> views;
-  for (const Node* node = graph.sole_producer(id); node != nullptr && !node->inputs.empty();) {
-    Array layout = graph.layout(node->outputs[0]);
-    if (layout.count() != count || is_broadcast(layout)) break;
-    if (const auto* op = definition_if<TiledConvolution>(*node)) return Convolved{*op, node, std::move(views)};
-    if (node->op->view(graph.layout(node->inputs[0]), layout) != 0) break;
-    views.push_back(node);
-    node = graph.sole_producer(node->inputs[0]);
-  }
-  return {};
+  const auto is_all_of_it = [&](const Node* node) {
+    const Array& layout = graph.layout(node->outputs[0]);
+    return graph.sole_producer(node->outputs[0]) != nullptr && layout.count() == graph.layout(id).count() &&
+           !is_broadcast(layout);
+  };
+  Viewed viewed = graph.behind_views(id);
+  const Node* node = graph.producer(viewed.base);
+  const auto* op = node != nullptr ? definition_if<TiledConvolution>(*node) : nullptr;
+  if (op == nullptr || !is_all_of_it(node) || !std::ranges::all_of(viewed.views, is_all_of_it)) return {};
+  return Convolved{*op, node, std::move(viewed)};
 }
 
 /// The addend in the shape of the convolution's output, or undefined if no view gives that. `seen` is the output as the
@@ -74,7 +69,7 @@ Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& ou
 Tensor fuse(Rewriter& graph, ValueId id, ValueId addend) {
   std::optional<Convolved> found = convolution_behind(graph, id);
   if (!found || found->op.has_relu) return {};
-  auto& [op, node, views] = *found;
+  auto& [op, node, viewed] = *found;
   Tensors inputs = graph.tensors(node->inputs);
   if (addend == no_value) {
     op.has_relu = true;
