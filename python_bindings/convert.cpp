@@ -17,7 +17,7 @@ Scalar integer_from(nb::handle object) {
 
 std::optional<Scalar> builtin_number(nb::handle object) {
   PyObject* raw = object.ptr();
-  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
   if (PyBool_Check(raw)) return raw == Py_True;
   if (PyLong_Check(raw)) return integer_from(object);
   if (PyComplex_Check(raw)) return std::complex<double>(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
@@ -107,7 +107,7 @@ Shape Convert<Shape>::from(nb::handle object) {
 
 nb::object Convert<Shape>::to(const Shape& shape) {
   nb::object tuple = nb::steal(PyTuple_New(std::ssize(shape)));
-  for (int i = 0; i < std::ssize(shape); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, nb::cast(shape[i]).release().ptr());
+  for (int i = 0; i < std::ssize(shape); ++i) PyTuple_SetItem(tuple.ptr(), i, nb::cast(shape[i]).release().ptr());
   return tuple;
 }
 

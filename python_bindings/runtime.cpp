@@ -94,7 +94,8 @@ void check_signals() {
 
 /// The innermost line that is not Brim's own. With no folder, since it goes into files.
 std::string source_line() {
-  if (PyGILState_Check() == 0) return "";
+  if (is_unlocked || PyGILState_GetThisThreadState() == nullptr) return "";
+  const nb::gil_scoped_acquire locked;
   for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); frame && !frame.is_none();
        frame = frame.attr("f_back")) {
     const nb::object name = frame.attr("f_globals").attr("get")("__name__");

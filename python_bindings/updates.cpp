@@ -1,5 +1,7 @@
 #include "updates.h"
 
+#include <dlfcn.h>
+
 #include <unordered_map>
 
 #include "brim/framework/state/cell_lock.h"
@@ -61,12 +63,10 @@ nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
 }  // namespace
 
 bool is_temporary(nb::handle object) {
-#if PY_VERSION_HEX < 0x030E0000
-  return Py_REFCNT(object.ptr()) == 1;
-#else
-  // Here the interpreter borrows from variables, so a count of one proves nothing.
-  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
-#endif
+  // From Python 3.14 the interpreter borrows from variables, and has this to tell them from temporaries.
+  static const auto is_unique =
+      reinterpret_cast<int (*)(PyObject*)>(dlsym(RTLD_DEFAULT, "PyUnstable_Object_IsUniqueReferencedTemporary"));
+  return is_unique != nullptr ? is_unique(object.ptr()) != 0 : Py_REFCNT(object.ptr()) == 1;
 }
 
 nb::object snapshot_of(const std::shared_ptr<Cell>& cell) { return snapshot(cell, cell->read()); }

@@ -3,74 +3,13 @@
 #include "bindings.h"
 #include "brim/framework/runtime/shared_memory.h"
 #include "brim/graph/trace/recorder.h"
+#include "line_hook.h"
 #include "updates.h"
 
 namespace brim::python {
 namespace {
 
 using namespace detail;
-
-/// Tells an object of each line that is about to run. It stands in front of a debugger's or a coverage tool's hook,
-/// which `sys.settrace` could only replace.
-class LineHook {
- public:
-  explicit LineHook(nb::handle listener)
-      : enter_(listener.attr("enter")),
-        line_(listener.attr("line")),
-        earlier_(PyThreadState_Get()->c_tracefunc),
-        earlier_argument_(nb::borrow(PyThreadState_Get()->c_traceobj)),
-        outer_(std::exchange(current, this)) {
-    PyEval_SetTrace(on_event, earlier_argument_.ptr());
-  }
-  ~LineHook() {
-    const nb::error_scope pending;
-    if (is_installed()) PyEval_SetTrace(earlier_, earlier_argument_.ptr());
-    current = outer_;
-  }
-  LineHook(const LineHook&) = delete;
-  LineHook& operator=(const LineHook&) = delete;
-
-  static bool is_installed() { return PyThreadState_Get()->c_tracefunc == on_event; }
-
- private:
-  /// What `enter` returns for a frame. A muted one is skipped together with all that it calls.
-  enum Mode : int { followed, skipped, muted };
-
-  static int on_event(PyObject* argument, PyFrameObject* frame, int event, PyObject* value) {
-    try {
-      current->note(reinterpret_cast<PyObject*>(frame), event);
-    } catch (nb::python_error& error) {
-      error.restore();
-      return -1;
-    }
-    const Py_tracefunc earlier = current->earlier_;
-    return earlier != nullptr && earlier != on_event ? earlier(argument, frame, event, value) : 0;
-  }
-
-  void note(nb::handle frame, int event) {
-    const Mode mode = modes_.empty() ? skipped : modes_.back();
-    if (event == PyTrace_CALL)
-      modes_.push_back(mode == muted ? muted : static_cast<Mode>(nb::cast<int>(enter_(frame))));
-    if (event == PyTrace_RETURN && !modes_.empty()) modes_.pop_back();
-    if (event == PyTrace_LINE && mode == followed) line_(frame);
-  }
-
-  static inline thread_local LineHook* current = nullptr;
-
-  nb::object enter_;
-  nb::object line_;
-  Py_tracefunc earlier_;
-  nb::object earlier_argument_;
-  LineHook* outer_;
-  std::vector<Mode> modes_;
-};
-
-/// Also returns whether every line was seen, which is not so if the function has started a debugger.
-nb::tuple call_with_hook(nb::handle listener, nb::handle function) {
-  const LineHook hook(listener);
-  const nb::object result = function();
-  return nb::make_tuple(result, LineHook::is_installed());
-}
 
 /// Under a trace, tells the object's `_note_read` of each attribute that is looked up.
 PyObject* watched_attribute(PyObject* self, PyObject* name) {
