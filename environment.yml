@@ -21,6 +21,7 @@ dependencies:
   - libjpeg-turbo
   - libexif
   - gtest
+  - gmock
   - openmpi
   - python>=3.11,<3.15  # ONNX Runtime, which the tests compare with, has no wheels for later ones
   - pip

@@ -2,7 +2,6 @@
 option(BRIM_IMAGES "Read and write PNG and JPEG files if libpng, libjpeg-turbo and libexif are found" ON)
 find_package(PNG 1.6.32 QUIET)
 find_package(JPEG QUIET)
-include(${CMAKE_CURRENT_LIST_DIR}/FindEXIF.cmake)
 
 if(BRIM_IMAGES AND PNG_FOUND AND JPEG_FOUND AND TARGET EXIF::EXIF)
   message(STATUS "PNG and JPEG: with ${PNG_LIBRARY}, ${JPEG_LIBRARY} and ${EXIF_LIBRARY}")

@@ -1,6 +1,6 @@
-# Installs the three public headers, and all that they include. The others are the library's own.
+# Installs the public headers, and all that they include. The others are the library's own.
 cmake_path(ABSOLUTE_PATH destination BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}")
-set(pending brim.h brim_c.h extend.h)
+set(pending brim.h brim_c.h extend.h matchers.h)
 set(installed "")
 while(pending)
   list(POP_FRONT pending header)

@@ -16,10 +16,11 @@ find_package(Threads REQUIRED)
 add_executable(serve serve.c)
 target_link_libraries(serve PRIVATE brim::brim Threads::Threads)
 
-# custom_operator/ is a project of its own. The tests load its plug-in, and clang-tidy needs its commands.
+# custom_operator/ and tutorial/ are projects of their own. The tests load the plug-in, and clang-tidy needs the commands.
 if(BRIM_BUILD_TESTS)
   add_library(recurrence MODULE custom_operator/plugin.cpp)
-  add_library(smooth OBJECT EXCLUDE_FROM_ALL custom_operator/smooth.cpp)
+  add_library(other_projects OBJECT EXCLUDE_FROM_ALL custom_operator/smooth.cpp
+    tutorial/train.cpp tutorial/serve.cpp tutorial/denoiser_test.cpp)
   target_link_libraries(recurrence PRIVATE brim::brim)
-  target_link_libraries(smooth PRIVATE brim::brim)
+  target_link_libraries(other_projects PRIVATE brim::brim)
 endif()

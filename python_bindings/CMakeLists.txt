@@ -22,12 +22,12 @@ foreach(source IN LISTS python_sources)
 endforeach()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp functions/*.cpp)
-nanobind_add_module(_core NB_DOMAIN brim NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN brim NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_core PRIVATE .)
 brim_compile_by_folder(_core)
-target_link_libraries(_core PRIVATE brim::brim fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(_core PRIVATE brim::brim fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE BRIM_VERSION="${PROJECT_VERSION}")
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/brim")
 
 add_custom_command(OUTPUT ${package}/_core/__init__.pyi DEPENDS _core brim write_modules.py
   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/write_modules.py $<TARGET_FILE:_core> ${package}/_generated)

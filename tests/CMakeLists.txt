@@ -1,4 +1,7 @@
-brim_require(GTest libgtest-dev CONFIG)
+brim_require(GTest libgmock-dev CONFIG)
+if(NOT TARGET GTest::gmock)
+  message(FATAL_ERROR "Brim's tests need GoogleMock. On Debian or Ubuntu: sudo apt-get install libgmock-dev")
+endif()
 
 # Tests spend their time in the library, so optimising them would only slow the build.
 add_compile_options(-O0)
@@ -6,29 +9,42 @@ add_compile_options(-O0)
 add_library(brim_testing STATIC main.cpp testing.cpp)
 target_link_libraries(brim_testing PUBLIC brim::brim GTest::gtest fmt::fmt)
 target_include_directories(brim_testing PUBLIC .)
-target_compile_definitions(brim_testing PUBLIC
-  BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="$<TARGET_FILE:brim_cli>")
+set(command $<TARGET_FILE:brim_cli>)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  file(GENERATE OUTPUT brim CONTENT "#!/bin/sh\nexec ${emulator} '${command}' \"$@\"\n"
+    FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+  set(command ${CMAKE_CURRENT_BINARY_DIR}/brim)
+  set_source_files_properties(framework/resources_test.cpp PROPERTIES COMPILE_DEFINITIONS BRIM_EMULATED)
+endif()
+target_compile_definitions(brim_testing PUBLIC BRIM_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data" BRIM_CLI="${command}")
 
 # One program per folder.
-foreach(suite framework ops autograd graph nn optim data checkpoint pad cli cuda toy_backend)
+foreach(suite framework ops autograd graph nn optim data checkpoint pad cli portable toy_backend cuda)
   file(GLOB_RECURSE suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
-  if(suite_sources)
+  if(NOT suite STREQUAL cuda OR NOT CMAKE_CROSSCOMPILING)
     add_executable(${suite}_test ${suite_sources})
     target_link_libraries(${suite}_test PRIVATE brim_testing)
     brim_compile_by_folder(${suite}_test)
     add_test(NAME ${suite} COMMAND ${suite}_test --gtest_brief=1)
   endif()
 endforeach()
-file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
-target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
-add_subdirectory(fuzz)
 add_dependencies(cli_test brim_cli)
 # Their tests switch between the instruction sets.
 target_link_libraries(ops_test PRIVATE hwy::hwy dlpack::dlpack)
 target_link_libraries(pad_test PRIVATE hwy::hwy)
 target_link_libraries(graph_test PRIVATE hwy::hwy)
-target_link_libraries(nn_test PRIVATE hwy::hwy)
+target_link_libraries(nn_test PRIVATE hwy::hwy GTest::gmock)
 target_sources(pad_test PRIVATE ops/layouts.cpp)
+
+# The rest starts compilers, or other programs, of the machine that it is built for.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+file(GLOB samples CONFIGURE_DEPENDS ops/samples.cpp ops/samples/*.cpp)
+target_sources(cuda_test PRIVATE ${samples} graph/random_program.cpp)
+add_subdirectory(fuzz)
 
 add_executable(distributed_test distributed/ranks_test.cpp cuda/on_gpu.cpp cuda/stand_in.cpp)
 target_link_libraries(distributed_test PRIVATE brim_testing)
@@ -81,11 +97,11 @@ else()
 endif()
 
 if(BRIM_BUILD_PYTHON)
-  foreach(suite python wheel)
+  foreach(suite python release)
     add_test(NAME ${suite} COMMAND ${Python_EXECUTABLE} -m pytest --quiet tests/${suite}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
-  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  set_tests_properties(python release PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()
 
 # The tests of the GPU run on its stand-in here. On a real one, the kit runs them.

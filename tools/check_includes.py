@@ -21,7 +21,7 @@ LAYERS = [
     "distributed",
 ]
 USERS = ["c_api", "cli", "examples", "python_bindings"]
-PUBLIC = ["brim.h", "extend.h"]
+PUBLIC = ["brim.h", "extend.h", "matchers.h"]
 MAX_FILES = 32
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 HEAVY_HEADER = re.compile(r"oneapi/|dnnl|cuda|cublas|cudnn|nvrtc|mpi\.h|hwy/|fmt/|nlohmann/json\.hpp")

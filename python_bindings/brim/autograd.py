@@ -6,6 +6,8 @@ from brim import _core
 from brim._core import Tensor
 from brim._torch.methods import refuse
 
+__all__ = ["grad"]
+
 
 def grad(
     outputs: Any,

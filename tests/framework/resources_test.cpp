@@ -206,6 +206,8 @@ TEST_F(Threads, AreNotCountedOnWithinAParallelRegion) {
 TEST_F(Threads, LeaveNoLockHeldInAForkedChild) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer has locks of its own, which a fork among threads leaves held";
+#elif defined(BRIM_EMULATED)
+  GTEST_SKIP() << "QEMU aborts when a forked child starts a thread";
 #endif
   set_num_threads(2);
   const Buffer matrix(ones({300, 300}));

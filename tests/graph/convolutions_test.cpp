@@ -129,7 +129,7 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
   }
   if (!detail::cpu::panel_kernels().is_fast) return;
   for (const char* kernel :
-       {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9)", "algorithm=fours"}) {
+       {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9, paired", "algorithm=fours"}) {
     EXPECT_NE(kernels.find(kernel), std::string::npos) << kernel;
   }
 }

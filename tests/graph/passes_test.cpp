@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "brim/backends/cpu/onednn/library.h"
 #include "ops/instruction_sets.h"
 #include "ops/variations.h"
 #include "random_program.h"
@@ -161,7 +162,7 @@ TEST_F(TiledPasses, ChooseAnAlgorithm) {
   EXPECT_EQ(with({32, 16, 3, 3}, {.dilation = {2}})["algorithm=direct"], 1);
   EXPECT_EQ(with({2, 16, 5, 5})["algorithm=narrow"], 1);
   EXPECT_EQ(with({16, 1, 5, 3}, {.stride = {2}, .groups = 16})["algorithm=depthwise"], 1);
-  EXPECT_EQ(with({32, 1, 3, 3}, {.groups = 16})["tiled"], 0);
+  EXPECT_EQ(with({32, 1, 3, 3}, {.groups = 16})["tiled"], detail::onednn::is_present() ? 0 : 16);
   EXPECT_EQ(with({32, 8, 3, 3}, {.groups = 2})["tiled"], 1);
   EXPECT_EQ(with({32, 16, 3, 3}, {}, true)["tiled"], 0);
 }
@@ -248,6 +249,7 @@ TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
 }
 
 TEST_F(Passes, ALibrarysInvariantWeightIsPackedOnce) {
+  if (!detail::onednn::is_present()) GTEST_SKIP() << "there is no oneDNN";
   const Buffer grouped(randn({32, 8, 3, 3}));
   const Buffer volume(randn({24, 2, 3, 3, 3}));
   const Buffer bias(randn({24}));

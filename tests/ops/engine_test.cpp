@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "ops/instruction_sets.h"
 #include "testing.h"
 
 namespace brim::testing {
@@ -110,7 +111,7 @@ TEST_F(Engine, SumsToTheSameBitsOnAnyNumberOfThreads) {
 }
 
 TEST_F(Engine, SumsAccurately) {
-  EXPECT_NEAR(full({4000000}, 0.1F).sum().item<double>(), 4e6 * 0.1F, 0.4);
+  for_each_instruction_set([] { EXPECT_NEAR(full({4000000}, 0.1F).sum().item<double>(), 4e6 * 0.1F, 0.4); });
   EXPECT_EQ(ones({1000}, bfloat16).sum().item<double>(), 1000);
   EXPECT_EQ(full({1000}, 1000, float16).mean().item<double>(), 1000);
   EXPECT_TRUE(same(full({300}, 255, uint8).sum(), tensor(76500)));

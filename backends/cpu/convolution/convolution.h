@@ -4,23 +4,11 @@
 
 namespace brim::detail::cpu {
 
-Kernel prepare_convolution(std::string_view op, const ConvolutionProblem& problem, Arrays inputs, const Array& result);
-
-/// A convolution in two steps: its weight is copied into the layout that oneDNN wants, and then takes input 1's place.
-struct PackedConvolution {
-  std::string layout;  // equal for equal layouts
-  int64_t bytes;
-  Kernel pack;
-  Kernel convolve;
-};
-
-/// Empty unless oneDNN computes it as it stands. The weight must be known.
-std::optional<PackedConvolution> prepare_packed_convolution(std::string_view op, const ConvolutionProblem& problem,
-                                                            Arrays inputs, const Array& result);
-
 /// The window that takes an output of stride 1 back to an image, with the kernel flipped.
 Window reversed(Window window);
 
+/// True for float64, and for anything empty.
+bool needs_plain_loops(Arrays inputs, const Array& result);
 /// By direct loops in float64, for any sizes.
 void convolve_directly(const ConvolutionProblem& problem, Arrays inputs, const Array& result);
 

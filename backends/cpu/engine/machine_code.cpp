@@ -224,7 +224,7 @@ bool MachineCode::covers(const Program& program, const Instruction& instruction)
   const auto is_held = [&](DType dtype) {
     return dtype == float32 || dtype == bool_ || is_half(dtype) || (item_size(dtype) == 1 && opcode == Opcode::cast);
   };
-  if (!HWY_ARCH_X86_64 || opcode < Opcode::cast || !panel_kernels().is_fast) return false;
+  if (opcode < Opcode::cast || !panel_kernels().is_fast) return false;
   const DType operand = program.code()[instruction.operands[0]].dtype;
   if (!is_held(instruction.dtype) || !is_held(operand)) return false;
   using enum Opcode;

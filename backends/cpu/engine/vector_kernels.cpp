@@ -73,19 +73,24 @@ template <Opcode Code>
 void fold_rows(float* out, const float* rows, int64_t count, int64_t columns) {
   const hn::CappedTag<float, min_folded_columns> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  // So that none waits for its own last result, and that narrow vectors round no more than wide ones.
+  constexpr int64_t chains = std::max<int64_t>(2, 16 / hn::MaxLanes(decltype(d)()));
   const auto neutral = hn::Set(d, Code == Opcode::add ? -0.0F : -infinity);
   const int64_t whole = (columns - 1) / lanes * lanes;
   const auto overlap = hn::FirstN(d, whole + lanes - columns);
   for (int64_t row = 0; row < count; ++row, rows += columns) {
-    // Two chains, so that neither waits for its own last result.
-    auto even = hn::IfThenElse(overlap, neutral, hn::LoadU(d, rows + columns - lanes));
-    auto odd = neutral;
-    for (int64_t i = 0; i < whole; i += lanes) {
-      const auto sum = compute<Code>(d, even, hn::LoadU(d, rows + i));
-      even = odd;
-      odd = sum;
+    hn::Vec<decltype(d)> sums[chains];
+    for (auto& sum : sums) sum = neutral;
+    sums[0] = hn::IfThenElse(overlap, neutral, hn::LoadU(d, rows + columns - lanes));
+    for (int64_t i = 0; i < whole; i += chains * lanes) {
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < chains; ++k) {
+        if (i + k * lanes < whole) sums[k] = compute<Code>(d, sums[k], hn::LoadU(d, rows + i + k * lanes));
+      }
     }
-    const auto all = compute<Code>(d, even, odd);
+#pragma GCC unroll 16
+    for (int64_t k = chains - 1; k > 0; --k) sums[(k - 1) / 2] = compute<Code>(d, sums[(k - 1) / 2], sums[k]);
+    const auto all = sums[0];
     const bool adds = Code == Opcode::add || !hn::AllFalse(d, hn::IsNaN(all));
     out[row] = hn::GetLane(adds ? hn::SumOfLanes(d, all) : hn::MaxOfLanes(d, all));
   }

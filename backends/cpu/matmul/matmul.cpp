@@ -1,64 +1,41 @@
+// Chooses the kernel for a matrix product.
+
 #include "brim/backends/cpu/matmul/panel_matmul.h"
 #include "brim/backends/cpu/matmul/thin.h"
-#include "brim/backends/cpu/util/onednn.h"
-#include "brim/ops/kernels.h"
+#include "brim/backends/cpu/onednn/library.h"
 #include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
 namespace {
 
-static_assert(max_matmul_axes <= DNNL_MAX_NDIMS);
+Array transposed(Array x) {
+  std::swap(x.sizes[x.rank() - 2], x.sizes.back());
+  std::swap(x.strides[x.rank() - 2], x.strides.back());
+  return x;
+}
 
-/// How oneDNN reads an operand: a transposed view as it lies, and anything else in row-major order.
-struct MatrixLayout {
-  MatrixLayout(const Array& operand, int rank) : sizes(operand.sizes) {
-    while (std::ssize(sizes) < rank) sizes.insert_at(0, 1);
-    const int axes = operand.rank();
-    transposed = !is_dense(operand, axis_range(0, axes)) && is_dense(operand, order(axes, true));
-  }
+void multiply_by_few_columns(Arrays inputs, Arrays outputs) {
+  const std::array swapped{transposed(inputs[1]), transposed(inputs[0]), transposed(outputs[0])};
+  multiply_thin(Arrays::List{swapped.data(), &swapped[1]}, Arrays::List{&swapped[2]});
+}
 
-  static Ints order(int rank, bool transposed) {
-    Ints axes = axis_range(0, rank);
-    if (transposed) std::swap(axes[rank - 2], axes[rank - 1]);
-    return axes;
-  }
-  onednn::Layout layout(DType working) const {
-    return onednn::dense_layout(sizes, order(static_cast<int>(sizes.size()), transposed), working);
-  }
-
-  Ints sizes;
-  bool transposed;
-};
+/// For float16, and for a product whose rows have gaps.
+void multiply_copies(Arrays inputs, Arrays outputs) {
+  const StagedInput a(inputs[0], float32, axis_range(0, inputs[0].rank()));
+  const StagedInput b(inputs[1], float32, axis_range(0, inputs[1].rank()));
+  const StagedOutput product(outputs[0], float32, axis_range(0, outputs[0].rank()));
+  panel_matmul(*a, *b, *product)(Arrays::List{&*a, &*b}, Arrays::List{&*product});
+  product.commit();
+}
 
 Kernel prepare_matmul(const Array& a, const Array& b, const Array& product) {
   if (a.count() == 0 || b.count() == 0) return [](Arrays /*inputs*/, Arrays outputs) { fill_array(outputs[0], 0); };
   if (is_thin(a, b)) return multiply_thin;
-  if (suits_panels(a, b, product)) return panel_matmul(a, b, product);
-
-  const MatrixLayout left(a, product.rank());
-  const MatrixLayout right(b, product.rank());
-  const DType working = onednn::working_dtype(a.dtype);
-  CacheKey key;
-  key.add(static_cast<int>(working));
-  for (const MatrixLayout* operand : {&left, &right}) {
-    key.add(operand->sizes);
-    key.add(operand->transposed);
-  }
-  const Ints row_major = axis_range(0, product.rank());
-  onednn::CachedCall call("matmul", key, [left, right, sizes = product.sizes, row_major, working] {
-    const onednn::Layout result = onednn::dense_layout(sizes, row_major, working);
-    return onednn::Call(
-        onednn::describe<dnnl::matmul>(left.layout(working), right.layout(working), result)(),
-        {{DNNL_ARG_SRC, left.layout(working)}, {DNNL_ARG_WEIGHTS, right.layout(working)}, {DNNL_ARG_DST, result}});
-  });
-  return [call = std::move(call), row_major, working, left_order = MatrixLayout::order(a.rank(), left.transposed),
-          right_order = MatrixLayout::order(b.rank(), right.transposed)](Arrays inputs, Arrays outputs) {
-    const StagedInput first(inputs[0], working, left_order);
-    const StagedInput second(inputs[1], working, right_order);
-    const StagedOutput result(outputs[0], working, row_major);
-    call.run(std::array{first->data, second->data, result->data});
-    result.commit();
-  };
+  const bool fits_panels = a.dtype != float16 && (product.strides.back() == 1 || product.sizes.back() == 1);
+  if (fits_panels && suits_panels(a, b) && !onednn::is_better_at(a.dtype)) return panel_matmul(a, b, product);
+  if (Kernel kernel = onednn::prepare_matmul(a, b, product)) return kernel;
+  if (is_thin(transposed(b), transposed(a))) return multiply_by_few_columns;
+  return fits_panels ? panel_matmul(a, b, product) : multiply_copies;
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "brim/backends/cpu/convolution/tiled.h"
-#include "brim/backends/cpu/util/onednn.h"
 #include "brim/backends/cpu/util/scratch.h"
 #include "brim/framework/runtime/threads.h"
 
@@ -220,10 +219,8 @@ class PanelMatmul {
 
 }  // namespace
 
-bool suits_panels(const Array& a, const Array& b, const Array& product) {
+bool suits_panels(const Array& a, const Array& b) {
   const PanelKernels& kernels = panel_kernels();
-  if (a.dtype == float16 || !onednn::suits_vectors(a.dtype) || !kernels.is_fast) return false;
-  if (product.strides.back() != 1 && product.sizes.back() != 1) return false;
   const int64_t rows = a.sizes[a.rank() - 2];
   if (rows * a.sizes.back() <= small_product / kernels.pitch(b.sizes.back())) return true;
   return rows >= 12 && b.sizes.back() >= (a.strides.back() != 1 && needs_packing(a) ? 64 : kernels.lanes);

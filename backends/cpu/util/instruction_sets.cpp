@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "brim/backends/cpu/util/onednn.h"
+#include "brim/backends/cpu/onednn/library.h"
 #include "brim/framework/runtime/startup.h"
 
 namespace brim::detail::cpu {
@@ -13,14 +13,14 @@ namespace brim::detail::cpu {
 BRIM_AT_STARTUP {
   const char* given = std::getenv("BRIM_MAX_ISA");
   const std::string_view name = given == nullptr ? "" : given;
-  if (name.empty()) return;
+  if (name.empty() || !HWY_ARCH_X86) return;
   if (name != "avx2" && name != "sse") {
     std::fprintf(stderr, "Brim ignores BRIM_MAX_ISA=%s: it takes avx2 or sse\n", given);
     return;
   }
   // Highway gives a better instruction set a lower bit.
   hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_SSE4) - 1);
-  dnnl::set_max_cpu_isa(name == "avx2" ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::sse41);
+  onednn::limit_instructions(name == "avx2");
 }
 
 }  // namespace brim::detail::cpu

@@ -30,9 +30,9 @@ std::vector<fs::path> library_folders() {
   };
   add_under("CUDA_HOME", "lib64");
   add_under("CUDA_PATH", "lib64");
-  // In a Python package, Brim's own folder lies beside NVIDIA's.
+  // In a Python package the library is in brim/lib, and brim lies beside NVIDIA's folder.
   if (Dl_info self{}; dladdr(reinterpret_cast<void*>(&library_folders), &self) != 0) {
-    const fs::path site = fs::path(self.dli_fname).parent_path().parent_path();
+    const fs::path site = fs::path(self.dli_fname).lexically_normal().parent_path().parent_path().parent_path();
     if (site.filename().string().ends_with("-packages")) folders.push_back(site / "nvidia/*/lib");
   }
   add_under("VIRTUAL_ENV", "lib/python3*/site-packages/nvidia/*/lib");

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -54,12 +53,18 @@ def _along(x: Tensor, dim: Int, key: Any) -> tuple[Any, ...]:
 
 
 def _typed(dtype: DType, *data: Any) -> Tensor:
-    """From numbers, or zeros of the sizes given."""
     are_sizes = all(hasattr(x, "__index__") and not hasattr(x, "__len__") for x in data)
     return core.zeros(data, dtype) if are_sizes else asarray(data[0], dtype, *data[1:])
 
 
-FloatTensor, LongTensor = functools.partial(_typed, float), functools.partial(_typed, long)
+def FloatTensor(*data: Any) -> Tensor:
+    """A float32 tensor from numbers, or zeros of the sizes given."""
+    return _typed(float, *data)
+
+
+def LongTensor(*data: Any) -> Tensor:
+    """An int64 tensor from numbers, or zeros of the sizes given."""
+    return _typed(long, *data)
 
 
 def _assert(condition: Any, message: str) -> None:

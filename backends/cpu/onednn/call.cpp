@@ -1,5 +1,7 @@
-#include "brim/backends/cpu/util/onednn.h"
+#include "brim/backends/cpu/onednn/call.h"
 
+#include "brim/backends/cpu/matmul/panel.h"
+#include "brim/backends/cpu/onednn/library.h"
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/fork.h"
 #include "brim/framework/runtime/openmp.h"
@@ -34,6 +36,16 @@ bool has(dnnl::cpu_isa wanted) {
 
 }  // namespace
 
+bool is_present() { return true; }
+
+bool is_better_at(DType dtype) {
+  return !cpu::panel_kernels().is_fast || (dtype == bfloat16 && has(dnnl::cpu_isa::avx512_core_amx));
+}
+
+void limit_instructions(bool allows_avx2) {
+  dnnl::set_max_cpu_isa(allows_avx2 ? dnnl::cpu_isa::avx2 : dnnl::cpu_isa::sse41);
+}
+
 int thread_count() { return granted_threads(get_num_threads()); }
 
 const dnnl::engine& engine() {
@@ -52,8 +64,6 @@ dnnl::memory::dims to_dims(const Ints& values) { return {values.begin(), values.
 DType working_dtype(DType dtype) {
   return dtype == bfloat16 && has(dnnl::cpu_isa::avx512_core_bf16) ? bfloat16 : float32;
 }
-
-bool suits_vectors(DType dtype) { return dtype != bfloat16 || !has(dnnl::cpu_isa::avx512_core_amx); }
 
 dnnl::memory::data_type to_data_type(DType working) {
   return working == bfloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;

@@ -1,6 +1,6 @@
 // oneDNN reads a weight in a layout of its own. For one that seldom changes, that copy becomes a node, to be hoisted.
 
-#include "brim/backends/cpu/convolution/convolution.h"
+#include "brim/backends/cpu/onednn/convolution.h"
 #include "brim/backends/cpu/passes/passes.h"
 
 namespace brim::detail::cpu {
@@ -33,7 +33,8 @@ void pack_library_weights(Draft& draft) {
         !graph.is_invariant(node.inputs[1]) || graph.is_invariant(node.outputs[0])) {
       return Tensor();
     }
-    const auto packed = prepare_packed_convolution(node.op->name(), *problem, graph.layouts(node.inputs), output);
+    const auto packed =
+        onednn::prepare_packed_convolution(node.op->name(), *problem, graph.layouts(node.inputs), output);
     if (!packed) return Tensor();
     Tensors inputs = graph.tensors(node.inputs);
     const Array bytes = dense_array("pack", uint8, {}, {packed->bytes});

@@ -24,8 +24,6 @@ dnnl::primitive_attr shareable();
 dnnl::memory::dims to_dims(const Ints& values);
 /// What the library works in for operands of `dtype`: bfloat16 if the processor has instructions for it, else float32.
 DType working_dtype(DType dtype);
-/// False if oneDNN multiplies it on AMX, which no vectors can match.
-bool suits_vectors(DType dtype);
 dnnl::memory::data_type to_data_type(DType working);
 /// With no gaps, its axes in `order`.
 Layout dense_layout(const Ints& sizes, const Ints& order, DType working);
