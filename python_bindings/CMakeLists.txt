@@ -25,7 +25,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp functions/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN brim NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_core PRIVATE .)
 brim_compile_by_folder(_core)
-target_link_libraries(_core PRIVATE brim::brim fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(_core PRIVATE brim::brim fmt::fmt nlohmann_json::nlohmann_json)
 target_compile_definitions(_core PRIVATE BRIM_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/brim")
 

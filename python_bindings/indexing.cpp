@@ -21,11 +21,10 @@ Dim integer_from(nb::handle object, PyObject* overflow) {
 }
 
 Slice slice_from(nb::handle object) {
-  const auto part = [](PyObject* given) {
-    return given == Py_None ? std::optional<Dim>() : integer_from(given, nullptr);
+  const auto part = [](const nb::object& given) {
+    return given.is_none() ? std::optional<Dim>() : integer_from(given, nullptr);
   };
-  const auto* slice = reinterpret_cast<PySliceObject*>(object.ptr());
-  return {part(slice->start), part(slice->stop), part(slice->step).value_or(1)};
+  return {part(object.attr("start")), part(object.attr("stop")), part(object.attr("step")).value_or(1)};
 }
 
 Index index_from(nb::handle item) {

@@ -1,7 +1,5 @@
 #include "updates.h"
 
-#include <dlfcn.h>
-
 #include <unordered_map>
 
 #include "brim/framework/state/cell_lock.h"
@@ -63,10 +61,12 @@ nb::object snapshot(const std::shared_ptr<Cell>& cell, const Tensor& value) {
 }  // namespace
 
 bool is_temporary(nb::handle object) {
-  // From Python 3.14 the interpreter borrows from variables, and has this to tell them from temporaries.
-  static const auto is_unique =
-      reinterpret_cast<int (*)(PyObject*)>(dlsym(RTLD_DEFAULT, "PyUnstable_Object_IsUniqueReferencedTemporary"));
-  return is_unique != nullptr ? is_unique(object.ptr()) != 0 : Py_REFCNT(object.ptr()) == 1;
+  if (Py_REFCNT(object.ptr()) != 1) return false;
+  const nb::handle frame = Py_Version >= 0x030E0000 ? reinterpret_cast<PyObject*>(PyEval_GetFrame()) : nullptr;
+  if (!frame) return true;
+  // From Python 3.14 the interpreter borrows from a frame's variables, so the one reference may be such a variable.
+  const nb::list variables(frame.attr("f_locals").attr("values")());
+  return std::none_of(variables.begin(), variables.end(), [&](nb::handle value) { return value.is(object); });
 }
 
 nb::object snapshot_of(const std::shared_ptr<Cell>& cell) { return snapshot(cell, cell->read()); }

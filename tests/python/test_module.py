@@ -90,7 +90,7 @@ def test_the_exported_file_runs_in_python_and_in_cpp(twins, tmp_path):
 
     np.save(tmp_path / "x.npy", x.numpy())
     subprocess.run(
-        [Path(brim.__file__).parents[2] / "bin" / "brim", "run", "net.brim", "x.npy", "-o", "y.npy"],
+        [Path(brim.__file__).parent / "bin" / "brim", "run", "net.brim", "x.npy", "-o", "y.npy"],
         cwd=tmp_path,
         check=True,
     )
