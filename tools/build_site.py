@@ -75,6 +75,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         pages, settings = Path(name, "pages"), Path(name, "mkdocs.yml")
         copy_manual(pages)
+        shutil.copy(ROOT / "tools/site.css", pages)
         nav = [
             {"Manual": ["README.md", *manual_sections()]},
             *write_reference(pages, options.build.resolve() / "include"),

@@ -13,6 +13,7 @@ theme:
   name: material
   font: false  # so that the site asks no other host for anything
   features: [content.code.copy, navigation.footer, navigation.prune, navigation.tabs, search.highlight]
+extra_css: [site.css]
 plugins:
   - search:
       separator: '[\s\-,:;!=\[\](){}<>"`/*&.]+'

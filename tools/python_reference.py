@@ -56,9 +56,7 @@ def describe(name: str, value: Any) -> tuple[str, str]:
         return tidied(f"{name}{inspect.signature(value)}"), text
     except ValueError:
         if isinstance(value, type) and type(value.__dict__.get("__init__")).__module__ == "nanobind":
-            return re.sub(
-                r"\(self(, )?| -> None", lambda x: x[0][0].strip(), describe(name, vars(value)["__init__"])[0]
-            ), text
+            return describe(name, vars(value)["__init__"])[0], text
         wrapped = inspect.unwrap(value)
         return describe(name, wrapped) if wrapped is not value else ("", text)
 
@@ -66,6 +64,7 @@ def describe(name: str, value: Any) -> tuple[str, str]:
 def class_entries(name: str, kind: type, documented: set[type]) -> Iterator[Entry]:
     """With the members of bases that have no entry of their own."""
     signature, text = describe(name, kind)
+    signature = re.sub(r"(?<=\()self(, )?| -> None$", "", signature, flags=re.MULTILINE)
     base = next((each for each in kind.__mro__[1:] if each in documented), None)
     yield Entry(name, signature, text + f"\n\nDerives from `{base.__name__}`." if base else text)
     owners = [x for x in kind.__mro__ if x.__module__.startswith("brim") and not (base and issubclass(base, x))]
