@@ -1,8 +1,10 @@
 """Times imported ONNX models beside ONNX Runtime and OpenVINO, after checking that they agree."""
 
 import argparse
+import multiprocessing
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,22 @@ def measure(name: str, batches: list[int], options: argparse.Namespace) -> list[
     return ratios
 
 
+def seconds_to_first_result(name: str, folder: Path, is_brim: bool) -> float:
+    path, feed = onnx_networks.model_file(name, folder), onnx_networks.inputs(name, 1)
+    start = time.perf_counter()
+    brim.load(path)(*feed.values()) if is_brim else onnxruntime.InferenceSession(path).run(None, feed)
+    return time.perf_counter() - start
+
+
+def report_first_results(name: str, options: argparse.Namespace) -> None:
+    """Each in a new process."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        turns = [(name, options.folder, is_brim) for is_brim in (True, False) * options.rounds]
+        times = [1e3 * pool.apply(seconds_to_first_result, turn) for turn in turns]
+    cells = (f"{statistics.median(own):.0f} ({min(own):.0f} to {max(own):.0f})" for own in (times[::2], times[1::2]))
+    print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"by default all: {', '.join(NAMES)}")
@@ -61,6 +79,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=brim.get_num_threads())
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=onnx_networks.CACHE, help="where the ONNX files are kept")
+    parser.add_argument("--first", action="store_true", help="time from the file to the first result instead")
     options = parser.parse_args()
     if unknown := set(options.models) - set(NAMES):
         parser.error(f"there is no model {', '.join(sorted(unknown))}")
@@ -69,6 +88,11 @@ def main() -> None:
 
     brim.set_num_threads(options.threads)
     print(f"Brim {brim.__version__} on {options.threads} threads, in ms\n")
+    if options.first:
+        print("| model | Brim | ONNX Runtime |\n| --- | --- | --- |")
+        for name in options.models or NAMES:
+            report_first_results(name, options)
+        return
     print("| model |", *(f"Brim, batch {batch} | {' | '.join(PEERS)} | times as fast |" for batch in options.batches))
     print("|" + " --- |" * (1 + 4 * len(options.batches)))
     rows = [measure(name, options.batches, options) for name in options.models or NAMES]

@@ -20,26 +20,26 @@ Tensor ModelBytes::read_tensor(std::string_view raw_data, const Array& layout) c
   std::byte* data = array_of(tensor).data;
   // Most weights are read once, to be packed, and on a virtual machine a fresh huge page can take milliseconds.
   if (layout.bytes() >= 2 << 20) madvise(data, layout.bytes(), MADV_NOHUGEPAGE);
-  file_.read(raw_data.data() - buffer_.get(), layout.bytes(), data);
+  file_.read(offset_of(raw_data), layout.bytes(), data);
   return tensor;
 }
 
 void ModelBytes::read_except(Message message, std::span<const uint64_t> path) {
-  read_past(message.bytes().data());
+  read_past(offset_of(message.bytes()));
   message.for_each([&](const Message::Field& field) {
-    const char* end = field.whole.data() + field.whole.size();
+    const int64_t end = offset_of(field.whole) + std::ssize(field.whole);
     if (field.number == path[0] && !field.is_varint) {
       if (path.size() > 1) return read_except(Message(field.content), path.subspan(1));
-      done_ = std::max(done_, end - buffer_.get());
+      done_ = std::max(done_, end);
     }
     read_past(end);
   });
 }
 
-void ModelBytes::read_past(const char* position) {
+void ModelBytes::read_past(int64_t offset) {
   constexpr int64_t max_header = 20;
   constexpr int64_t min_read = 4096;
-  const int64_t needed = position - buffer_.get() + max_header;
+  const int64_t needed = offset + max_header;
   if (needed <= done_) return;
   const int64_t end = std::min(file_.size(), std::max(needed, done_ + min_read));
   file_.read(done_, end - done_, buffer_.get() + done_);

@@ -21,8 +21,9 @@ class ModelBytes {
  private:
   /// Reads all of a message but the fields that these numbers lead to.
   void read_except(Message message, std::span<const uint64_t> path);
-  /// Reads as far as that, and the key and the length of a field that starts there.
-  void read_past(const char* position);
+  /// Reads as far as that offset, and the key and the length of a field that starts there.
+  void read_past(int64_t offset);
+  int64_t offset_of(std::string_view part) const { return part.data() - buffer_.get(); }
 
   const InputFile& file_;
   /// The pages that are skipped take no memory.

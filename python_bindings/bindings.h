@@ -38,4 +38,8 @@ void bind_training(Scopes& scopes);
 void bind_runtime(Scopes& scopes);
 void bind_files(Scopes& scopes);
 
+/// Calls `function`, and tells `listener` of each frame that it enters and each line that is about to run.
+/// Returns its result, and whether every line was seen, which a debugger can prevent.
+nb::tuple call_with_hook(nb::handle listener, nb::handle function);
+
 }  // namespace brim::python

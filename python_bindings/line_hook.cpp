@@ -1,7 +1,5 @@
 // A debugger or a coverage tool must go on working meanwhile, and `sys.settrace` would replace its hook.
 
-#include "line_hook.h"
-
 #include <utility>
 #include <vector>
 

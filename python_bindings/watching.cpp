@@ -3,7 +3,6 @@
 #include "bindings.h"
 #include "brim/framework/runtime/shared_memory.h"
 #include "brim/graph/trace/recorder.h"
-#include "line_hook.h"
 #include "updates.h"
 
 namespace brim::python {

@@ -81,7 +81,7 @@ def main() -> None:
             *write_reference(pages, options.build.resolve() / "include"),
         ]
         settings.write_text((ROOT / "tools/mkdocs.yml").read_text() + yaml.safe_dump({"nav": nav}))
-        build = ["mkdocs", "build", "--strict", "--config-file", settings, "--site-dir", options.site.resolve()]
+        build = ["mkdocs", "build", "--strict", f"--config-file={settings}", f"--site-dir={options.site.resolve()}"]
         if subprocess.run([sys.executable, "-m", *build], check=False).returncode != 0:
             sys.exit(1)
     print(f"To read it: python3 -m http.server --bind 127.0.0.1 --directory {options.site}")

@@ -81,7 +81,7 @@ def public_members(cursor: Cursor, is_inherited: bool = False) -> Iterator[Curso
 def declaration_of(cursor: Cursor) -> str:
     if cursor.kind not in CLASSES or not cursor.is_definition():
         return text_of(cursor)
-    sections = defaultdict(list)
+    sections: dict[str, list[str]] = defaultdict(list)
     for member in public_members(cursor):
         comment = [f"/// {line}".rstrip() for line in comment_of(member).splitlines()]
         sections[member.access_specifier.name.lower()] += [

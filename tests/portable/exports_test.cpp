@@ -18,7 +18,7 @@ class Function : public nn::Module {
 };
 
 template <class Model>
-void check_export(Model model, const Tensor& x, double tolerance) {
+void check_export(const Model& model, const Tensor& x, double tolerance) {
   const TemporaryFolder folder;
   const char* from = std::getenv("BRIM_LOAD_FROM");
   const char* to = std::getenv("BRIM_EXPORT_TO");

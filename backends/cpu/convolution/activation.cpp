@@ -14,9 +14,7 @@ std::shared_ptr<const Activation> Activation::of(const Program& program, int sum
   SmallVector<bool, 32> is_number{false, false};
   for (const Instruction& step : program.code()) {
     const bool is_constant = step.opcode == Opcode::constant && step.dtype == float32;
-    if (is_constant && (step.constant == 0 || step.constant == 255)) {
-      terms.push_back(body.append(step, terms));
-    } else if (is_constant) {
+    if (is_constant && step.constant != 0 && step.constant != 255) {
       terms.push_back(body.load(static_cast<int>(is_number.size()), float32));
       is_number.push_back(true);
       activation->constants_.push_back(static_cast<float>(step.constant));
@@ -25,7 +23,7 @@ std::shared_ptr<const Activation> Activation::of(const Program& program, int sum
       terms.push_back(body.load(input, step.dtype));
       activation->items_[input] = item_size(step.dtype);
       activation->has_second |= input == 1;
-    } else if (MachineCode::covers(program, step)) {
+    } else if (is_constant || MachineCode::covers(program, step)) {
       terms.push_back(body.append(step, terms));
     } else {
       return nullptr;
