@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(find_spec("brim").origin).parents[2]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 ENVIRONMENT["PATH"] = f"{Path(sys.executable).parent}:{ENVIRONMENT['PATH']}"
+ENVIRONMENT["CMAKE_GENERATOR"] = "Ninja"  # a machine that has run ./dev may have no make
 RUNTIMES = re.compile(r"(libc|libm|libdl|libpthread|librt|libgcc_s|libstdc\+\+|ld-linux.*)\.so")
 # Packages take their libraries, and the notices of those, from Debian.
 IS_DEBIAN = Path("/etc/debian_version").exists() and not Path(sys.base_prefix, "conda-meta").exists()
