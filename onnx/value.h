@@ -48,6 +48,8 @@ class Value {
 /// Stands for (codes - zero) * scale. The last two broadcast to the first, and an undefined zero is 0.
 struct Quantized {
   Tensor codes, scale, zero;
+  /// All codes have one fixed, positive scale, so a larger code stands for a larger number.
+  bool keeps_order = false;
 };
 
 /// A node's results.

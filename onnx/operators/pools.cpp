@@ -50,14 +50,22 @@ Tensor flat_indices(const Call& c, const Shape& padded, const Sliding& window, c
   return indices;
 }
 
-Tensors maximum_pool(const Call& c) {
+Tensors maxima_of(const Call& c, const Tensor& x) {
   const Sliding given = window_of(c);
   if (is_native(given) && !c.wants(1))
-    return {max_pool(c[0], {given.kernel, given.strides, given.before.hints(), {1}, rounds_up(c, given)})};
+    return {max_pool(x, {given.kernel, given.strides, given.before.hints(), {1}, rounds_up(c, given)})};
   const Sliding window = with_ceil_mode(c, given);
-  const Tensor padded = window.pad(c[0], extreme(c[0].dtype(), false));
+  const Tensor padded = window.pad(x, extreme(x.dtype(), false));
   const auto [y, positions] = max_pool_with_indices(padded, {window.kernel, window.strides, {0}, window.dilations});
   return {y, c.wants(1) ? flat_indices(c, padded.shape(), window, positions) : Tensor()};
+}
+
+Values maximum_pool(const Call& c) {
+  const auto& given = c.value(0).quantized;
+  if (!given || !given->keeps_order || c.wants(1) || !is_native(window_of(c))) return maxima_of(c, c[0]);
+  Quantized pooled = *given;
+  pooled.codes = maxima_of(c, given->codes.to(c.device()))[0];
+  return dequantized(pooled);
 }
 
 Tensor average_pool(const Call& c) {

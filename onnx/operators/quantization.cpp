@@ -30,14 +30,19 @@ Tensor quantize_linear(const Call& c) {
                   zero.defined() ? spread_over(c, c[0], zero) : zero, dtype);
 }
 
+bool is_one_positive_number(const Value& x) {
+  const TracerScope untraced(nullptr);
+  return x.is_fixed() && x.tensor().numel() == 1 && all((x.tensor() > 0) & isfinite(x.tensor())).item<bool>();
+}
+
 Value dequantize_linear(const Call& c) {
   const Tensor zero = zero_of(c, 2);
-  const Quantized parts{c[0], spread_over(c, c[0], c[1]), zero.defined() ? spread_over(c, c[0], zero) : zero};
-  Value result(
-      (centred(parts.codes, parts.zero) * parts.scale.astype(float32)).astype(c.dtype("output_dtype", c[1].dtype())));
-  if (item_size(c[0].dtype()) == 1 && result.tensor().dtype() == float32)
-    result.quantized = std::make_shared<Quantized>(parts);
-  return result;
+  Quantized parts{c[0], spread_over(c, c[0], c[1]), zero.defined() ? spread_over(c, c[0], zero) : zero};
+  parts.keeps_order =
+      parts.scale.ndim() == 0 && (!zero.defined() || parts.zero.ndim() == 0) && is_one_positive_number(c.value(1));
+  const Value result = dequantized(parts);
+  const DType dtype = c.dtype("output_dtype", c[1].dtype());
+  return item_size(c[0].dtype()) == 1 && dtype == float32 ? result : result.tensor().astype(dtype);
 }
 
 Tensors quantize_by_range(const Call& c) {
@@ -138,6 +143,12 @@ Tensor quantize(const Tensor& scaled, const Tensor& zero, DType dtype) {
 
 Tensor centred(const Tensor& codes, const Tensor& zero, DType dtype) {
   return zero.defined() ? codes.astype(dtype) - zero.astype(dtype) : codes.astype(dtype);
+}
+
+Value dequantized(const Quantized& parts) {
+  Value result(centred(parts.codes, parts.zero) * parts.scale.astype(float32));
+  result.quantized = std::make_shared<Quantized>(parts);
+  return result;
 }
 
 Tensor zero_of(const Call& call, size_t i) { return is_zero(call.value(i)) ? Tensor() : call[i]; }

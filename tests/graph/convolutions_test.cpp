@@ -20,13 +20,15 @@ class RandomConvolution {
   explicit RandomConvolution(uint32_t seed) : random_(seed) {
     manual_seed(seed);
     const int axes = one_of({1, 2, 3, 3});
-    const bool is_depthwise = one_of({false, false, false, true});
+    const bool is_depthwise = one_of({false, false, true});
     const bool suits_winograd = !is_depthwise && one_of({false, true});
-    const int64_t groups = is_depthwise ? one_of({3, 20}) : one_of({1, 1, 2, 9});
-    const bool has_fours = groups > 1 && one_of({false, false, true});
+    // Its panels are taken tap by tap.
+    const bool is_deep = !is_depthwise && !suits_winograd && axes < 3 && one_of({false, true});
+    const int64_t groups = is_depthwise ? one_of({3, 20, 70}) : is_deep ? 1 : one_of({1, 1, 2, 9});
+    const int group_channels = groups == 3 ? one_of({1, 2, 4, 8, 16}) : groups == 20 ? one_of({1, 1, 4}) : 1;
     const auto channels = [&] {
-      if (has_fours) return 4;
-      return is_depthwise ? 1 : suits_winograd ? 16 : one_of({groups == 1 ? 1 : 4, 5, 18});
+      if (is_depthwise) return group_channels;
+      return suits_winograd ? 16 : is_deep ? one_of({70, 130, 260}) : one_of({groups == 1 ? 1 : 4, 5, 18});
     };
     is_transposed_ = one_of({false, false, true});
     options_ = {{}, {}, {}, groups};
@@ -34,11 +36,13 @@ class RandomConvolution {
     Ints image{one_of({1, 2}), is_transposed_ ? weight[0] : groups * weight[1]};
     for (int axis = 0; axis < axes; ++axis) {
       const bool is_plain = suits_winograd && axis >= axes - 2;
-      weight.push_back(is_plain ? 3 : one_of({1, 2, 3, 4}));
+      const bool slides = is_depthwise && axis == axes - 1;
+      weight.push_back(is_plain ? 3 : slides ? one_of({2, 3, 3, 3, 5, 5, 7}) : one_of({1, 2, 3, 4}));
       options_.stride.push_back(is_plain ? 1 : one_of({1, 1, 2, 3}));
       options_.dilation.push_back(is_plain ? 1 : one_of({1, 1, 1, 2}));
       options_.padding.push_back(one_of({0, 1, 1}));
       image.push_back((weight.back() - 1) * options_.dilation.back() + (is_plain ? one_of({5, 6}) : one_of({3, 4})));
+      if (slides) image.back() += axes == 1 ? one_of({0, 300, 600}) : one_of({0, 4, 13});
     }
     mode_ = one_of<std::optional<PadMode>>({{}, {}, PadMode::constant, PadMode::edge, PadMode::wrap});
     operands = {randn(image), randn(weight) / 4, randn({is_transposed_ ? groups * weight[1] : weight[0]})};
@@ -109,7 +113,7 @@ class RandomConvolution {
 
 TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
   std::string kernels;
-  for (uint32_t seed = 0; seed < 160; ++seed) {
+  for (uint32_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     RandomConvolution layer(seed);
     if (seed % 2 == 1) layer.spoil_in_turn(seed / 2);
@@ -128,8 +132,8 @@ TEST(TiledConvolutions, MatchPlainLoopsWithWildValuesOnEachInstructionSet) {
     });
   }
   if (!detail::cpu::panel_kernels().is_fast) return;
-  for (const char* kernel :
-       {"phased_convolution", "algorithm=depthwise)", "tile_side=0, layers=3", "groups=9, paired", "algorithm=fours"}) {
+  for (const char* kernel : {"phased_convolution", "algorithm=depthwise, group_channels=1)", "tile_side=0, layers=3",
+                             "groups=9, paired", "group_channels=4)"}) {
     EXPECT_NE(kernels.find(kernel), std::string::npos) << kernel;
   }
 }

@@ -36,32 +36,41 @@ bool has_unit_strides(const Window& window) {
 
 bool is_narrow(int64_t channels) { return 2 * channels <= panel_kernels().lanes; }
 
+/// True if each group has as many outputs as inputs, and a vector holds whole groups. From 16 channels on,
+/// the direct kernel is faster.
+bool suits_depthwise(const Ints& weight, int64_t groups) {
+  return groups > 1 && weight[0] == groups * weight[1] && weight[1] < 16 && panel_kernels().lanes % weight[1] == 0;
+}
+
 int64_t count_tiles(const TiledAxes& axes, int64_t batch, int side = 4) {
   return batch * axes[2].size() * divide_up(axes[0].size(), side) * divide_up(axes[1].size(), side);
 }
 
-/// `speed` is that of the direct kernel's products, where Winograd's have 1.
-bool suits_winograd(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_t outputs, double speed = 1) {
+/// The side of the tiles with which Winograd's algorithm is fastest, or 0 if the direct kernel is faster still. `speed`
+/// is that of the direct kernel's products, where Winograd's have 1.
+int winograd_tile_side(const TiledAxes& axes, int64_t batch, int64_t inputs, int64_t outputs, Use use,
+                       double speed = 1) {
   const auto is_plain = [](const TiledAxis& x) {
     return x.window.kernel == 3 && x.span() == 3 && x.window.stride == 1;
   };
   const int64_t lanes = panel_kernels().lanes;
-  if (!is_plain(axes[0]) || !is_plain(axes[1]) || inputs % lanes != 0 || outputs % lanes != 0) return false;
-  // In multiplications for each pair of channels. The constants are measured: of a tile's transform for each channel,
-  // and of moving or transforming a filter that has become four times as large.
-  const double per_tile =
-      points_for(4) * (1 + 8.0 / static_cast<double>(inputs * layers_of(axes)) + 8.0 / static_cast<double>(outputs));
-  return static_cast<double>(count_tiles(axes, batch)) * per_tile + 400 <
-         0.85 / speed * static_cast<double>(9 * batch * axes[0].size() * axes[1].size() * axes[2].size());
-}
-
-/// With few tiles, the products wait for packed weights to come from memory, and those for small tiles are fewer.
-int tile_side_for_packed(const TiledAxes& axes, int64_t batch, int64_t weights) {
+  if (use == Use::reference || !is_plain(axes[0]) || !is_plain(axes[1]) || inputs % lanes != 0 || outputs % lanes != 0)
+    return 0;
+  // With few tiles, the products wait for packed weights to come from memory, and those for small tiles are fewer.
   constexpr int64_t products_per_fetch = 33;  // measured
-  const auto cost = [&](int side) {
+  const auto fetching = [&](int side) {
     return points_for(side) * std::max(count_tiles(axes, batch, side), products_per_fetch);
   };
-  return weights > cache_elements() / 4 && cost(2) < cost(4) ? 2 : 4;
+  const int64_t depth = inputs * layers_of(axes);
+  const bool is_large = 9 * depth * outputs > cache_elements() / 4;
+  const int side = use == Use::invariant_weight && is_large && fetching(2) < fetching(4) ? 2 : 4;
+  // In multiplications for each pair of channels. The constants are measured: of a tile's transform for each channel,
+  // and of moving or transforming a filter that has become larger.
+  const double per_tile =
+      points_for(side) * (1 + 8.0 / static_cast<double>(depth) + 8.0 / static_cast<double>(outputs));
+  const double cost = static_cast<double>(count_tiles(axes, batch, side)) * per_tile + (side == 4 ? 400 : 80);
+  return cost < 0.85 / speed * static_cast<double>(9 * batch * axes[0].size() * axes[1].size() * axes[2].size()) ? side
+                                                                                                                 : 0;
 }
 
 /// Chooses the algorithm, and appends the weights that it takes to `inputs`, which start with the image.
@@ -69,9 +78,7 @@ TiledConvolution tiled(const Window& window, Tensors& inputs, Tensor weight, Use
   const Ints image = inputs[0].sizes();
   const int64_t groups = image[1] / weight.size(1);
   const bool is_invariant = use == Use::invariant_weight;
-  const bool has_fours =
-      groups > 1 && weight.size(1) == 4 && weight.size(0) == image[1] && panel_kernels().multiply_by_fours != nullptr;
-  const bool is_depthwise = has_fours || (groups > 1 && weight.size(1) == 1);
+  const bool is_depthwise = suits_depthwise(weight.sizes(), groups);
   TiledConvolution op{Algorithm::direct, tiled_axes(window, image), weight.size(0), is_depthwise ? 1 : groups};
   const int64_t batch = op.groups > 1 ? 1 : image[0];
   const int64_t channels = weight.size(1);
@@ -79,11 +86,13 @@ TiledConvolution tiled(const Window& window, Tensors& inputs, Tensor weight, Use
   if (is_depthwise) weight = reshape(weight, {weight.size(0), 1, -1, weight.size(-1)});
   if (weight.ndim() == 5) weight = flatten(swapaxes(weight, 1, 2), 1, 2);
   const Ints sizes = weight.sizes();
+  if (!is_depthwise)
+    op.tile_side = winograd_tile_side(op.axes, batch, channels, sizes[0] / groups, use, can_pair ? 2 : 1);
   if (is_depthwise) {
-    op.algorithm = has_fours ? Algorithm::fours : Algorithm::depthwise;
-  } else if (use != Use::reference && suits_winograd(op.axes, batch, channels, sizes[0] / groups, can_pair ? 2 : 1)) {
+    op.algorithm = Algorithm::depthwise;
+    op.group_channels = channels;
+  } else if (op.tile_side > 0) {
     op.algorithm = Algorithm::winograd;
-    op.tile_side = is_invariant ? tile_side_for_packed(op.axes, batch, weight.numel()) : 4;
     op.is_packed = is_invariant || count_tiles(op.axes, image[0]) > max_tiles_for_plain_weights;
   } else if (groups == 1 && is_narrow(sizes[0]) && sizes[3] > 1 && window.back().stride == 1) {
     op.algorithm = Algorithm::narrow;
@@ -138,16 +147,23 @@ Tensor image_by_phases(const Window& window, const Tensor& output, const Tensor&
   return call_all(std::move(op), inputs)[0];
 }
 
-Tensor weight_of(const Window& window, const Tensor& image, const Tensor& output, bool is_depthwise, Use use) {
+Tensor weight_of(const Window& window, const Tensor& image, const Tensor& output, int64_t groups, Use use) {
   const int64_t inputs = image.size(1);
   const int64_t outputs = output.size(1);
   const Ints row_major = axis_range(0, image.ndim());
+  TiledWeightGradient op{Algorithm::direct, tiled_axes(window, image.sizes())};
+  if (groups > 1) {
+    op.algorithm = Algorithm::depthwise;
+    op.group_channels = inputs / groups;
+    Ints sizes{outputs, op.group_channels};
+    for (const WindowAxis& axis : window) sizes.push_back(axis.kernel);
+    return reshape(call(std::move(op), {image, output}), sizes);
+  }
   // The vectors run along the output's channels, so if those are few the two change places.
   if (is_narrow(outputs) && !is_narrow(inputs) && has_unit_strides(window)) {
-    return laid_out(flipped(exchanged(weight_of(reversed(window), output, image, false, use), 1)), row_major);
+    return laid_out(flipped(exchanged(weight_of(reversed(window), output, image, 1, use), 1)), row_major);
   }
-  TiledWeightGradient op{is_depthwise ? Algorithm::depthwise : Algorithm::direct, tiled_axes(window, image.sizes())};
-  if (!is_depthwise && use != Use::reference && suits_winograd(op.axes, image.size(0), inputs, outputs))
+  if (use != Use::reference && winograd_tile_side(op.axes, image.size(0), inputs, outputs, Use::changing_weight) > 0)
     op.algorithm = Algorithm::winograd;
   Tensor found = call(std::move(op), {image, output});
   if (image.ndim() == 4) return found;
@@ -175,12 +191,11 @@ Tensor group_by_group(const Problem& problem, const Tensors& x, Ints sizes, Use 
 Tensor unknown_of(const Problem& problem, const Tensors& x, const Ints& sizes, Use use) {
   const auto& [unknown, window, groups] = problem;
   const Ints weight = unknown == Problem::weight ? sizes : x[1].sizes();
-  const bool is_depthwise = groups > 1 && weight[0] == groups && weight[1] == 1;
-  if (groups > 1 && !is_depthwise &&
+  if (groups > 1 && !suits_depthwise(weight, groups) &&
       (unknown == Problem::weight || std::min(weight[0] / groups, weight[1]) < min_group_channels)) {
     return onednn::is_present() ? Tensor() : group_by_group(problem, x, sizes, use);
   }
-  if (unknown == Problem::weight) return weight_of(window, x[0], x[1], is_depthwise, use);
+  if (unknown == Problem::weight) return weight_of(window, x[0], x[1], groups, use);
   if (unknown == Problem::output) return output_of(window, x[0], x[1], x.size() > 2 ? x[2] : Tensor(), use);
   const Tensor filters = exchanged(x[1], groups);
   if (has_unit_strides(window)) return output_of(reversed(window), x[0], flipped(filters), {}, use);

@@ -56,9 +56,7 @@ Kernel direct_packing(const PackWeight& op) {
                          weight.sizes[1] * columns.pitch);
         }
         float probe = op.is_integer ? std::bit_cast<float>(0x01010101) : 0;
-        (op.is_integer  ? kernels.multiply_quads
-         : op.is_paired ? kernels.multiply_pairs
-                        : kernels.multiply)(
+        kernels.multiply_words(op.is_paired, op.is_integer)(
             {.left = {&probe, one_segment},
              .rows = 1,
              .segments = one_segment,

@@ -9,7 +9,7 @@
 namespace brim::detail::cpu {
 namespace {
 
-constexpr std::array<std::string_view, 5> algorithm_names{"direct", "narrow", "winograd", "depthwise", "fours"};
+constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
 
 /// Copies of a kernel's arguments, for a caller that changes them. The last is the output.
 struct Arguments {
@@ -92,23 +92,34 @@ Array quad_layout(const Array& bytes) {
   return dense_array("convolution", float32, {}, sizes, channels_last_order(4));
 }
 
-/// Has `kernel` see its first input so, in a copy if it lies otherwise. Zeros fill the last element of a pixel.
+/// Zeros fill the last element of a pixel.
+void copy_as_quads(const Array& from, const Array& quads) {
+  if (from.sizes[1] == 3 && is_dense(from, axis_range(0, 4))) {
+    const int64_t plane = from.sizes[2] * from.sizes[3];
+    for (int64_t sample = 0; sample < from.sizes[0]; ++sample) {
+      const uint8_t* __restrict red = from.as<uint8_t>() + 3 * sample * plane;
+      uint32_t* __restrict to = quads.as<uint32_t>() + sample * plane;
+      for (int64_t i = 0; i < plane; ++i) to[i] = red[i] | red[plane + i] << 8U | red[2 * plane + i] << 16U;
+    }
+    return;
+  }
+  Array bytes{from.dtype, {}, from.sizes, quads.strides, quads.data};
+  for (const int axis : {0, 2, 3}) bytes.strides[axis] *= 4;
+  bytes.strides[1] = 1;
+  if (from.sizes[1] % 4 != 0) std::fill_n(quads.data, quads.bytes(), std::byte{});
+  copy_array(from, bytes);
+}
+
+/// Has `kernel` see its first input so, in a copy if it lies otherwise.
 Kernel on_quads(Kernel kernel) {
   return [kernel = std::move(kernel)](Arrays inputs, Arrays outputs) {
     Arguments arguments(inputs, outputs);
     Array& quads = arguments.arrays[0] = quad_layout(inputs[0]);
-    const bool is_whole = inputs[0].sizes[1] % 4 == 0;
-    const bool is_usable = is_whole && is_dense(inputs[0], channels_last_order(4)) &&
+    const bool is_usable = inputs[0].sizes[1] % 4 == 0 && is_dense(inputs[0], channels_last_order(4)) &&
                            reinterpret_cast<uintptr_t>(inputs[0].data) % sizeof(float) == 0;
     const Storage copy(is_usable ? 0 : quads.bytes(), Device());
     quads.data = is_usable ? inputs[0].data : copy.data();
-    if (!is_usable) {
-      Array bytes{inputs[0].dtype, {}, inputs[0].sizes, quads.strides, quads.data};
-      for (const int axis : {0, 2, 3}) bytes.strides[axis] *= 4;
-      bytes.strides[1] = 1;
-      if (!is_whole) std::fill_n(quads.data, quads.bytes(), std::byte{});
-      copy_array(inputs[0], bytes);
-    }
+    if (!is_usable) copy_as_quads(inputs[0], quads);
     arguments.call(kernel);
   };
 }
@@ -157,9 +168,8 @@ Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
   }
   if (is_integer) return on_quads(direct_convolution(*this, quad_layout(inputs[0]), outputs[0]));
   if (groups > 1) return prepare_groups(*this, inputs, outputs);
-  return prepare_for_any_rank(inputs, outputs, [this](Arrays in, Arrays out) {
-    return (algorithm == Algorithm::winograd ? winograd_convolution : direct_convolution)(*this, in[0], out[0]);
-  });
+  return prepare_for_any_rank(inputs, outputs,
+                              [this](Arrays in, Arrays out) { return tiled_convolution(*this, in[0], out[0]); });
 }
 
 Outputs PhasedConvolution::infer(Arrays inputs) const {
@@ -193,18 +203,18 @@ Kernel PhasedConvolution::prepare(Arrays inputs, Arrays outputs) const {
   };
 }
 
-Attributes TiledWeightGradient::attributes() { return {{"algorithm", Choice(&algorithm, algorithm_names)}}; }
+Attributes TiledWeightGradient::attributes() {
+  return {{"algorithm", Choice(&algorithm, algorithm_names)}, {"group_channels", &group_channels}};
+}
 
 Outputs TiledWeightGradient::infer(Arrays inputs) const {
-  const int64_t channels = layers_of(axes) * (algorithm == Algorithm::depthwise ? 1 : inputs[0].sizes[1]);
+  const int64_t channels = layers_of(axes) * (algorithm == Algorithm::depthwise ? group_channels : inputs[0].sizes[1]);
   return {dense_array(name, float32, {}, {inputs[1].sizes[1], channels, axes[0].window.kernel, axes[1].window.kernel})};
 }
 
 Kernel TiledWeightGradient::prepare(Arrays inputs, Arrays outputs) const {
-  return prepare_for_any_rank(inputs, outputs, [this](Arrays in, Arrays /*out*/) {
-    if (algorithm == Algorithm::winograd) return winograd_weight_gradient(axes, in[0], in[1]);
-    return direct_weight_gradient(axes, in[0], in[1], algorithm == Algorithm::depthwise);
-  });
+  return prepare_for_any_rank(inputs, outputs,
+                              [this](Arrays in, Arrays /*out*/) { return tiled_weight_gradient(*this, in[0], in[1]); });
 }
 
 }  // namespace brim::detail::cpu

@@ -22,10 +22,8 @@ enum class Algorithm : uint8_t {
   /// channels, which are then shifted and added up.
   narrow,
   winograd,
-  /// Each channel has its own kernel, and sees no other channel.
+  /// Each channel sees only itself, or the channels of a group that fits a vector.
   depthwise,
-  /// Groups of four channels, which would leave most of a vector idle: depthwise, once for each channel of a group.
-  fours,
 };
 
 /// How a kernel slides along one axis of an image.
@@ -87,6 +85,8 @@ struct TiledConvolution {
   int64_t channels;
   /// Each is a convolution of its own. A depthwise one has one.
   int64_t groups = 1;
+  /// Of a depthwise one.
+  int64_t group_channels = 1;
   /// Of Winograd's tiles: 4 or 2.
   int tile_side = 0;
   /// Winograd alone takes the plain weight, and without a packed one transforms it piece by piece in the cache.
@@ -113,7 +113,8 @@ struct TiledConvolution {
   Outputs infer(Arrays inputs) const;
   Kernel prepare(Arrays inputs, Arrays outputs) const;
   Capabilities capabilities(Arrays inputs) const {
-    return {.prefers_channels_last = true,
+    // The planes of a colour image are quicker to write, and the kernel copies them anyway.
+    return {.prefers_channels_last = inputs[0].sizes[1] > 3,
             .writes_any_strides = true,
             .overwritable_input = has_addend && (!activation || !activation->quantizes()) ? inputs.size() - 1 : -1};
   }
@@ -143,13 +144,14 @@ struct PhasedConvolution {
   }
 };
 
-/// From an image and the gradient of the output.
+/// From an image and the gradient of the output. A depthwise one has the layers after the channels, as its weight has.
 struct TiledWeightGradient {
   static constexpr std::string_view name = "tiled_weight_gradient";
   static constexpr Traits traits{.min_inputs = 2};
 
   Algorithm algorithm;
   TiledAxes axes;
+  int64_t group_channels = 1;
 
   Attributes attributes();
   Outputs infer(Arrays inputs) const;

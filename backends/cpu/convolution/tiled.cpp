@@ -1,16 +1,42 @@
-// What the direct and the Winograd kernels share.
+// What the kernels of all algorithms share.
 
 #include "brim/backends/cpu/convolution/tiled.h"
 
 #include <unistd.h>
 
 #include <bit>
-#include <cmath>
 
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/threads.h"
 
 namespace brim::detail::cpu {
+
+Kernel tiled_convolution(const TiledConvolution& op, const Array& image, const Array& output) {
+  if (op.algorithm == Algorithm::winograd) return winograd_convolution(op, image, output);
+  const bool is_depthwise = op.algorithm == Algorithm::depthwise;
+  return leaving_out_padding(op, image,
+                             is_depthwise ? depthwise_convolution(op, image) : direct_convolution(op, image, output));
+}
+
+Kernel tiled_weight_gradient(const TiledWeightGradient& op, const Array& image, const Array& output) {
+  if (op.algorithm == Algorithm::winograd) return winograd_weight_gradient(op.axes, image, output);
+  const bool is_depthwise = op.algorithm == Algorithm::depthwise;
+  return leaving_out_padding(
+      op, is_depthwise ? depthwise_weight_gradient(op, image) : direct_weight_gradient(op.axes, image, output));
+}
+
+PackedSizes::PackedSizes(const TiledConvolution& op, const Array& image)
+    : words(op.algorithm == Algorithm::depthwise ? op.group_channels : words_for(image.sizes[1], op.is_paired)),
+      columns(op.channels),
+      depth(words * layers_of(op.axes) * op.axes[0].window.kernel) {
+  (op.algorithm == Algorithm::narrow ? columns : depth) *= op.axes[1].window.kernel;
+  last_row_start = panel_kernels().pitch(columns) * depth;
+}
+
+void activate(const TiledConvolution& op, ElementRows out, int64_t rows, int64_t columns) {
+  const Activation::Block block{out.start.data, out.offsets};
+  if (op.activation) op.activation->apply(block, {}, block, rows, columns);
+}
 
 Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
   const int first = op.weights_end();
@@ -25,12 +51,6 @@ Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
 bool has_padding(const TiledAxes& axes) {
   return std::ranges::any_of(axes,
                              [](const TiledAxis& x) { return x.meets_padding(0) || x.meets_padding(x.size() - 1); });
-}
-
-bool has_nan(const float* values, int64_t count) {
-  int found = 0;
-  for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(std::isnan(values[i]));
-  return found != 0;
 }
 
 int64_t cache_elements() {

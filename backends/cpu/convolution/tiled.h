@@ -2,6 +2,7 @@
 
 #include "brim/backends/cpu/convolution/operators.h"
 #include "brim/backends/cpu/matmul/panel.h"
+#include "brim/ops/staging.h"
 
 // An output and an addend have adjacent channels, and any other strides. A volume's planes are on its last axis.
 namespace brim::detail::cpu {
@@ -10,18 +11,43 @@ namespace brim::detail::cpu {
 /// For integers it is the sum of the column.
 Kernel direct_packing(const PackWeight& op);
 Kernel direct_convolution(const TiledConvolution& op, const Array& image, const Array& output);
-Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output, bool is_depthwise);
+Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
+
+Kernel depthwise_convolution(const TiledConvolution& op, const Array& image);
+Kernel depthwise_weight_gradient(const TiledWeightGradient& op, const Array& image);
+
+/// Makes those kernels right where the convolution's own padding meets a number that is not finite.
+Kernel leaving_out_padding(const TiledConvolution& op, const Array& image, Kernel kernel);
+Kernel leaving_out_padding(const TiledWeightGradient& op, Kernel kernel);
 
 /// The last element is 1 for a weight that the direct kernel must take, and the rest is then not set.
 Kernel winograd_packing(int tile_side, int64_t layers);
 Kernel winograd_convolution(const TiledConvolution& op, const Array& image, const Array& output);
 Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
 
+/// By the operator's algorithm, which must outlive the kernel.
+Kernel tiled_convolution(const TiledConvolution& op, const Array& image, const Array& output);
+Kernel tiled_weight_gradient(const TiledWeightGradient& op, const Array& image, const Array& output);
+
+/// Applies the operator's activation, if it has one, in place.
+void activate(const TiledConvolution& op, ElementRows out, int64_t rows, int64_t columns);
 /// All of it but the addend.
 Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs);
 
 /// How many elements of a patch or a panel hold so many channels.
 inline int64_t words_for(int64_t channels, bool is_paired) { return is_paired ? divide_up(channels, 2) : channels; }
+
+/// Of the weight that `direct_packing` lays out.
+struct PackedSizes {
+  PackedSizes(const TiledConvolution& op, const Array& image);
+
+  const float* last_row(const Array& weight) const { return weight.as<float>() + last_row_start; }
+
+  int64_t words;  // for each tap and layer
+  int64_t columns;
+  int64_t depth;
+  int64_t last_row_start;
+};
 
 /// The part of the second-level cache that a kernel plans to fill, in elements.
 int64_t cache_elements();
@@ -77,8 +103,22 @@ class Layers {
   bool is_flat_;
 };
 
+/// An input whose channels are adjacent: a copy, if they were not.
+class ChannelsLast {
+ public:
+  explicit ChannelsLast(const Array& input) : input_(input) {
+    if (input.strides[1] != 1 && input.sizes[1] > 1)
+      copy_.emplace(input, input.dtype, input.rank() == 4 ? Ints{0, 2, 3, 1} : Ints{0, 4, 2, 3, 1});
+  }
+
+  const Array& operator*() const { return copy_ ? **copy_ : input_; }
+
+ private:
+  const Array& input_;
+  std::optional<StagedInput> copy_;
+};
+
 bool has_padding(const TiledAxes& axes);
-bool has_nan(const float* values, int64_t count);
 
 /// Writes to[channel * channel_stride + tap * tap_stride + column] for some input channels and a panel's columns.
 void gather_weights(const PanelKernels& kernels, const Array& weight, const PanelColumns& columns,

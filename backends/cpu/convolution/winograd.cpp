@@ -7,7 +7,6 @@
 #include "brim/backends/cpu/convolution/winograd_transforms.h"
 #include "brim/backends/cpu/util/scratch.h"
 #include "brim/framework/runtime/threads.h"
-#include "brim/ops/staging.h"
 
 namespace brim::detail::cpu {
 namespace {
@@ -158,21 +157,6 @@ class Tiles {
   std::vector<float> zeros_;
 };
 
-/// An input whose channels are adjacent: a copy, if they were not.
-class ChannelsLast {
- public:
-  explicit ChannelsLast(const Array& input) : input_(input) {
-    if (input.strides[1] != 1)
-      copy_.emplace(input, input.dtype, input.rank() == 4 ? Ints{0, 2, 3, 1} : Ints{0, 4, 2, 3, 1});
-  }
-
-  const Array& operator*() const { return copy_ ? **copy_ : input_; }
-
- private:
-  const Array& input_;
-  std::optional<StagedInput> copy_;
-};
-
 struct Kernels {
   const WinogradTransforms& transform;
   const PanelKernels& panel = panel_kernels();
@@ -268,7 +252,7 @@ class Convolution {
     arguments.append(inputs.begin() + op_.weights_end(), inputs.end());
     TiledConvolution op = op_;
     op.algorithm = Algorithm::direct;
-    direct_convolution(op, inputs[0], outputs[0])(arguments, outputs);
+    tiled_convolution(op, inputs[0], outputs[0])(arguments, outputs);
   }
 
   void multiply(Transformed image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels,
@@ -360,7 +344,7 @@ class WeightGradient {
 
   void operator()(Arrays inputs, Arrays outputs) const {
     if (has_round_numbers(inputs[0]) && has_round_numbers(inputs[1])) {
-      return direct_weight_gradient(axes_, inputs[0], inputs[1], false)(inputs, outputs);
+      return tiled_weight_gradient({Algorithm::direct, axes_}, inputs[0], inputs[1])(inputs, outputs);
     }
     const ChannelsLast image(inputs[0]);
     const ChannelsLast output(inputs[1]);

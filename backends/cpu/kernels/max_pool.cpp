@@ -22,6 +22,9 @@ namespace brim::detail::cpu {
 /// Find the maxima; add values at their positions; read values from there.
 enum class PoolAction : uint8_t { forward, scatter, gather };
 
+/// With fewer, bfloat16 and uint8 are first copied to float32.
+constexpr int min_narrow_channels = 16;
+
 /// One row of the output, in channels-last memory.
 struct PoolRow {
   /// The columns of the input that one window reads: first, first + dilation, ... up to last.
@@ -29,7 +32,7 @@ struct PoolRow {
     int64_t first, last;
   };
 
-  DType dtype;  // float32 or float64
+  DType dtype;  // float32 or float64; to find the maxima, also bfloat16 or uint8
   int64_t channels;
   int64_t dilation;
   std::span<const Columns> windows;
@@ -49,8 +52,32 @@ HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
+// A `Stored` of uint16_t holds bfloat16. The maxima are elements of the image, so both ways are exact.
+template <class Tag, class Stored>
+HWY_INLINE hn::Vec<Tag> load_as(Tag tag, const Stored* from) {
+  const auto stored = hn::LoadU(hn::Rebind<Stored, Tag>(), from);
+  if constexpr (std::is_floating_point_v<Stored>) {
+    return stored;
+  } else {
+    const auto wide = hn::PromoteTo(hn::RebindToSigned<Tag>(), stored);
+    return sizeof(Stored) == 1 ? hn::ConvertTo(tag, wide) : hn::BitCast(tag, hn::ShiftLeft<16>(wide));
+  }
+}
+
+template <class Tag, class Stored>
+HWY_INLINE void store_as(Tag /*tag*/, hn::Vec<Tag> x, Stored* to) {
+  const hn::Rebind<Stored, Tag> narrow;
+  if constexpr (std::is_floating_point_v<Stored>) {
+    hn::StoreU(x, narrow, to);
+  } else {
+    const hn::RebindToSigned<Tag> wide;
+    const auto upper = hn::BitCast(wide, hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<Tag>(), x)));
+    hn::StoreU(hn::DemoteTo(narrow, sizeof(Stored) == 1 ? hn::NearestInt(x) : upper), narrow, to);
+  }
+}
+
 /// There are at least as many channels as lanes.
-template <class Tag>
+template <class Stored, class Tag>
 void pool_row_with(Tag tag, const PoolRow row) {
   using T = hn::TFromD<Tag>;
   const hn::RebindToSigned<Tag> position_tag;
@@ -60,19 +87,19 @@ void pool_row_with(Tag tag, const PoolRow row) {
     for (int64_t block = 0; block < row.channels; block += lanes) {
       // The last vector overlaps the one before it, so no channels are left over.
       const int64_t channel = std::min(block, row.channels - lanes);
-      const T* image = reinterpret_cast<const T*>(row.image) + channel;
+      const Stored* image = reinterpret_cast<const Stored*>(row.image) + channel;
       auto best = hn::Set(tag, -std::numeric_limits<T>::infinity());
       auto best_position = hn::Set(position_tag, static_cast<int32_t>(row.row_starts[0] + columns.first));
       for (const int64_t start : row.row_starts) {
         for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
-          const auto value = hn::LoadU(tag, image + position * row.channels);
+          const auto value = load_as(tag, image + position * row.channels);
           const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
           best = hn::IfThenElse(wins, value, best);
           best_position = hn::IfThenElse(hn::RebindMask(position_tag, wins),
                                          hn::Set(position_tag, static_cast<int32_t>(position)), best_position);
         }
       }
-      hn::StoreU(best, tag, reinterpret_cast<T*>(row.values) + pixel + channel);
+      store_as(tag, best, reinterpret_cast<Stored*>(row.values) + pixel + channel);
       if constexpr (std::is_same_v<T, float>) {
         hn::StoreU(best_position, position_tag, row.positions + pixel + channel);
       } else {
@@ -133,13 +160,16 @@ void pool_row(const PoolRow& row) {
   if (row.action != PoolAction::forward) {
     row.action == PoolAction::scatter ? follow_row<true>(row) : follow_row<false>(row);
   } else if (row.dtype == float64) {
-    pool_row_with(one_double, row);
+    pool_row_with<double>(one_double, row);
+  } else if (row.dtype != float32) {
+    const hn::CappedTag<float, min_narrow_channels> some;
+    row.dtype == uint8 ? pool_row_with<uint8_t>(some, row) : pool_row_with<uint16_t>(some, row);
   } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
-    pool_row_with(full, row);
+    pool_row_with<float>(full, row);
   } else if (row.channels >= 4) {
-    pool_row_with(hn::CappedTag<float, 4>(), row);
+    pool_row_with<float>(hn::CappedTag<float, 4>(), row);
   } else {
-    pool_row_with(one, row);
+    pool_row_with<float>(one, row);
   }
 }
 
@@ -209,7 +239,9 @@ void pool_volume(const Array& input, const Window& window, const Array& values, 
 void max_pool(const Array& input, const Window& window, const Array& values, const Array& positions) {
   if (values.count() == 0) return;
   // The smaller of the two that holds every value of the input exactly.
-  const DType dtype = input.dtype == float32 || item_size(input.dtype) <= 2 ? float32 : float64;
+  const DType wide = input.dtype == float32 || item_size(input.dtype) <= 2 ? float32 : float64;
+  const bool stays_narrow = (input.dtype == bfloat16 || input.dtype == uint8) && input.sizes[1] >= min_narrow_channels;
+  const DType dtype = stays_narrow ? input.dtype : wide;
   const Ints order = channels_last_order(input.rank());
   const StagedInput image(input, dtype, order);
   const StagedOutput greatest(values, dtype, order);

@@ -128,12 +128,13 @@ void copy(Matrix to, ElementMatrix from, int64_t rows, int64_t columns) {
                 : copy_from(to, start.as<float>(), row_stride, column_stride, rows, columns);
 }
 
+HWY_INLINE Vector joined(Vector low, Vector high) {
+  return hn::Or(hn::BitCast(d, hn::ShiftRight<16>(hn::BitCast(words, low))), high);
+}
+
 /// `second` may be null.
 template <class T>
 HWY_INLINE void pair_adjacent(float* to, const T* first, const T* second, int64_t columns) {
-  const auto joined = [](Vector low, Vector high) HWY_ATTR {
-    return hn::Or(hn::BitCast(d, hn::ShiftRight<16>(hn::BitCast(words, low))), high);
-  };
   int64_t i = 0;
   for (; i + lanes <= columns; i += lanes)
     store(joined(load(first + i), second != nullptr ? load(second + i) : hn::Zero(d)), to + i);
@@ -144,6 +145,16 @@ HWY_INLINE void pair_adjacent(float* to, const T* first, const T* second, int64_
 
 template <class T>
 void pair_from(Matrix to, const T* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns) {
+  if (rows == 3 && to.row_stride == 1 && to.column_stride == 2 && column_stride == 1 && columns >= lanes) {
+    // The planes of a colour image, as in `copy_from`.
+    for (int64_t done = 0; done < columns; done += lanes) {
+      const int64_t column = std::min(done, columns - lanes);
+      const T* red = from + column;
+      hn::StoreInterleaved2(joined(load(red), load(red + row_stride)), joined(load(red + 2 * row_stride), hn::Zero(d)),
+                            d, to.data + 2 * column);
+    }
+    return;
+  }
   const bool are_pairs = sizeof(T) == 2 && row_stride == 1 && column_stride % 2 == 0 &&
                          reinterpret_cast<uintptr_t>(from) % sizeof(float) == 0;
   const int64_t done = are_pairs ? rows / 2 : 0;

@@ -13,7 +13,7 @@
 
 #include <hwy/highway.h>
 
-#include "brim/backends/cpu/util/vectors-inl.h"
+#include "brim/backends/cpu/matmul/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
@@ -24,90 +24,12 @@ constexpr int max_rows = 6;
 constexpr int max_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
 /// How many columns share a factor from the left side. With `quad`, all share four bytes, and with `pair` two halves.
-enum class Sharing : uint8_t { all, quad, pair, four, none };
+enum class Sharing : uint8_t { all, quad, pair, none };
 
 struct Lookahead {
   const char* next;
   int64_t step;  // in bytes, for each row of the panel
 };
-
-/// Keeps a NaN, and turns -0.0 into 0.0. The processor's maximum does only one of the two.
-HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
-
-/// Adds, multiplies or divides each sum by the element of `rows(row)` in its column.
-template <Opcode Code, bool IsWhole, int Count, int Vectors, class RowAt>
-HWY_INLINE void combine(Vector (&sums)[Count][Vectors], int64_t last_lanes, const RowAt& rows) {
-#pragma GCC unroll 8
-  for (int row = 0; row < Count; ++row) {
-    const auto* from = rows(row);
-#pragma GCC unroll 8
-    for (int i = 0; i < Vectors; ++i, from += lanes) {
-      const Vector x = IsWhole || i < Vectors - 1 ? load(from) : load_first(from, last_lanes);
-      Vector& sum = sums[row][i];
-      sum = Code == Opcode::add ? sum + x : Code == Opcode::multiply ? sum * x : sum / x;
-    }
-  }
-}
-
-template <int Count, int Vectors>
-HWY_INLINE void round_all(Vector (&sums)[Count][Vectors]) {
-#pragma GCC unroll 32
-  for (int i = 0; i < Count * Vectors; ++i) sums[i / Vectors][i % Vectors] = rounded(sums[i / Vectors][i % Vectors]);
-}
-
-/// The output holds `T`. The sums from `count` on repeat the last row.
-template <bool IsWhole, class T = float, int Count, int Vectors>
-HWY_INLINE void finish(const PanelProduct& p, int64_t first, Vector (&sums)[Count][Vectors], int count = Count) {
-  constexpr bool is_half = std::is_same_v<T, BFloat16>;
-  const auto at = [=](int row) { return first + std::min(row, count - 1); };
-  const int64_t last_lanes = p.columns - (Vectors - 1) * lanes;
-  if (const Rows earlier = p.epilogue.earlier; earlier.data != nullptr) {
-    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return earlier[at(row)]; });
-  }
-  const float* operands = p.epilogue.operands;
-  for (const Opcode step : p.epilogue.steps) {
-    const auto same_for_all = [=](int /*row*/) { return operands; };
-    if (is_half && step == Opcode::cast) {
-      round_all(sums);
-    } else if (step == Opcode::add) {
-      combine<Opcode::add, IsWhole>(sums, last_lanes, same_for_all);
-    } else if (step == Opcode::multiply) {
-      combine<Opcode::multiply, IsWhole>(sums, last_lanes, same_for_all);
-    } else {
-      combine<Opcode::divide, IsWhole>(sums, last_lanes, same_for_all);
-    }
-    operands += p.epilogue.operand_pitch;
-  }
-  if (const ElementRows addend = p.epilogue.addend; addend.exists()) {
-    if (is_half) round_all(sums);
-    combine<Opcode::add, IsWhole>(sums, last_lanes,
-                                  [&](int row) { return addend.start.as<T>() + addend.offsets[at(row)]; });
-  }
-  if (p.epilogue.has_relu) {
-#pragma GCC unroll 32
-    for (int i = 0; i < Count * Vectors; ++i) sums[i / Vectors][i % Vectors] = relu(sums[i / Vectors][i % Vectors]);
-  }
-  const ElementRows out = p.out;
-#pragma GCC unroll 8
-  for (int row = 0; row < Count; ++row) {
-    T* to = out.start.as<T>() + out.offsets[at(row)];
-#pragma GCC unroll 8
-    for (int i = 0; i < Vectors; ++i, to += lanes) {
-      IsWhole || i < Vectors - 1 ? store(sums[row][i], to) : store_first(sums[row][i], to, last_lanes);
-    }
-  }
-}
-
-/// One copy of this code serves every kind of block, which saves much time in the build.
-template <int Vectors>
-HWY_NOINLINE void finish_halves(const PanelProduct& p, int64_t first, const float* stored, int count) {
-  Vector sums[max_rows][Vectors];
-#pragma GCC unroll 32
-  for (int i = 0; i < max_rows * Vectors; ++i)
-    sums[i / Vectors][i % Vectors] = load(stored + (std::min(i / Vectors, count - 1) * Vectors + i % Vectors) * lanes);
-  p.columns == Vectors* lanes ? finish<true, BFloat16>(p, first, sums, count)
-                              : finish<false, BFloat16>(p, first, sums, count);
-}
 
 template <int Count, int Vectors>
 HWY_INLINE void fetch(ElementRows rows, int64_t first) {
@@ -120,35 +42,18 @@ HWY_INLINE void fetch(ElementRows rows, int64_t first) {
   }
 }
 
-/// The bytes of one of every four lanes: the next one after each `part` segments.
-HWY_INLINE Vector pick_for(int64_t segment, int64_t part) {
-  const int lane = (segment >= part ? 1 : 0) + (segment >= 2 * part ? 1 : 0) + (segment >= 3 * part ? 1 : 0);
-  return hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), 0x03020100 + lane * 0x04040404));
-}
-
-HWY_INLINE Vector picked(Vector x, Vector pick) {
-  return hn::BitCast(d, hn::TableLookupBytes(hn::BitCast(words, x), hn::BitCast(words, pick)));
-}
-
-/// Left to itself, GCC writes some sums over a factor, and has to move them back.
 template <Sharing Kind>
-HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  if constexpr (Kind == Sharing::pair) {
-    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else if constexpr (Kind == Sharing::quad) {
-    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  } else {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  }
-#else
-  sum = hn::MulAdd(a, b, sum);
+HWY_INLINE void add_product_of(Vector a, Vector b, Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (Kind == Sharing::pair) asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (Kind == Sharing::quad) asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #endif
+  if constexpr (Kind == Sharing::all || Kind == Sharing::none) add_product(a, b, sum);
 }
 
 template <Sharing Kind, int Count, int Vectors>
 HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[Count], int64_t& k, const float* panel,
-                             Vector pick, Vector (&sums)[Count][Vectors]) {
+                             Vector (&sums)[Count][Vectors]) {
   Vector right[Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(d, panel + i * lanes);
@@ -163,8 +68,7 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
       const bool is_whole = i < Vectors - 1 || (!has_safe_masks<float> && p.columns == Vectors * lanes);
       if constexpr (Kind > Sharing::pair)
         factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
-      if constexpr (Kind == Sharing::four) factor = picked(factor, pick);
-      add_product<Kind>(factor, right[i], sums[row][i]);
+      add_product_of<Kind>(factor, right[i], sums[row][i]);
     }
   }
   k += p.step;
@@ -208,19 +112,16 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
     }
     if (p.ahead.exists()) fetch<Count, Vectors>(p.ahead, first);
     const float* panel = p.panel;
-    for (const int64_t& segment : p.segments) {
-      int64_t k = segment;
-      const Vector pick =
-          pick_for(Kind == Sharing::four ? &segment - p.segments.data() : 0, std::ssize(p.segments) / 4);
+    for (int64_t k : p.segments) {
       const float* end = panel + p.depth * pitch;
       for (const float* stop = panel + unrolled; panel != stop; next += 2 * next_step, panel += 2 * pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products<Kind>(p, left, k, panel, pick, sums);
-        add_products<Kind>(p, left, k, panel + pitch, pick, sums);
+        add_products<Kind>(p, left, k, panel, sums);
+        add_products<Kind>(p, left, k, panel + pitch, sums);
       }
       for (; panel != end; next += next_step, panel += pitch) {
         __builtin_prefetch(next, 0, 2);
-        add_products<Kind>(p, left, k, panel, pick, sums);
+        add_products<Kind>(p, left, k, panel, sums);
       }
     }
 #pragma GCC unroll 32
@@ -228,14 +129,13 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
       Vector& sum = sums[i / Vectors][i % Vectors];
       sum = hn::ConvertTo(d, hn::BitCast(integers, sum)) + hn::Load(d, bias + i % Vectors * lanes);
     }
+    const Place place{first, Count, 0, p.columns};
     if (Kind == Sharing::quad || !p.out.start.is_half) {
-      p.columns == pitch ? finish<true>(p, first, sums) : finish<false>(p, first, sums);
-      continue;
+      p.columns == pitch ? finish<true>(p.epilogue, p.out, place, sums) : finish<false>(p.epilogue, p.out, place, sums);
+    } else {
+      using Stored = std::conditional_t<Kind == Sharing::pair, NativeRounding, Rounding<BFloat16>>;
+      finish_apart<Stored, max_rows>(product.epilogue, product.out, place, sums);
     }
-    HWY_ALIGN float stored[Count * pitch];
-#pragma GCC unroll 32
-    for (int i = 0; i < Count * Vectors; ++i) store(sums[i / Vectors][i % Vectors], stored + i * lanes);
-    finish_halves<Vectors>(product, first, stored, Count);
   }
   lookahead.next = next;
 }
@@ -247,7 +147,8 @@ constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
 
 template <Sharing Kind>
 void multiply(const PanelProduct& p) {
-  static constexpr auto kernels = block_kernels<Kind>(std::make_index_sequence<max_rows * max_vectors>());
+  static constexpr auto kernels =
+      block_kernels<Kind>(std::make_index_sequence<max_rows*(Kind == Sharing::none ? 1 : max_vectors)>());
   const auto* by_rows = &kernels[(p.columns - 1) / lanes * max_rows];
   if (p.rows == 0) return;
   const int64_t blocks = divide_up(p.rows, max_rows);
@@ -292,7 +193,7 @@ void multiply_row(const PanelProduct& product, int64_t panels) {
       }
     }
 #pragma GCC unroll 8
-    for (int i = 0; i < together; ++i, advance()) finish<true>(p, 0, sums[i]);
+    for (int i = 0; i < together; ++i, advance()) finish<true>(p.epilogue, p.out, {0, 1, 0, pitch}, sums[i]);
   }
   for (; panels > 0; --panels, advance()) multiply<Sharing::all>(p);
 }
@@ -308,11 +209,8 @@ const PanelKernels* find_kernels() {
                      .width = max_vectors * lanes,
                      .is_fast = HWY_NATIVE_FMA != 0,
                      .multiply = multiply<Sharing::all>,
-                     .multiply_depthwise = multiply<Sharing::none>,
+                     .multiply_lanes = multiply<Sharing::none>,
                      .multiply_row = multiply_row};
-#if HWY_TARGET != HWY_SCALAR
-    all.multiply_by_fours = multiply<Sharing::four>;
-#endif
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     if (__builtin_cpu_supports("avx512bf16")) all.multiply_pairs = multiply<Sharing::pair>;
     if (__builtin_cpu_supports("avx512vnni")) all.multiply_quads = multiply<Sharing::quad>;

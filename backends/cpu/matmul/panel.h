@@ -135,17 +135,17 @@ struct PanelKernels {
   void (*multiply_pairs)(const PanelProduct& product);
   /// The same for four bytes, unsigned on the left and signed in the panel, which are summed as integers.
   void (*multiply_quads)(const PanelProduct& product);
-  /// `multiply` with left[i][s + k * step + j]: each column has its own factors.
-  void (*multiply_depthwise)(const PanelProduct& product);
-  /// The same for groups of four columns. The segments come in four equal parts, and in each part all of a group take
-  /// the factors of one of its columns.
-  void (*multiply_by_fours)(const PanelProduct& product);
+  /// `multiply` for up to one vector of columns, each with its own factors: left[i][s + k * step + j].
+  void (*multiply_lanes)(const PanelProduct& product);
   /// `multiply` for one row, and so many whole panels that follow one another.
   void (*multiply_row)(const PanelProduct& product, int64_t panels);
   void (*copy)(Matrix to, ElementMatrix from, int64_t rows, int64_t columns);
   /// Makes one element of each two bfloat16 values that are neighbours in a column. An odd last row meets zeros.
   void (*pair_rows)(Matrix to, ElementMatrix from, int64_t rows, int64_t columns);
 
+  auto multiply_words(bool are_pairs, bool are_quads = false) const {
+    return are_quads ? multiply_quads : are_pairs ? multiply_pairs : multiply;
+  }
   /// The distance between the rows of a panel.
   int64_t pitch(int64_t columns) const { return divide_up(columns, lanes) * lanes; }
   /// Copies columns into a panel, and zeroes what is left of its last vector, which could be slow subnormal numbers.

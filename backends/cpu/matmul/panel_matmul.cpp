@@ -179,19 +179,19 @@ class PanelMatmul {
         const Rows sums = wide != nullptr
                               ? Rows{wide + (row - rows.first) * sum_pitch + i * kernels_.width, offsets(of_sum)}
                               : Rows{out.start.as<float>(), out.offsets};
-        (per_word_ == 1 ? kernels_.multiply : kernels_.multiply_pairs)(
-            {.left = {left.data, offsets(of_left)},
-             .rows = count,
-             .segments = one_segment,
-             .depth = slab.size,
-             .step = left.column_stride,
-             .panel = packed + (has_blocks ? i * panel_size : 0),
-             .columns = columns.size,
-             .out = is_last ? out : sums,
-             .epilogue = {.earlier = slab.first == 0 ? Rows() : sums},
-             .next = fetches_slab ? std::exchange(next_slab, next_slab + share) : nullptr,
-             .next_size = share,
-             .ahead = {next + i * fetched_terms_ * step(0), offsets(of_ahead)}});
+        kernels_.multiply_words(per_word_ ==
+                                2)({.left = {left.data, offsets(of_left)},
+                                    .rows = count,
+                                    .segments = one_segment,
+                                    .depth = slab.size,
+                                    .step = left.column_stride,
+                                    .panel = packed + (has_blocks ? i * panel_size : 0),
+                                    .columns = columns.size,
+                                    .out = is_last ? out : sums,
+                                    .epilogue = {.earlier = slab.first == 0 ? Rows() : sums},
+                                    .next = fetches_slab ? std::exchange(next_slab, next_slab + share) : nullptr,
+                                    .next_size = share,
+                                    .ahead = {next + i * fetched_terms_ * step(0), offsets(of_ahead)}});
       }
     }
   }
