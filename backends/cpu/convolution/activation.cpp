@@ -1,6 +1,7 @@
 #include "brim/backends/cpu/convolution/activation.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace brim::detail::cpu {
 
@@ -8,13 +9,13 @@ std::shared_ptr<const Activation> Activation::of(const Program& program, int sum
   if (program.results().size() != 1 || program.reduces()) return nullptr;
   const int result = program.results()[0].value;
   auto activation = std::make_shared<Activation>();
-  // The constants are the code's further inputs, so that layers share code, but for the bounds that it can use.
+  // The constants are the code's further inputs, so that layers share code, but for whole numbers, which it can use.
   Program body;
   std::vector<Term> terms;
   SmallVector<bool, 32> is_number{false, false};
   for (const Instruction& step : program.code()) {
     const bool is_constant = step.opcode == Opcode::constant && step.dtype == float32;
-    if (is_constant && step.constant != 0 && step.constant != 255) {
+    if (is_constant && step.constant != std::trunc(step.constant)) {
       terms.push_back(body.load(static_cast<int>(is_number.size()), float32));
       is_number.push_back(true);
       activation->constants_.push_back(static_cast<float>(step.constant));

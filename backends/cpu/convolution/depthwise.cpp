@@ -75,8 +75,7 @@ class Lines {
   ElementRows rows_of(int64_t index, const Array& output, Scratch& scratch) const {
     const auto [sample, row, first, windows] = place_of(index);
     auto* offsets = scratch.take<int64_t>(windows);
-    const int64_t step = output.strides[3];
-    for (int64_t i = 0, at = pixel_offset(output, sample, row, first); i < windows; ++i, at += step) offsets[i] = at;
+    fill_evenly(offsets, windows, pixel_offset(output, sample, row, first), output.strides[3]);
     return {output, offsets};
   }
 

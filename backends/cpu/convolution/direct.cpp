@@ -109,7 +109,7 @@ class Convolution {
     const Rows patch = patches_.load(inputs[0], block, zero * 0x01010101U);
     const int64_t window_step = op_.axes[1].window.stride * patches_.column_pitch();
     for (int64_t line = 0; line < block.lines.size; ++line) {
-      for (int64_t i = 0; i < width; ++i) windows[line * width + i] = patch.offsets[line] + i * window_step;
+      fill_evenly(windows + line * width, width, patch.offsets[line], window_step);
     }
     const ElementRows out{output, windows + rows};
     patches_.find_pixels(output, block, windows + rows);
@@ -227,7 +227,7 @@ class Convolution {
     thread_local Scratch offset_scratch;
     thread_local Scratch sum_scratch;
     auto* offsets = offset_scratch.take<int64_t>(rows);
-    for (int64_t i = 0; i < rows; ++i) offsets[i] = i * kernels_.width;
+    fill_evenly(offsets, rows, 0, kernels_.width);
     return {sum_scratch.take<float>(rows * kernels_.width), offsets};
   }
 
@@ -239,7 +239,7 @@ class Convolution {
     const int64_t width = block.columns.size + op_.axes[1].span() - 1;
     const int64_t pitch = kernels_.pitch(packed_.columns);
     auto* offsets = offset_scratch.take<int64_t>(width);
-    for (int64_t i = 0; i < width; ++i) offsets[i] = i * pitch;
+    fill_evenly(offsets, width, 0, pitch);
     const Rows sums{sum_scratch.take<float>(width * pitch), offsets};
     for (int64_t line = 0, pixel = 0; line < block.lines.size; ++line, left.offsets += width) {
       for (int64_t panel = 0; panel < panels_; ++panel) multiply(block, left, width, weight, panel, panel, sums, {});

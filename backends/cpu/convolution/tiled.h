@@ -61,6 +61,12 @@ struct Part {
   int64_t size;
 };
 
+/// Writes first, first + step and so on, and returns their end.
+inline int64_t* fill_evenly(int64_t* to, int64_t count, int64_t first, int64_t step) {
+  for (int64_t i = 0; i < count; ++i, first += step) to[i] = first;
+  return to + count;
+}
+
 /// The output channels that one panel holds.
 struct PanelColumns {
   PanelColumns(const PanelKernels& kernels, int64_t channels, int64_t index)

@@ -17,7 +17,7 @@ constexpr int64_t weight_piece = 32;
 
 std::vector<int64_t> multiples(int64_t count, int64_t step) {
   std::vector<int64_t> result(count);
-  for (int64_t i = 0; i < count; ++i) result[i] = i * step;
+  fill_evenly(result.data(), count, 0, step);
   return result;
 }
 

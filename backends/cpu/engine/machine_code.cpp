@@ -3,6 +3,7 @@
 #include "brim/backends/cpu/engine/machine_code.h"
 
 #include <bit>
+#include <cmath>
 
 #include "brim/backends/cpu/engine/assembler.h"
 #include "brim/backends/cpu/matmul/panel.h"
@@ -167,11 +168,20 @@ class Translation {
     return first.opcode == Opcode::constant && first.constant == bound ? steps_[step].operands[1] : -1;
   }
 
+  /// True if it is rounded, perhaps with a whole constant added.
+  bool is_whole(int step) const {
+    const auto& [opcode, dtype, input, from, constant] = steps_[step];
+    if (opcode != Opcode::add) return opcode == Opcode::round;
+    const Instruction& added = steps_[from[1]];
+    return added.opcode == Opcode::constant && added.constant == std::trunc(added.constant) && is_whole(from[0]);
+  }
+
   Value as_byte(DType dtype, int step) const {
     const int unclipped = bounded_operand(bounded_operand(step, Opcode::minimum, 255), Opcode::maximum, 0);
     if (dtype != uint8 || unclipped < 0) return wrapped_to(dtype, values_[step]);
     // Quantized nets end each layer so. Nothing can wrap, and a NaN gives 0 either way.
-    return to_whole(smaller(larger(values_[unclipped], Set(d_, 0)), Set(d_, 255)), Opcode::trunc);
+    const Value clipped = smaller(larger(values_[unclipped], Set(d_, 0)), Set(d_, 255));
+    return is_whole(unclipped) ? clipped : to_whole(clipped, Opcode::trunc);
   }
 
   Value translate(const Instruction& step) {

@@ -3,13 +3,12 @@
 #include <span>
 #include <vector>
 
+#include "brim/backends/cpu/util/fixed_vectors.h"
 #include "brim/backends/cpu/util/scratch.h"
 #include "brim/framework/runtime/threads.h"
 #include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
 
-// Processors that stop at these are too rare to repay the build time.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "brim/backends/cpu/kernels/max_pool.cpp"
 #include <hwy/foreach_target.h>
@@ -22,7 +21,7 @@ namespace brim::detail::cpu {
 /// Find the maxima; add values at their positions; read values from there.
 enum class PoolAction : uint8_t { forward, scatter, gather };
 
-/// With fewer, bfloat16 and uint8 are first copied to float32.
+/// A whole vector. With fewer, bfloat16 and uint8 are first copied to float32.
 constexpr int min_narrow_channels = 16;
 
 /// One row of the output, in channels-last memory.
@@ -76,34 +75,47 @@ HWY_INLINE void store_as(Tag /*tag*/, hn::Vec<Tag> x, Stored* to) {
   }
 }
 
-/// There are at least as many channels as lanes.
-template <class Stored, class Tag>
+/// Takes so many vectors of channels at a time, and there are at least as many.
+template <class Stored, int Vectors = 1, class Tag>
 void pool_row_with(Tag tag, const PoolRow row) {
   using T = hn::TFromD<Tag>;
   const hn::RebindToSigned<Tag> position_tag;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  constexpr int64_t lanes = hn::MaxLanes(tag);
   int64_t pixel = 0;
   for (const PoolRow::Columns columns : row.windows) {
-    for (int64_t block = 0; block < row.channels; block += lanes) {
-      // The last vector overlaps the one before it, so no channels are left over.
-      const int64_t channel = std::min(block, row.channels - lanes);
+    for (int64_t block = 0; block < row.channels; block += Vectors * lanes) {
+      // The last block overlaps the one before it, so no channels are left over.
+      const int64_t channel = std::min(block, row.channels - Vectors * lanes);
       const Stored* image = reinterpret_cast<const Stored*>(row.image) + channel;
-      auto best = hn::Set(tag, -std::numeric_limits<T>::infinity());
-      auto best_position = hn::Set(position_tag, static_cast<int32_t>(row.row_starts[0] + columns.first));
+      hn::Vec<Tag> best[Vectors];
+      hn::Vec<decltype(position_tag)> best_position[Vectors];
+#pragma GCC unroll 4
+      for (int i = 0; i < Vectors; ++i) {
+        best[i] = hn::Set(tag, -std::numeric_limits<T>::infinity());
+        best_position[i] = hn::Set(position_tag, static_cast<int32_t>(row.row_starts[0] + columns.first));
+      }
       for (const int64_t start : row.row_starts) {
         for (int64_t position = start + columns.first; position <= start + columns.last; position += row.dilation) {
-          const auto value = load_as(tag, image + position * row.channels);
-          const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
-          best = hn::IfThenElse(wins, value, best);
-          best_position = hn::IfThenElse(hn::RebindMask(position_tag, wins),
-                                         hn::Set(position_tag, static_cast<int32_t>(position)), best_position);
+          const auto here = hn::Set(position_tag, static_cast<int32_t>(position));
+#pragma GCC unroll 4
+          for (int i = 0; i < Vectors; ++i) {
+            const auto value = load_as(tag, image + position * row.channels + i * lanes);
+            auto wins = hn::Gt(value, best[i]);
+            if constexpr (sizeof(Stored) > 1) wins = hn::Or(wins, hn::IsNaN(value));
+            best[i] = hn::IfThenElse(wins, value, best[i]);
+            best_position[i] = hn::IfThenElse(hn::RebindMask(position_tag, wins), here, best_position[i]);
+          }
         }
       }
-      store_as(tag, best, reinterpret_cast<Stored*>(row.values) + pixel + channel);
-      if constexpr (std::is_same_v<T, float>) {
-        hn::StoreU(best_position, position_tag, row.positions + pixel + channel);
-      } else {
-        row.positions[pixel + channel] = static_cast<int32_t>(hn::GetLane(best_position));
+#pragma GCC unroll 4
+      for (int i = 0; i < Vectors; ++i) {
+        const int64_t at = pixel + channel + i * lanes;
+        store_as(tag, best[i], reinterpret_cast<Stored*>(row.values) + at);
+        if constexpr (std::is_same_v<T, float>) {
+          hn::StoreU(best_position[i], position_tag, row.positions + at);
+        } else {
+          row.positions[at] = static_cast<int32_t>(hn::GetLane(best_position[i]));
+        }
       }
     }
     pixel += row.channels;
@@ -153,23 +165,25 @@ void follow_row(const PoolRow& row) {
   }
 }
 
+template <class Stored>
+void pool_floats(const PoolRow& row) {
+  constexpr hn::ScalableTag<float> full;
+  constexpr int64_t lanes = hn::MaxLanes(full);
+  if (row.channels >= 4 * lanes) return pool_row_with<Stored, 4>(full, row);
+  if (sizeof(Stored) < sizeof(float) || row.channels >= lanes) return pool_row_with<Stored>(full, row);
+  row.channels >= 4 ? pool_row_with<float>(hn::CappedTag<float, 4>(), row)
+                    : pool_row_with<float>(hn::CappedTag<float, 1>(), row);
+}
+
 void pool_row(const PoolRow& row) {
-  const hn::ScalableTag<float> full;
-  const hn::CappedTag<float, 1> one;
-  const hn::CappedTag<double, 1> one_double;
   if (row.action != PoolAction::forward) {
     row.action == PoolAction::scatter ? follow_row<true>(row) : follow_row<false>(row);
   } else if (row.dtype == float64) {
-    pool_row_with<double>(one_double, row);
-  } else if (row.dtype != float32) {
-    const hn::CappedTag<float, min_narrow_channels> some;
-    row.dtype == uint8 ? pool_row_with<uint8_t>(some, row) : pool_row_with<uint16_t>(some, row);
-  } else if (row.channels >= static_cast<int64_t>(hn::Lanes(full))) {
-    pool_row_with<float>(full, row);
-  } else if (row.channels >= 4) {
-    pool_row_with<float>(hn::CappedTag<float, 4>(), row);
+    pool_row_with<double>(hn::CappedTag<double, 1>(), row);
   } else {
-    pool_row_with<float>(one, row);
+    (row.dtype == float32 ? pool_floats<float>
+     : row.dtype == uint8 ? pool_floats<uint8_t>
+                          : pool_floats<uint16_t>)(row);
   }
 }
 
