@@ -19,7 +19,7 @@ class Lines {
         kernels_(sliding_kernels(across().dilation == 1 ? across().kernel : 1, across().stride, group_channels > 1,
                                  image.dtype == bfloat16)),
         count_(image.sizes[0] * layers_.output_planes() * height_ * parts_),
-        zeros_(image.sizes[1]) {}
+        zeros_(image.sizes[1] * item_size(image.dtype)) {}
 
   const SlidingKernels& kernels() const { return kernels_; }
   int64_t count() const { return count_; }
@@ -34,10 +34,9 @@ class Lines {
     const auto [sample, row, first, windows] = place_of(index);
     const int64_t seen = (windows - 1) * across().stride + axes_[1].span();
     const int64_t pitch = seen + (strip_pixels - 1) * across().stride;
-    const int64_t* columns = axes_[1].sources.data() + first * across().stride;
     const int64_t item = item_size(image.dtype);
     const int64_t step = image.strides[3] * item;
-    const auto* zeros = reinterpret_cast<const std::byte*>(zeros_.data());
+    const std::byte* zeros = zeros_.data();
     auto* pixels = pixel_scratch.take<const std::byte*>(taps() / across().kernel * pitch);
     auto* runs = run_scratch.take<SlidingLine::Run>(taps());
     size_t count = 0;
@@ -50,7 +49,7 @@ class Lines {
         const int64_t found = z < 0 || y < 0 ? 0 : seen;
         const std::byte* start = found == 0 ? zeros : image.data + pixel_offset(image, z, y, 0) * item;
         if (found > 0) last_row = start;
-        for (int64_t i = 0; i < found; ++i) pixels[at + i] = columns[i] < 0 ? zeros : start + columns[i] * step;
+        if (found > 0) point_at(pixels + at, start, step, first * across().stride, seen);
         std::fill(pixels + at + found, pixels + at + pitch, zeros);
         for (int64_t i = 0; i < across().kernel; i += kernels_.taps)
           runs[count++] = {at + i * across().dilation, tap + i};
@@ -84,6 +83,15 @@ class Lines {
 
   const WindowAxis& across() const { return axes_[1].window; }
 
+  /// So many columns of the padded image from `first` on, in the row that begins at `start`.
+  void point_at(const std::byte** pixels, const std::byte* start, int64_t step, int64_t first, int64_t count) const {
+    for (int64_t i = 0, length = 0; i < count; i += length) {
+      length = std::min(count - i, stretches_[first + i]);
+      const int64_t source = axes_[1].sources[first + i];
+      fill_evenly(pixels + i, length, source < 0 ? zeros_.data() : start + source * step, step);
+    }
+  }
+
   /// The sample, the row, the first column and the length.
   std::array<int64_t, 4> place_of(int64_t index) const {
     const int64_t first = index % parts_ * max_line;
@@ -98,7 +106,8 @@ class Lines {
   int64_t width_ = axes_[1].size();
   int64_t parts_ = divide_up(width_, max_line);
   int64_t count_;
-  std::vector<float> zeros_;
+  std::vector<std::byte> zeros_;
+  std::vector<int64_t> stretches_ = stretch_lengths(axes_[1]);
 };
 
 }  // namespace

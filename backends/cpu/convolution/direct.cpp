@@ -36,9 +36,7 @@ class Convolution {
           i / runs * down.dilation * patches_.row_pitch() + i % runs * across.dilation * patches_.column_pitch();
       for (int64_t done = 0; done < run; done += segment_depth_) segments_.push_back(start + done);
     }
-    // Sums of integers stay exact in one piece.
-    const int64_t slabs =
-        op.is_integer ? 1 : divide_up(std::ssize(segments_), std::max<int64_t>(1, max_depth / segment_depth_));
+    const int64_t slabs = divide_up(std::ssize(segments_), std::max<int64_t>(1, max_depth / segment_depth_));
     skips_padding_ = slabs >= down.kernel && slabs > 1 && !is_narrow_ && has_padding(op.axes) &&
                      std::min(output.sizes[2], output.sizes[3]) <= 8 * (down.kernel - 1);
     for (int64_t i = 0; i < slabs; ++i) {
@@ -192,10 +190,12 @@ class Convolution {
                            .next = start_of(is_last ? next : columns, after),
                            .next_size = after.segments.size * segment_depth_ * (is_last ? next : columns).pitch,
                            .is_out_cached = !is_last || is_narrow_ || quantizes_,
-                           .zero = zero,
-                           .column_sums = packed_.last_row(weight) + columns.first};
-      if (index > 0) product.epilogue.earlier = partial;
-      if (skips_padding_ && !is_last) leave_out_padding(block, slab, product);
+                           .zero = is_last ? zero : 0,
+                           .column_sums = packed_.last_row(weight) + columns.first,
+                           .earlier = index > 0 ? partial : Rows(),
+                           .is_partial = !is_last};
+      // Padding holds the zero point, whose share is taken from every sum.
+      if (skips_padding_ && !is_last && zero == 0) leave_out_padding(block, slab, product);
       kernels_.multiply_words(op_.is_paired, op_.is_integer)(product);
     }
   }
@@ -220,7 +220,7 @@ class Convolution {
     }
     product.rows = kept;
     product.left.offsets = windows;
-    product.out.offsets = product.epilogue.earlier.offsets = sums;
+    product.out.offsets = product.earlier.offsets = sums;
   }
 
   Rows take_rows(int64_t rows) const {

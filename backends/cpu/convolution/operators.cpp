@@ -9,8 +9,6 @@
 namespace brim::detail::cpu {
 namespace {
 
-constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
-
 /// Copies of a kernel's arguments, for a caller that changes them. The last is the output.
 struct Arguments {
   Arguments(Arrays inputs, Arrays outputs) {

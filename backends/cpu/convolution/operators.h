@@ -26,6 +26,8 @@ enum class Algorithm : uint8_t {
   depthwise,
 };
 
+inline constexpr std::array<std::string_view, 4> algorithm_names{"direct", "narrow", "winograd", "depthwise"};
+
 /// How a kernel slides along one axis of an image.
 struct TiledAxis {
   /// A zero that a pad has put into the image.

@@ -37,11 +37,7 @@ Patches::Patches(const TiledAxes& axes, const Array& image, int64_t pixels, int6
   column_pitch_ = is_copied_ ? words_ * layers_.count() : image.strides[3] / (is_paired ? 2 : 1);
   row_pitch_ = is_copied_ ? reach(axes[1], divide_up(width_, column_parts_)) * column_pitch_
                           : image.strides[2] / (is_paired ? 2 : 1);
-  const std::vector<int64_t>& sources = axes[1].sources;
-  runs_.assign(is_copied_ ? sources.size() : 0, 1);
-  for (int64_t i = std::ssize(runs_) - 2; i >= 0; --i) {
-    if (sources[i] >= 0 && sources[i + 1] == sources[i] + 1) runs_[i] += runs_[i + 1];
-  }
+  if (is_copied_) stretches_ = stretch_lengths(axes[1]);
 }
 
 void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t first, int64_t count, float* to,
@@ -49,7 +45,7 @@ void Patches::copy_row(const Array& image, int64_t sample, int64_t row, int64_t 
   const int64_t channels = image.sizes[1];
   const int64_t* sources = axes_[1].sources.data() + first;
   for (int64_t column = 0, length = 0; column < count; column += length) {
-    length = std::min(count - column, runs_[first + column]);
+    length = std::min(count - column, stretches_[first + column]);
     if (const int64_t least = std::min({sample, row, sources[column]}); least < 0) {
       const auto fill = std::bit_cast<float>(least == TiledAxis::padding ? padding : 0);
       for (int64_t i = column; i < column + length; ++i) std::fill_n(to + i * column_pitch_, words_, fill);

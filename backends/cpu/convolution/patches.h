@@ -49,8 +49,7 @@ class Patches {
   bool is_copied_;
   int64_t row_pitch_;
   int64_t column_pitch_;
-  /// For each column of the padded image, how many from it on lie next to each other in the image.
-  std::vector<int64_t> runs_;
+  std::vector<int64_t> stretches_;  // of the columns
 };
 
 }  // namespace brim::detail::cpu

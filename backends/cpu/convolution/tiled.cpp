@@ -48,6 +48,15 @@ Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs) {
           .has_relu = op.has_relu};
 }
 
+std::vector<int64_t> stretch_lengths(const TiledAxis& axis) {
+  const std::vector<int64_t>& sources = axis.sources;
+  std::vector<int64_t> lengths(sources.size(), 1);
+  for (int64_t i = std::ssize(sources) - 2; i >= 0; --i) {
+    if (sources[i] >= 0 && sources[i + 1] == sources[i] + 1) lengths[i] += lengths[i + 1];
+  }
+  return lengths;
+}
+
 bool has_padding(const TiledAxes& axes) {
   return std::ranges::any_of(axes,
                              [](const TiledAxis& x) { return x.meets_padding(0) || x.meets_padding(x.size() - 1); });

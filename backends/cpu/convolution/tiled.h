@@ -62,7 +62,8 @@ struct Part {
 };
 
 /// Writes first, first + step and so on, and returns their end.
-inline int64_t* fill_evenly(int64_t* to, int64_t count, int64_t first, int64_t step) {
+template <class T>
+T* fill_evenly(T* to, int64_t count, std::type_identity_t<T> first, int64_t step) {
   for (int64_t i = 0; i < count; ++i, first += step) to[i] = first;
   return to + count;
 }
@@ -124,6 +125,8 @@ class ChannelsLast {
   std::optional<StagedInput> copy_;
 };
 
+/// For each position, how many from it on lie next to each other in the input. It is 1 for padding.
+std::vector<int64_t> stretch_lengths(const TiledAxis& axis);
 bool has_padding(const TiledAxes& axes);
 
 /// Writes to[channel * channel_stride + tap * tap_stride + column] for some input channels and a panel's columns.

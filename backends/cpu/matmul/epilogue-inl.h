@@ -101,9 +101,6 @@ HWY_INLINE void finish(const Epilogue& epilogue, ElementRows out, Place place, V
   constexpr bool is_half = std::is_same_v<T, BFloat16>;
   const auto at = [=](int64_t row) { return place.first_row + std::min(row, place.rows - 1); };
   const int64_t last_lanes = place.columns - (Vectors - 1) * lanes;
-  if (const Rows earlier = epilogue.earlier; earlier.data != nullptr) {
-    combine<Opcode::add, IsWhole>(sums, last_lanes, [&](int row) { return earlier[at(row)]; });
-  }
   int64_t operands = place.first_column;
   for (const Opcode step : epilogue.steps) {
     const auto same_for_all = [start = epilogue.operands + operands](int /*row*/) { return start; };

@@ -20,11 +20,14 @@ namespace brim::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 // The sums of a block, a row of the panel and one factor fill the registers: 16 of them with AVX2, and else 32.
-constexpr int max_rows = 6;
 constexpr int max_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+/// A narrow panel needs more rows to keep the multipliers busy. Each takes a register for its address.
+constexpr int max_rows(int64_t vectors) { return 2 * vectors <= max_vectors ? 8 : 6; }
 
 /// How many columns share a factor from the left side. With `quad`, all share four bytes, and with `pair` two halves.
 enum class Sharing : uint8_t { all, quad, pair, none };
+
+constexpr hn::RebindToSigned<decltype(d)> integers;
 
 struct Lookahead {
   const char* next;
@@ -75,6 +78,21 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
   asm("" : "+r"(k));  // or the compiler advances a pointer for each row
 }
 
+template <Sharing Kind, int Count, int Vectors>
+HWY_INLINE void add_earlier(const PanelProduct& p, int64_t first, Vector (&sums)[Count][Vectors]) {
+#pragma GCC unroll 8
+  for (int row = 0; row < Count; ++row) {
+    const float* from = p.earlier[first + row];
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i) {
+      const bool is_whole = i < Vectors - 1 || (!has_safe_masks<float> && p.columns == Vectors * lanes);
+      const Vector x = is_whole ? load(from + i * lanes) : load_first(from + i * lanes, p.columns - i * lanes);
+      Vector& sum = sums[row][i];
+      sum = Kind == Sharing::quad ? hn::BitCast(d, hn::BitCast(integers, sum) + hn::BitCast(integers, x)) : sum + x;
+    }
+  }
+}
+
 // A core that runs two threads gives each only half its instructions, so every one beside the products counts.
 template <Sharing Kind, int Count, int Vectors>
 void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, Lookahead& lookahead) {
@@ -82,13 +100,12 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
   const PanelProduct p = product;  // which no store can change
   auto [next, next_step] = lookahead;
   const int64_t unrolled =
-      HWY_NATIVE_FMA && Kind <= Sharing::pair && Count > max_rows / 2 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
+      HWY_NATIVE_FMA && Kind <= Sharing::pair && Count > 3 && next_step <= 32 ? p.depth / 2 * 2 * pitch : 0;
   HWY_ALIGN float bias[pitch];
   for (int i = 0; i < pitch; i += lanes) {
     const float* given = p.epilogue.bias;
     hn::Store(given == nullptr ? hn::Zero(d) : load_first(given + i, std::min(lanes, p.columns - i)), d, bias + i);
   }
-  constexpr hn::RebindToSigned<decltype(d)> integers;
   HWY_ALIGN float offsets[pitch];
   for (int i = 0; i < pitch && Kind == Sharing::quad && p.zero != 0; i += lanes) {
     const auto totals = hn::ConvertTo(integers, hn::LoadU(d, p.column_sums + i));
@@ -124,34 +141,38 @@ void multiply_blocks(const PanelProduct& product, int64_t first, int64_t last, L
         add_products<Kind>(p, left, k, panel, sums);
       }
     }
+    if (p.earlier.data != nullptr) add_earlier<Kind>(p, first, sums);
+    if (Kind == Sharing::quad && !p.is_partial) {
 #pragma GCC unroll 32
-    for (int i = 0; i < (Kind == Sharing::quad ? Count * Vectors : 0); ++i) {
-      Vector& sum = sums[i / Vectors][i % Vectors];
-      sum = hn::ConvertTo(d, hn::BitCast(integers, sum)) + hn::Load(d, bias + i % Vectors * lanes);
+      for (int i = 0; i < Count * Vectors; ++i) {
+        Vector& sum = sums[i / Vectors][i % Vectors];
+        sum = hn::ConvertTo(d, hn::BitCast(integers, sum)) + hn::Load(d, bias + i % Vectors * lanes);
+      }
     }
     const Place place{first, Count, 0, p.columns};
     if (Kind == Sharing::quad || !p.out.start.is_half) {
       p.columns == pitch ? finish<true>(p.epilogue, p.out, place, sums) : finish<false>(p.epilogue, p.out, place, sums);
     } else {
       using Stored = std::conditional_t<Kind == Sharing::pair, NativeRounding, Rounding<BFloat16>>;
-      finish_apart<Stored, max_rows>(product.epilogue, product.out, place, sums);
+      finish_apart<Stored, max_rows(Vectors)>(product.epilogue, product.out, place, sums);
     }
   }
   lookahead.next = next;
 }
 
-template <Sharing Kind, size_t... Index>
-constexpr auto block_kernels(std::index_sequence<Index...> /*all*/) {
-  return std::array{multiply_blocks<Kind, Index % max_rows + 1, Index / max_rows + 1>...};
+template <Sharing Kind, int Vectors, int... Index>
+constexpr auto block_kernels(std::integer_sequence<int, Index...> /*all*/) {
+  return std::array{multiply_blocks<Kind, Index + 1, Vectors>...};
 }
 
-template <Sharing Kind>
+template <Sharing Kind, int Vectors = Kind == Sharing::none ? 1 : max_vectors>
 void multiply(const PanelProduct& p) {
-  static constexpr auto kernels =
-      block_kernels<Kind>(std::make_index_sequence<max_rows*(Kind == Sharing::none ? 1 : max_vectors)>());
-  const auto* by_rows = &kernels[(p.columns - 1) / lanes * max_rows];
+  if constexpr (Vectors > 1) {
+    if (p.columns <= (Vectors - 1) * lanes) return multiply<Kind, Vectors - 1>(p);
+  }
+  static constexpr auto by_rows = block_kernels<Kind, Vectors>(std::make_integer_sequence<int, max_rows(Vectors)>());
   if (p.rows == 0) return;
-  const int64_t blocks = divide_up(p.rows, max_rows);
+  const int64_t blocks = divide_up(p.rows, max_rows(Vectors));
   const int64_t depth = p.depth * std::ssize(p.segments);
   const int64_t next_step = p.next == nullptr ? 0 : std::min(64L, divide_up(p.next_size * 4, blocks * depth));
   Lookahead lookahead{reinterpret_cast<const char*>(p.next == nullptr ? p.panel : p.next), next_step};

@@ -60,8 +60,6 @@ struct ElementRows {
 /// What happens to a sum on its way out of the registers, in this order.
 struct Epilogue {
   const float* bias = nullptr;  // one for each column
-  /// The sums over earlier parts of the depth.
-  Rows earlier;
   /// Each adds, multiplies or divides, by a row of `operands` that has a number for each column. A cast rounds to
   /// bfloat16, and skips its row.
   std::span<const Opcode> steps;
@@ -102,6 +100,10 @@ struct PanelProduct {
   /// For `multiply_quads`: what is taken from each byte on the left, and the sum of each column's bytes.
   int32_t zero = 0;
   const float* column_sums = nullptr;
+  /// The sums over earlier parts of the depth, which are added before the epilogue's steps.
+  Rows earlier = {};
+  /// The output is for `earlier`. `multiply_quads` then stores int32, and so loses no digits.
+  bool is_partial = false;
 };
 
 inline constexpr int64_t one_segment[] = {0};

@@ -179,19 +179,18 @@ class PanelMatmul {
         const Rows sums = wide != nullptr
                               ? Rows{wide + (row - rows.first) * sum_pitch + i * kernels_.width, offsets(of_sum)}
                               : Rows{out.start.as<float>(), out.offsets};
-        kernels_.multiply_words(per_word_ ==
-                                2)({.left = {left.data, offsets(of_left)},
-                                    .rows = count,
-                                    .segments = one_segment,
-                                    .depth = slab.size,
-                                    .step = left.column_stride,
-                                    .panel = packed + (has_blocks ? i * panel_size : 0),
-                                    .columns = columns.size,
-                                    .out = is_last ? out : sums,
-                                    .epilogue = {.earlier = slab.first == 0 ? Rows() : sums},
-                                    .next = fetches_slab ? std::exchange(next_slab, next_slab + share) : nullptr,
-                                    .next_size = share,
-                                    .ahead = {next + i * fetched_terms_ * step(0), offsets(of_ahead)}});
+        multiply_({.left = {left.data, offsets(of_left)},
+                   .rows = count,
+                   .segments = one_segment,
+                   .depth = slab.size,
+                   .step = left.column_stride,
+                   .panel = packed + (has_blocks ? i * panel_size : 0),
+                   .columns = columns.size,
+                   .out = is_last ? out : sums,
+                   .next = fetches_slab ? std::exchange(next_slab, next_slab + share) : nullptr,
+                   .next_size = share,
+                   .ahead = {next + i * fetched_terms_ * step(0), offsets(of_ahead)},
+                   .earlier = slab.first == 0 ? Rows() : sums});
       }
     }
   }
@@ -200,6 +199,7 @@ class PanelMatmul {
   int64_t block_rows_ = std::lcm(96, kernels_.width);
   bool is_half_;
   int64_t per_word_;
+  void (*multiply_)(const PanelProduct&) = kernels_.multiply_words(per_word_ == 2);
   int64_t rows_;
   int64_t columns_;
   int64_t terms_;

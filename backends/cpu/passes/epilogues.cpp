@@ -48,7 +48,8 @@ Tensor shaped_as_output(const Tensor& addend, const Array& seen, const Array& ou
   const Ints strides = broadcast_strides(array_of(addend), seen.sizes);
   const int64_t channels = output.sizes[1];
   if (seen.sizes == output.sizes && seen.strides == output.strides) {
-    return strides[1] == 1 || channels == 1 ? broadcast_to(addend, seen.sizes) : Tensor();
+    if (strides[1] != 1 && channels > 1) return {};
+    return addend.sizes() == seen.sizes ? addend : broadcast_to(addend, seen.sizes);
   }
   // A line is computed as an image of one row.
   if (seen.rank() == 3 && output.sizes == Ints{seen.sizes[0], seen.sizes[1], 1, seen.sizes[2]} &&

@@ -13,6 +13,7 @@ BRIM_AT_STARTUP {
   register_pass({"library_weights", pack_library_weights, true, Pass::kernels, Device()});
   register_pass({"activations", fuse_activations, false, Pass::fused, Device()});
   register_pass({"stencils", tile_stencils, true, Pass::fused, Device()});
+  register_pass({"bands", band_convolutions, false, Pass::fused, Device()});
   register_pass({"batch_tiling", tile_batches, false, Pass::fused, Device()});
 }
 

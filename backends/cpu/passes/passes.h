@@ -12,6 +12,7 @@ void fuse_epilogues(Draft& draft);
 void fuse_activations(Draft& draft);
 void pack_library_weights(Draft& draft);
 void tile_stencils(Draft& draft);
+void band_convolutions(Draft& draft);
 void tile_batches(Draft& draft);
 
 }  // namespace brim::detail::cpu
