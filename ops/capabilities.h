@@ -5,6 +5,7 @@
 
 #include "brim/framework/op.h"
 #include "brim/ops/engine/axis_map.h"
+#include "brim/ops/indexing.h"
 #include "brim/ops/neural/window.h"
 
 namespace brim::detail {
@@ -36,6 +37,14 @@ struct ConvolutionProblem {
   }
 };
 
+/// A loss's lookup of one label, its second input, in each row of its first.
+struct LabelLookup {
+  int axis;
+  CalledFrom caller;
+  /// It adds its third input there instead.
+  bool is_gradient;
+};
+
 /// What a pass may rely on in a call, besides its view and its program.
 struct Capabilities {
   std::optional<Gather> gather;
@@ -48,6 +57,9 @@ struct Capabilities {
   bool is_matmul = false;
   /// Its output is the softmax of its first input along this axis. Its other inputs follow from that one.
   std::optional<int> softmax_axis;
+  /// The same for its logarithm. Those other inputs have one element for each row.
+  std::optional<int> log_softmax_axis;
+  std::optional<LabelLookup> labels;
 
   /// Its kernel would copy a first input that is not channels-last.
   bool prefers_channels_last = false;

@@ -67,6 +67,7 @@ void optimize(Draft& draft);
 void simplify(Draft& draft);
 void merge_common_subexpressions(Draft& draft);
 void gate_before_pools(Draft& draft);
+void fuse_losses(Draft& draft);
 void hoist_invariants(Draft& draft);
 void rematerialize(Draft& draft);
 void fuse_programs(Draft& draft);

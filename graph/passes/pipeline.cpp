@@ -24,6 +24,7 @@ std::vector<Pass>& pipeline() {
     insert(common, {"simplify", simplify, true});
     insert(common, {"common_subexpressions", merge_common_subexpressions, true});
     insert(common, {"pool_gates", gate_before_pools, false});
+    insert(common, {"losses", fuse_losses, false});
     insert(common, {"invariants", hoist_invariants, true, Pass::fusion});
     insert(common, {"rematerialize", rematerialize, true, Pass::fusion});
     insert(common, {"fusion", fuse_programs, true, Pass::fusion});

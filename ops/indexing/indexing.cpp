@@ -1,6 +1,7 @@
 #include "brim/ops/indexing.h"
 
 #include "brim/framework/util/check.h"
+#include "brim/ops/capabilities.h"
 #include "brim/ops/creation.h"
 #include "brim/ops/define.h"
 #include "brim/ops/elementwise.h"
@@ -50,6 +51,14 @@ struct Lookup {
             : has_labels                  ? "label"
                                           : "index"};
   }
+  std::optional<LabelLookup> labels(Arrays inputs) const {
+    if (allow_negative || (caller != CalledFrom::nll_loss && caller != CalledFrom::cross_entropy)) return {};
+    const int classes = normalize_axis("loss", axis, inputs[0].rank());
+    Ints rows = inputs[0].sizes;
+    rows[classes] = 1;
+    if (inputs[1].sizes != rows || inputs[inputs.size() - 1].sizes != rows) return {};
+    return LabelLookup{classes, caller, inputs.size() > 2};
+  }
 };
 
 /// `grad` added into zeros of `shape`. A graph that drops the lookup and keeps this refuses the same indices.
@@ -69,6 +78,8 @@ struct TakeAlongAxis : Lookup {
   void run(Arrays inputs, Arrays outputs) const {
     kernels::take_along_axis[outputs[0].device](indexed_axis(name, inputs[0]), inputs[0], inputs[1], outputs[0]);
   }
+
+  Capabilities capabilities(Arrays inputs) const { return {.labels = labels(inputs)}; }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();
@@ -103,7 +114,9 @@ struct ScatterAdd : Lookup {
     kernels::scatter_add[outputs[0].device](indexed_axis(name, inputs[0]), inputs[0], inputs[1], inputs[2], outputs[0]);
   }
 
-  static Capabilities capabilities(Arrays /*inputs*/) { return {.overwritable_input = 0, .writes_a_part = true}; }
+  Capabilities capabilities(Arrays inputs) const {
+    return {.labels = labels(inputs), .overwritable_input = 0, .writes_a_part = true};
+  }
 
   Tensors gradient(const Backward& backward) const {
     const Tensor& grad = backward.grad();

@@ -31,7 +31,7 @@ struct SoftmaxResult {
   }
 
   Capabilities capabilities(Arrays /*inputs*/) const {
-    return {.softmax_axis = is_log ? std::nullopt : std::optional<int>(axis)};
+    return is_log ? Capabilities{.log_softmax_axis = axis} : Capabilities{.softmax_axis = axis};
   }
 };
 

@@ -13,7 +13,7 @@ class RandomLayer {
  public:
   explicit RandomLayer(int seed) : random_(seed) {
     manual_seed(seed);
-    const int64_t channels = pick({1, 3, 4, 20, 64, 130});
+    const int64_t channels = pick({1, 3, 4, 20, 64, 130, 520});
     Ints image{pick({1, 2, 7}), channels};
     Ints filters{pick({1, 5, 16, 70, 128}), channels};
     for (int axis = 0; axis < axes_; ++axis) {

@@ -421,6 +421,35 @@ TEST_F(TiledPasses, ALargeBatchGoesThroughAChainInChunks) {
   EXPECT_EQ(plan(slope, randn({4, 1, 26, 26}))["tiled_batch("], 0);
 }
 
+TEST_F(Passes, ALossOfLabelsStoresOnlyTheGradientOfItsScores) {
+  const Buffer labels(where(arange(96) % 7 == 0, -100, randint(0, 500, {96})));
+  const auto loss_and_slope = [&](const nn::CrossEntropyOptions& options) -> Function {
+    return [&labels, options](const Tensor& x) {
+      const Tensor loss = nn::cross_entropy(x, labels, options);
+      return loss * grad({loss}, {x})[0];
+    };
+  };
+  const Parameter scores(where(arange(500) == 499, -INFINITY, 3 * randn({96, 500})));
+  labels.assign(minimum(labels, 498));
+  const Planned plain = plan(loss_and_slope({}), scores);
+  EXPECT_EQ(plain["scatter_add"], 0);
+  EXPECT_LT(plain.arena_bytes, 1.2 * 4 * 96 * 500) << plain.text;
+  const Parameter finite(randn({96, 500}));
+  plan(loss_and_slope({.weight = rand({500})}), finite);
+  plan(loss_and_slope({.label_smoothing = 0.1}), finite);
+  plan(loss_and_slope({}), Parameter(transpose(randn({500, 96}, float64))));
+
+  const auto slope = hybridize([&](const Tensor& x) { return grad({nn::cross_entropy(x, labels)}, {x})[0]; });
+  labels.assign(labels + 2 * (labels == max(labels)) * 500);
+  EXPECT_TRUE(fails_with("cross_entropy: label", [&] { slope(finite); }));
+}
+
+TEST_F(Passes, ALossOfLabelsTakesImages) {
+  const Tensor labels = randint(0, 21, {2, 30, 40});
+  const Function slope = [&](const Tensor& x) { return grad({nn::nll_loss(log_softmax(x, 1), labels)}, {x})[0]; };
+  EXPECT_EQ(plan(slope, Parameter(randn({2, 21, 30, 40})))["scatter_add"], 0);
+}
+
 TEST_F(Passes, MemoryIsReusedOnlyAfterItsLastReader) {
   const auto centered = [](const Tensor& x) { return x - mean(x, 1, true); };
   const int64_t bytes = 4 * image.numel();
