@@ -7,9 +7,8 @@
 namespace brim::detail::cpu {
 namespace {
 
-bool shares_evenly(int64_t panels) {
-  return 8 * divide_up(panels, get_num_threads()) * get_num_threads() <= 9 * panels;
-}
+/// A block of fewer pixels does not repay reading the weight for it.
+constexpr int64_t min_block_pixels = 96;
 
 class Convolution {
  public:
@@ -17,10 +16,7 @@ class Convolution {
       : op_(op),
         is_one_row_(!op.is_integer && !is_narrow_ && output.count() == op.channels && output.dtype == float32),
         packed_(op, image),
-        // Where the weight is larger than the image, each thread reads its own part of the weight.
-        groups_(!is_narrow_ && packed_.columns * packed_.depth * 4 > image.bytes() && shares_evenly(panels_)
-                    ? get_num_threads()
-                    : 1),
+        groups_(shares_weight(image, output) ? get_num_threads() : 1),
         patches_(op.axes, image, block_pixels(output), get_num_threads() / groups_, op.is_paired) {
     const WindowAxis& down = op.axes[0].window;
     const WindowAxis& across = op.axes[1].window;
@@ -88,12 +84,21 @@ class Convolution {
                           {output.data + first, offsets}, rows, std::min(kernels_.width, packed_.columns - first));
   }
 
+  /// True if each thread should read its own part of the weight, and all of the image. With enough pixels it is better
+  /// that each keeps its own from layer to layer.
+  bool shares_weight(const Array& image, const Array& output) const {
+    const int64_t threads = get_num_threads();
+    const bool is_even = 8 * divide_up(panels_, threads) * threads <= 9 * panels_;
+    return !is_narrow_ && is_even && packed_.columns * packed_.depth * 4 > image.bytes() &&
+           output.count() / op_.channels < min_block_pixels * threads;
+  }
+
   int64_t block_pixels(const Array& output) const {
     const int64_t pixels = output.count() / op_.channels;
     const int64_t read_by_pixel =
         packed_.words * layers_of(op_.axes) * op_.axes[0].window.stride * op_.axes[1].window.stride;
     if (groups_ > 1 && pixels * read_by_pixel <= cache_elements() / 2) return pixels;
-    return std::clamp<int64_t>(cache_elements() / 4 / read_by_pixel, 96, is_narrow_ ? 2048 : 512);
+    return std::clamp<int64_t>(cache_elements() / 4 / read_by_pixel, min_block_pixels, is_narrow_ ? 2048 : 512);
   }
 
   /// The panels first_panel + step, and on, of a group that starts at `first_panel`.

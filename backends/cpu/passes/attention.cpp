@@ -29,7 +29,11 @@ struct SpeltAttention {
   double hidden_score = -std::numeric_limits<double>::infinity();
 
   Attributes attributes() { return {{"divides", &divides}, {"hidden_score", &hidden_score}}; }
-  Outputs infer(Arrays /*inputs*/) const { return {dense_array(name, float32, {}, sizes)}; }
+  /// Heads that were cut from wider rows can then be joined again with no copy.
+  Outputs infer(Arrays inputs) const {
+    const bool follows_query = inputs[0].sizes == sizes && inputs[0].strides.back() == 1;
+    return {follows_query ? dense_like(name, inputs[0], float32, sizes) : dense_array(name, float32, {}, sizes)};
+  }
   void run(Arrays inputs, Arrays outputs) const {
     attend_as_spelt(Arrays::List(inputs.begin(), inputs.end() - 1), outputs[0],
                     {divides ? Opcode::divide : Opcode::multiply, *inputs[inputs.size() - 1].as<float>(),

@@ -16,7 +16,7 @@ import brim
 pytestmark = pytest.mark.skipif("avx512_vnni" not in Path("/proc/cpuinfo").read_text(), reason="there is no VNNI")
 
 NET = """g (float[N, 3, 12, 12] x) => (float[N, 12, 12, 5] y) {
-    a = Conv <pads=[1, 1, 1, 1]> (x, w1, b1) r = Relu(a)
+    a = Conv <pads=[1, 1, 1, 1]> (x, w1, b1) c = Relu(a) r = MaxPool <kernel_shape=[3, 3], pads=[1, 1, 1, 1]> (c)
     b = Conv <pads=[1, 1, 1, 1]> (r, w2) s = Add(b, r)
     t = Transpose <perm=[0, 2, 3, 1]> (s) y = MatMul(t, w3)
 }"""
@@ -68,3 +68,19 @@ def test_scales_from_each_input(source, weights):
     quantization.quantize_dynamic(source, source, weight_type=weights)
     # Weights less their zero point may not fit 8 bits, and are then multiplied as floats.
     assert compare(source) == 3 or weights == QuantType.QUInt8
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("scale", [0.25, -0.25, 0.0])
+def test_a_pool_takes_codes_if_their_order_holds(tmp_path, dtype, scale):
+    text = f"""g ({np.dtype(dtype).name}[2, 70, 9, 9] x) => (float[2, 70, 5, 5] y) {{
+        d = DequantizeLinear(x, scale, zero) y = MaxPool <kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 2]> (d)
+    }}"""
+    onnx.save(model_of(text, scale=np.float32(scale), zero=dtype(7)), tmp_path / "pool.onnx")
+    x = np.random.default_rng(0).integers(0, 256, (2, 70, 9, 9)).astype(dtype)
+    padded = np.pad((x.astype(np.float32) - 7) * scale, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    expected = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2].max((4, 5))
+    with brim.Profile() as profile:
+        np.testing.assert_array_equal(brim.load(tmp_path / "pool.onnx")(x).numpy(), expected)
+    profile.save_trace(tmp_path / "trace.json")
+    assert ("int8 (2, 70, 5, 5)" in (tmp_path / "trace.json").read_text()) == (scale > 0)
