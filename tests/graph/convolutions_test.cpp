@@ -37,7 +37,7 @@ class RandomConvolution {
     for (int axis = 0; axis < axes; ++axis) {
       const bool is_plain = suits_winograd && axis >= axes - 2;
       const bool slides = is_depthwise && axis == axes - 1;
-      weight.push_back(is_plain ? 3 : slides ? one_of({2, 3, 3, 3, 5, 5, 7}) : one_of({1, 2, 3, 4}));
+      weight.push_back(is_plain ? 3 : slides ? one_of({2, 3, 3, 3, 4, 5, 5, 7, 8, 11}) : one_of({1, 2, 3, 4}));
       options_.stride.push_back(is_plain ? 1 : one_of({1, 1, 2, 3}));
       options_.dilation.push_back(is_plain ? 1 : one_of({1, 1, 1, 2}));
       options_.padding.push_back(one_of({0, 1, 1}));

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "instruction_sets.h"
 #include "variations.h"
 
 namespace brim::testing {
@@ -29,7 +30,7 @@ TEST(MaxPool, MatchesMaximaOfSlices) {
   std::mt19937 random(0);
   const auto up_to = [&](int64_t most) { return 1 + int64_t(random() % most); };
   for (int trial = 0; trial < 100; ++trial) {
-    Shape shape{up_to(2), std::array{1, 3, 4, 7, 16, 37}[trial % 6]};
+    Shape shape{up_to(2), std::array{1, 3, 4, 7, 16, 37, 70}[trial % 7]};
     PoolOptions options{.padding = {}, .dilation = {}, .ceil_mode = random() % 2 == 0};
     for (int64_t axes = up_to(3); axes > 0; --axes) {
       options.kernel_size.push_back(up_to(3));
@@ -46,6 +47,23 @@ TEST(MaxPool, MatchesMaximaOfSlices) {
     ASSERT_TRUE(same(pooled, expected)) << "trial " << trial;
     if (!is_floating(dtype)) continue;
     ASSERT_TRUE(same(grad({pooled}, {input}, {pooled})[0], grad({expected}, {input}, {pooled})[0])) << trial;
+  }
+}
+
+TEST(MaxPool, FindsTheSameInNarrowTypes) {
+  manual_seed(0);
+  const PoolOptions options{.kernel_size = {3}, .stride = {2}, .padding = {1}};
+  for (const int64_t channels : {5, 16, 37, 70}) {
+    const Tensor codes = randint(0, 256, {2, channels, 7, 8});
+    const Tensor wild = where(codes < 3, NAN, where(codes > 250, INFINITY, (codes - 200) * 1e30));
+    for (const Tensor& x : {codes.astype(uint8), wild.astype(bfloat16)}) {
+      const auto [maxima, positions] = max_pool_with_indices(x.astype(float64), options);
+      for_each_instruction_set([&] {
+        const auto [found, where_found] = max_pool_with_indices(x, options);
+        EXPECT_TRUE(same(found, maxima.astype(x.dtype())));
+        EXPECT_TRUE(same(where_found, positions));
+      });
+    }
   }
 }
 

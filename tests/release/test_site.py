@@ -53,8 +53,7 @@ def test_each_module_has_a_page(site):
     package = ROOT / "python_bindings"
     names = {".".join(path.relative_to(package).with_suffix("").parts) for path in package.glob("brim/**/*.py")}
     public = {name.removesuffix(".__init__") for name in names if "._" not in name.removesuffix(".__init__")}
-    reference = (site / "search/search_index.json").read_text()
-    assert [name for name in public if not (site / f"python/{name}.html").exists() and name not in reference] == []
+    assert {name for name in public if not (site / f"python/{name}.html").exists()} == set()
 
 
 def test_each_function_that_the_library_exports_has_an_entry(sections):

@@ -19,7 +19,8 @@ class Lines {
         kernels_(sliding_kernels(across().dilation == 1 ? across().kernel : 1, across().stride, group_channels > 1,
                                  image.dtype == bfloat16)),
         count_(image.sizes[0] * layers_.output_planes() * height_ * parts_),
-        zeros_(image.sizes[1] * item_size(image.dtype)) {}
+        fetches_(image.bytes() > cache_elements()),
+        zeros_((image.sizes[1] + panel_kernels().lanes) * item_size(image.dtype)) {}
 
   const SlidingKernels& kernels() const { return kernels_; }
   int64_t count() const { return count_; }
@@ -35,39 +36,47 @@ class Lines {
     const int64_t seen = (windows - 1) * across().stride + axes_[1].span();
     const int64_t pitch = seen + (strip_pixels - 1) * across().stride;
     const int64_t item = item_size(image.dtype);
-    const int64_t step = image.strides[3] * item;
-    const std::byte* zeros = zeros_.data();
     auto* pixels = pixel_scratch.take<const std::byte*>(taps() / across().kernel * pitch);
-    auto* runs = run_scratch.take<SlidingLine::Run>(taps());
-    size_t count = 0;
-    const std::byte* last_row = image.data;
+    auto* runs = run_scratch.take<SlidingLine::Run>(2 * taps());
+    auto* singles = runs + taps();
+    SlidingLine::Run* runs_end = runs;
+    SlidingLine::Run* singles_end = singles;
+    int64_t last_row = 0;
     for (int64_t layer = 0, tap = 0, at = 0; layer < layers_.count(); ++layer) {
       const int64_t z = layers_.source(sample, layer);
       for (int64_t down = 0; down < axes_[0].window.kernel; ++down, tap += across().kernel) {
         const int64_t y = axes_[0].source(row, down);
         if (z == TiledAxis::padding || y == TiledAxis::padding) continue;
         const int64_t found = z < 0 || y < 0 ? 0 : seen;
-        const std::byte* start = found == 0 ? zeros : image.data + pixel_offset(image, z, y, 0) * item;
-        if (found > 0) last_row = start;
-        if (found > 0) point_at(pixels + at, start, step, first * across().stride, seen);
-        std::fill(pixels + at + found, pixels + at + pitch, zeros);
-        for (int64_t i = 0; i < across().kernel; i += kernels_.taps)
-          runs[count++] = {at + i * across().dilation, tap + i};
+        const int64_t start = found == 0 ? 0 : pixel_offset(image, z, y, 0);
+        last_row = std::max(last_row, start);
+        point_at(pixels + at, image.data + start * item, image.strides[3] * item, first * across().stride, found);
+        std::fill(pixels + at + found, pixels + at + pitch, zeros_.data());
+        int64_t i = 0;
+        for (; kernels_.taps > 0 && i + kernels_.taps <= across().kernel; i += kernels_.taps)
+          *runs_end++ = {at + i, tap + i};
+        for (; i < across().kernel; ++i) *singles_end++ = {at + i * across().dilation, tap + i};
         at += pitch;
       }
     }
-    SlidingLine line{pixels,
-                     {runs, count},
-                     across().stride,
-                     windows,
-                     taps(),
-                     group_channels_,
-                     rows_of(index, output, offset_scratch)};
-    if (count > 0 && parts_ == 1 && image.bytes() > cache_elements()) {
-      line.ahead = last_row + image.strides[2] * item;
-      line.ahead_step = strip_pixels * across().stride * axes_[0].window.stride * panel_kernels().lanes * item;
-    }
-    return line;
+    const int64_t lanes = panel_kernels().lanes;
+    // The next row, or in a long one the next strip.
+    const bool is_long = parts_ > 1 || height_ == 1;
+    const int64_t ahead = is_long
+                              ? ((first + 2 * strip_pixels) * across().stride + axes_[1].span() / 2) * image.strides[3]
+                              : image.strides[2];
+    const int64_t fetched = strip_pixels * across().stride * (is_long ? 1 : axes_[0].window.stride) * lanes;
+    return {.pixels = pixels,
+            .runs = {runs, runs_end},
+            .singles = {singles, singles_end},
+            .stride = across().stride,
+            .windows = windows,
+            .taps = taps(),
+            .group_channels = group_channels_,
+            .output = rows_of(index, output, offset_scratch),
+            .has_room = last_row + lanes <= pixel_offset(image, samples_of(image) - 1, image.sizes[2] - 1, 0),
+            .ahead = fetches_ ? image.data + (last_row + ahead) * item : nullptr,
+            .ahead_step = fetches_ ? fetched * item : 0};
   }
 
   /// The line's pixels in an array that is shaped like the output.
@@ -106,6 +115,7 @@ class Lines {
   int64_t width_ = axes_[1].size();
   int64_t parts_ = divide_up(width_, max_line);
   int64_t count_;
+  bool fetches_;
   std::vector<std::byte> zeros_;
   std::vector<int64_t> stretches_ = stretch_lengths(axes_[1]);
 };
@@ -137,7 +147,8 @@ Kernel depthwise_weight_gradient(const TiledWeightGradient& op, const Array& fir
     const int64_t channels = inputs[0].sizes[1];
     const int64_t vectors = divide_up(channels, kernels.lanes);
     const int64_t rows = lines.taps() * op.group_channels;
-    const int64_t tasks = divide_up(vectors * rows, 384);  // whose sums stay in the first-level cache
+    const int64_t tasks =
+        std::min(vectors, divide_up(vectors * rows, 384));  // whose sums stay in the first-level cache
     const int64_t splits = count_splits(tasks, lines.count(), divide_up(256, lines.max_windows()));
     const int64_t work = inputs[1].count() / (tasks * splits) * divide_up(rows, 8);
     sum_over_splits(outputs[0], tasks, splits, work, [&](int64_t task, int64_t split, float* result) {

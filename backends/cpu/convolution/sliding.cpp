@@ -25,14 +25,15 @@ HWY_NOINLINE Vector load_last_channels(const T* from, int64_t count) {
 template <class T>
 class Channels {
  public:
-  HWY_INLINE Channels(int64_t first, int64_t end) : first_(first), count_(std::min(lanes, end - first)) {}
+  HWY_INLINE Channels(int64_t first, int64_t end, bool has_room = false)
+      : first_(first), count_(std::min(lanes, end - first)), is_whole_(has_room || count_ == lanes) {}
 
   int64_t count() const { return count_; }
 
   HWY_INLINE Vector operator()(const void* pixel) const {
     const T* from = static_cast<const T*>(pixel) + first_;
     if constexpr (!has_safe_masks<T>) {
-      return count_ == lanes ? load(from) : load_last_channels(from, count_);
+      return is_whole_ ? load(from) : load_last_channels(from, count_);
     } else if constexpr (std::is_same_v<T, float>) {
       return hn::MaskedLoad(mask_, d, from);
     } else {
@@ -45,6 +46,7 @@ class Channels {
 
   int64_t first_;
   int64_t count_;
+  bool is_whole_;
   hn::Mask<Tag> mask_ = hn::FirstN(Tag(), count_);
 };
 
@@ -55,33 +57,85 @@ HWY_INLINE void fetch(const std::byte*& ahead, int64_t bytes) {
   }
 }
 
-/// With one tap, the stride is the line's.
-template <class T, int Taps, int Stride, bool HasGroups>
-struct Sliding {
-  static constexpr int span = (strip_pixels - 1) * Stride + Taps;
+/// What one vector of channels of a strip reads.
+template <class T, bool HasGroups>
+struct Strip {
+  HWY_INLINE Strip(const SlidingLine& line, int64_t window, Channels<T> own, int64_t member)
+      : pixels(line.pixels + window * line.stride),
+        channels(own),
+        spread(hn::And(hn::Iota(words, 0), hn::Set(words, -line.group_channels)) + hn::Set(words, member)) {}
 
-  using Spread = hn::Vec<decltype(words)>;
-
-  /// For each lane, that of one member of its group.
-  static HWY_INLINE Spread spread_of(const SlidingLine& line, int64_t member) {
-    return hn::And(hn::Iota(words, 0), hn::Set(words, -line.group_channels)) + hn::Set(words, member);
-  }
-  static HWY_INLINE Vector spread_by(Spread spread, Vector x) {
+  HWY_INLINE Vector operator[](int64_t pixel) const {
+    const Vector x = channels(pixels[pixel]);
     return HasGroups ? hn::TableLookupLanes(x, hn::IndicesFromVec(d, spread)) : x;
   }
+
+  const std::byte* const* pixels;
+  Channels<T> channels;
+  /// For each lane, that of one member of its group.
+  hn::Vec<decltype(words)> spread;
+};
+
+/// The products of a run. Its pixels lie `step` apart, so a single tap takes any stride as that.
+template <int Taps, int Stride>
+struct RunProducts {
+  static constexpr int span = (strip_pixels - 1) * Stride + Taps;
+
+  static HWY_INLINE void add(const auto& strip, SlidingLine::Run run, int64_t step, const float* weights, int64_t pitch,
+                             Vector (&sums)[strip_pixels][1]) {
+    Vector factors[Taps];
+#pragma GCC unroll 8
+    for (int i = 0; i < Taps; ++i) factors[i] = load(weights + (run.tap + i) * pitch);
+#pragma GCC unroll 32
+    for (int i = 0; i < span; ++i) {
+      const Vector x = strip[run.pixel + i * step];
+#pragma GCC unroll 8
+      for (int tap = 0; tap < Taps; ++tap) {
+        const int window = (i - tap) / Stride;
+        if (tap <= i && (i - tap) % Stride == 0 && window < strip_pixels)
+          sums[window][0] = hn::MulAdd(x, factors[tap], sums[window][0]);
+      }
+    }
+  }
+
+  /// Windows from `count` on are left out, since their zeros could meet an infinity.
+  static HWY_INLINE void add_gradient(const auto& strip, SlidingLine::Run run, int64_t step,
+                                      const Vector (&grads)[strip_pixels], int64_t count, float* totals) {
+    Vector sums[Taps];
+    Vector seen[span];
+#pragma GCC unroll 8
+    for (int i = 0; i < Taps; ++i) sums[i] = hn::Zero(d);
+#pragma GCC unroll 8
+    for (int window = 0; window < strip_pixels; ++window) {
+      if (window > 0 && window == count) break;
+#pragma GCC unroll 8
+      for (int tap = 0; tap < Taps; ++tap) {
+        const int i = window * Stride + tap;
+        if (window == 0 || tap + Stride >= Taps) seen[i] = strip[run.pixel + i * step];
+        sums[tap] = hn::MulAdd(seen[i], grads[window], sums[tap]);
+      }
+    }
+    totals += run.tap * lanes;
+#pragma GCC unroll 8
+    for (int i = 0; i < Taps; ++i) store(load(totals + i * lanes) + sums[i], totals + i * lanes);
+  }
+};
+
+/// With no `Taps`, there are only singles.
+template <class T, int Taps, int Stride, bool HasGroups>
+struct Sliding {
+  using Single = RunProducts<1, 1>;
 
   static void convolve(const SlidingLine& given, const float* weight, int64_t all, const Epilogue& whole) {
     const SlidingLine line = given;  // which no store can change
     const Epilogue epilogue = whole;
     const int64_t width = panel_kernels().width;
     const int64_t members = HasGroups ? line.group_channels : 1;
-    const int64_t step = Taps == 1 ? line.stride : 1;
     const std::byte* ahead = line.ahead;
     for (int64_t window = 0; window < line.windows; window += strip_pixels) {
-      const std::byte* const* pixels = line.pixels + window * line.stride;
       for (int64_t first = 0; first < all; first += lanes) {
         fetch(ahead, line.ahead_step);
-        const Channels<T> channels(first, all);
+        const Channels<T> channels(first, all, line.has_room);
         const int64_t panel = first & -width;
         const int64_t pitch = std::min(width, (all - panel + lanes - 1) & -lanes);
         const float* weights = weight + panel * members * line.taps + (first - panel);
@@ -90,13 +144,12 @@ struct Sliding {
 #pragma GCC unroll 8
         for (int i = 0; i < strip_pixels; ++i) sums[i][0] = bias;
         for (int64_t member = 0; member < members; ++member, weights += line.taps * pitch) {
-          const Spread spread = spread_of(line, member);
-          for (const auto [pixel, tap] : line.runs) {
-            Vector factors[Taps];
-#pragma GCC unroll 8
-            for (int i = 0; i < Taps; ++i) factors[i] = load(weights + (tap + i) * pitch);
-            add_run(std::make_integer_sequence<int, span>(), pixels + pixel, step, channels, spread, factors, sums);
+          const Strip<T, HasGroups> strip(line, window, channels, member);
+          if constexpr (Taps > 0) {
+            for (const auto run : line.runs) RunProducts<Taps, Stride>::add(strip, run, 1, weights, pitch, sums);
           }
+          for (const auto run : line.singles)
+            Single::add(strip, run, Taps > 0 ? Stride : line.stride, weights, pitch, sums);
         }
         const Place place{window, std::min(strip_pixels, line.windows - window), first, channels.count()};
         if (std::is_same_v<T, float> && place.columns == lanes && !HasGroups) {
@@ -108,69 +161,30 @@ struct Sliding {
     }
   }
 
-  template <int... Pixel>
-  static HWY_INLINE void add_run(std::integer_sequence<int, Pixel...> /*all*/, const std::byte* const* pixels,
-                                 int64_t step, Channels<T> channels, Spread spread, const Vector (&factors)[Taps],
-                                 Vector (&sums)[strip_pixels][1]) {
-    (add_pixel<Pixel>(spread_by(spread, channels(pixels[Pixel * step])), factors, sums), ...);
-  }
-
-  /// To each window that sees it.
-  template <int Pixel, int Tap = Pixel % Stride>
-  static HWY_INLINE void add_pixel(Vector x, const Vector (&factors)[Taps], Vector (&sums)[strip_pixels][1]) {
-    if constexpr (Tap < Taps && Tap <= Pixel) {
-      constexpr int window = (Pixel - Tap) / Stride;
-      if constexpr (window < strip_pixels) sums[window][0] = hn::MulAdd(x, factors[Tap], sums[window][0]);
-      add_pixel<Pixel, Tap + Stride>(x, factors, sums);
-    }
-  }
-
-  static void add_weight_gradient(const SlidingLine& given, float* all_sums, int64_t begin, int64_t end) {
+  static void add_weight_gradient(const SlidingLine& given, float* sums, int64_t begin, int64_t end) {
     const SlidingLine line = given;
     const int64_t members = HasGroups ? line.group_channels : 1;
-    const int64_t step = Taps == 1 ? line.stride : 1;
     const std::byte* ahead = line.ahead;
     for (int64_t window = 0; window < line.windows; window += strip_pixels) {
-      const std::byte* const* pixels = line.pixels + window * line.stride;
       const int64_t count = std::min(strip_pixels, line.windows - window);
-      float* totals = all_sums;
+      float* totals = sums;
       for (int64_t first = begin; first < end; first += lanes) {
         fetch(ahead, line.ahead_step);
-        const Channels<T> channels(first, end);
+        const Channels<T> of_output(first, end);
         Vector grads[strip_pixels];
 #pragma GCC unroll 8
         for (int i = 0; i < strip_pixels; ++i)
-          grads[i] = i < count ? channels(line.output.start.as<T>() + line.output.offsets[window + i]) : hn::Zero(d);
+          grads[i] = i < count ? of_output(line.output.start.as<T>() + line.output.offsets[window + i]) : hn::Zero(d);
         for (int64_t member = 0; member < members; ++member, totals += line.taps * lanes) {
-          const Spread spread = spread_of(line, member);
-          for (const auto [pixel, tap] : line.runs) {
-            Vector sums[Taps];
-            Vector seen[span];
-#pragma GCC unroll 8
-            for (int i = 0; i < Taps; ++i) sums[i] = hn::Zero(d);
-            add_windows(count, pixels + pixel, step, channels, spread, grads, seen, sums);
-#pragma GCC unroll 8
-            for (int i = 0; i < Taps; ++i)
-              store(load(totals + (tap + i) * lanes) + sums[i], totals + (tap + i) * lanes);
+          const Strip<T, HasGroups> strip(line, window, {first, end, line.has_room}, member);
+          if constexpr (Taps > 0) {
+            for (const auto run : line.runs)
+              RunProducts<Taps, Stride>::add_gradient(strip, run, 1, grads, count, totals);
           }
+          for (const auto run : line.singles)
+            Single::add_gradient(strip, run, Taps > 0 ? Stride : line.stride, grads, count, totals);
         }
       }
-    }
-  }
-
-  /// Those past the line's end are left out, since their zeros could meet an infinity.
-  template <int Window = 0>
-  static HWY_INLINE void add_windows(int64_t count, const std::byte* const* pixels, int64_t step, Channels<T> channels,
-                                     Spread spread, const Vector (&grads)[strip_pixels], Vector (&seen)[span],
-                                     Vector (&sums)[Taps]) {
-#pragma GCC unroll 8
-    for (int tap = 0; tap < Taps; ++tap) {
-      const int i = Window * Stride + tap;
-      if (Window == 0 || tap + Stride >= Taps) seen[i] = spread_by(spread, channels(pixels[i * step]));
-      sums[tap] = hn::MulAdd(seen[i], grads[Window], sums[tap]);
-    }
-    if constexpr (Window + 1 < strip_pixels) {
-      if (Window + 1 < count) add_windows<Window + 1>(count, pixels, step, channels, spread, grads, seen, sums);
     }
   }
 };
@@ -187,15 +201,16 @@ SlidingKernels kernels_for(bool is_half) {
 
 SlidingKernels find_sliding_kernels(int64_t taps, int64_t stride, bool has_groups, bool is_half) {
   if constexpr (lanes > 1) {
-    if (has_groups) {
-      if (taps == 3 && stride == 1) return kernels_for<3, 1, true>(is_half);
-      return taps == 3 && stride == 2 ? kernels_for<3, 2, true>(is_half) : kernels_for<1, 1, true>(is_half);
-    }
-    if (taps == 3 && stride <= 2) return (stride == 1 ? kernels_for<3, 1, false> : kernels_for<3, 2, false>)(is_half);
-    if (taps == 5 && stride <= 2) return (stride == 1 ? kernels_for<5, 1, false> : kernels_for<5, 2, false>)(is_half);
-    if (taps == 7 && stride == 1) return kernels_for<7, 1, false>(is_half);
+    const bool has_runs = taps >= 3 && stride <= 2;
+    if (has_groups && !has_runs) return kernels_for<0, 1, true>(is_half);
+    if (has_groups) return (stride == 1 ? kernels_for<3, 1, true> : kernels_for<3, 2, true>)(is_half);
+    // Whichever leaves the fewest single taps.
+    if (stride == 1 && taps >= 7 && taps % 7 <= std::min(taps % 5, taps % 3)) return kernels_for<7, 1, false>(is_half);
+    if (has_runs && taps >= 5 && taps % 5 <= taps % 3)
+      return (stride == 1 ? kernels_for<5, 1, false> : kernels_for<5, 2, false>)(is_half);
+    if (has_runs) return (stride == 1 ? kernels_for<3, 1, false> : kernels_for<3, 2, false>)(is_half);
   }
-  return kernels_for<1, 1, false>(is_half);
+  return kernels_for<0, 1, false>(is_half);
 }
 
 }  // namespace brim::detail::cpu::HWY_NAMESPACE

@@ -11,7 +11,7 @@ namespace brim::detail::cpu {
 inline constexpr int64_t strip_pixels = 8;
 
 struct SlidingLine {
-  /// Adjacent taps, as many as `SlidingKernels::taps`.
+  /// Adjacent taps.
   struct Run {
     int64_t pixel;  // that its first tap sees in the first window
     int64_t tap;
@@ -20,7 +20,8 @@ struct SlidingLine {
   /// The image's pixels that the windows see, row after row, up to the end of the last strip. Each has its channels
   /// adjacent.
   const std::byte* const* pixels;
-  std::span<const Run> runs;
+  /// Of `SlidingKernels::taps` each, and of the single taps that those leave.
+  std::span<const Run> runs, singles;
   int64_t stride;
   int64_t windows;
   /// Of a window, for each channel of a group.
@@ -28,7 +29,9 @@ struct SlidingLine {
   int64_t group_channels;
   /// The output, or its gradient.
   ElementRows output;
-  /// What the next line reads anew, of which so many bytes are fetched into the cache for each vector of a strip. The
+  /// A vector may be read past the channels of any pixel, which is much faster where loads have no masks.
+  bool has_room = false;
+  /// What is read later, of which so many bytes are fetched into the cache for each vector of a strip. The
   /// processor does not foresee it. It need not all exist.
   const std::byte* ahead = nullptr;
   int64_t ahead_step = 0;
@@ -42,7 +45,7 @@ struct SlidingKernels {
   void (*add_weight_gradient)(const SlidingLine& line, float* sums, int64_t first, int64_t end);
 };
 
-/// For rows of so many adjacent taps.
+/// For rows of so many adjacent taps. It takes runs that are no longer.
 SlidingKernels sliding_kernels(int64_t taps, int64_t stride, bool has_groups, bool is_half);
 
 }  // namespace brim::detail::cpu

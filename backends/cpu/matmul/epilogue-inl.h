@@ -13,15 +13,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace brim::detail::cpu::HWY_NAMESPACE {
 
-/// Left to itself, GCC writes some sums over a factor, and has to move them back.
-HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
 /// Keeps a NaN, and turns -0.0 into 0.0. The processor's maximum does only one of the two.
 HWY_INLINE Vector relu(Vector x) { return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x); }
 

@@ -45,13 +45,20 @@ HWY_INLINE void fetch(ElementRows rows, int64_t first) {
   }
 }
 
+/// Left to itself, GCC writes some sums over a factor, and has to move them back.
 template <Sharing Kind>
-HWY_INLINE void add_product_of(Vector a, Vector b, Vector& sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  if constexpr (Kind == Sharing::pair) asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-  if constexpr (Kind == Sharing::quad) asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+HWY_INLINE void add_product(Vector a, Vector b, Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  if constexpr (Kind == Sharing::pair) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (Kind == Sharing::quad) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
+#else
+  sum = hn::MulAdd(a, b, sum);
 #endif
-  if constexpr (Kind == Sharing::all || Kind == Sharing::none) add_product(a, b, sum);
 }
 
 template <Sharing Kind, int Count, int Vectors>
@@ -71,7 +78,7 @@ HWY_INLINE void add_products(const PanelProduct& p, const float* const (&left)[C
       const bool is_whole = i < Vectors - 1 || (!has_safe_masks<float> && p.columns == Vectors * lanes);
       if constexpr (Kind > Sharing::pair)
         factor = is_whole ? hn::LoadU(d, from) : load_first(from, p.columns - i * lanes);
-      add_product_of<Kind>(factor, right[i], sums[row][i]);
+      add_product<Kind>(factor, right[i], sums[row][i]);
     }
   }
   k += p.step;

@@ -17,6 +17,8 @@ LAYERS = {
     "strided": ((2, 16, 11, 12), (16, 16, 3, 3), {"padding": 2, "stride": 2, "dilation": 2}, "direct"),
     "narrow": ((2, 16, 11, 12), (2, 16, 3, 3), {"padding": 1}, "narrow"),
     "depthwise": ((2, 20, 11, 12), (20, 1, 3, 3), {"padding": 1, "groups": 20}, "depthwise"),
+    "small groups": ((2, 24, 21, 22), (24, 4, 3, 3), {"padding": 1, "stride": 2, "groups": 6}, "depthwise"),
+    "tap by tap": ((1, 200, 7, 6), (70, 200, 3, 3), {"padding": 1}, "direct"),
 }
 
 
