@@ -1,6 +1,7 @@
 // Chains of convolutions that take an image in bands of rows, against the same kernels on whole images.
 
 #include <brim/backends/cpu/matmul/panel.h>
+#include <brim/framework/runtime/thread_limit.h>
 
 #include <random>
 
@@ -97,6 +98,24 @@ TEST(Bands, GiveTheBitsOfWholeImages) {
   set_num_threads(threads);
   EXPECT_GE(banded, 8);
   printf("%d\n", banded);
+}
+
+TEST(Bands, LeaveAnImageThatWrapsAroundWhole) {
+  if (!detail::cpu::panel_kernels().is_fast) GTEST_SKIP() << "this processor has no fused multiply-add";
+  const Tensor mixing = randn({32, 8, 1, 1});
+  const Tensor spatial = randn({32, 1, 3, 3});
+  const auto is_banded = [&](PadMode mode) {
+    const ThreadLimit alone(1);
+    const Profile profile;
+    hybridize([&](const Tensor& x) {
+      const PadWidths rows = PadWidths::by_axis({{2, 2}});
+      return convolution(pad(pad(convolution(x, mixing), rows), PadWidths::by_axis({{2, 3}}), {mode}), spatial, {},
+                         {.groups = 32});
+    })(randn({1, 8, 128, 128}));
+    return profile.plans().back().text.find("banded_convolutions") != std::string::npos;
+  };
+  EXPECT_TRUE(is_banded(PadMode::reflect));
+  EXPECT_FALSE(is_banded(PadMode::wrap));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Depthwise convolutions and their weights' gradients. They copy no patch: a line's windows are read where they lie,
-// through a table of pointers in which the padding points at zeros.
+// Depthwise convolutions and their weights' gradients. They copy no patch: a line's windows are read from a
+// channels-last image through a table of pointers, in which the padding points at zeros.
 
 #include "brim/backends/cpu/convolution/sliding.h"
 #include "brim/backends/cpu/convolution/tiled.h"

@@ -1,6 +1,7 @@
 #include "brim/backends/cpu/passes/banded_convolutions.h"
 
 #include <cstring>
+#include <map>
 
 #include "brim/backends/cpu/convolution/tiled.h"
 #include "brim/backends/cpu/util/scratch.h"
@@ -20,7 +21,7 @@ struct RowRange {
   }
 };
 
-/// A convolution for some rows, counted from the first that it reads. Most bands share one.
+/// A convolution for some rows, counted from the first that it reads. Bands that read alike share one.
 struct BandKernel {
   TiledConvolution op;
   Kernel kernel;
@@ -37,12 +38,15 @@ struct BandStep {
 };
 
 using Band = std::vector<BandStep>;
+/// Of one link, by the rows that they read.
+using BandKernels = std::map<std::vector<int64_t>, std::shared_ptr<BandKernel>>;
 
 class Bands {
  public:
   Bands(const BandedConvolutions& op, Arrays inputs, Arrays outputs)
       : op_(op), first_link_(inputs.size()), starts_(op.links.size()) {
     const ThreadLimit alone(1);
+    std::vector<BandKernels> kernels(op.links.size());
     for (int64_t index = 0; index < op.parts; ++index) {
       const Part part(outputs[0].sizes[2], op.parts, index);
       const int64_t count = divide_up(part.size, op.band_rows);
@@ -55,7 +59,7 @@ class Bands {
           BandStep& step = bands.back()[link];
           if (link + 1 < op.links.size())
             starts_[link + 1] = std::max(starts_[link + 1], (step.held.end - step.held.begin) * row_bytes(link));
-          if (!step.computed.is_empty()) set_kernel(bands.back(), link, before[link].kernel, inputs, outputs[0]);
+          if (!step.computed.is_empty()) set_kernel(bands.back(), link, kernels[link], inputs, outputs[0]);
         }
       }
     }
@@ -118,19 +122,20 @@ class Bands {
     return band;
   }
 
-  void set_kernel(Band& band, size_t link, const std::shared_ptr<BandKernel>& before, Arrays inputs,
-                  const Array& output) const {
+  void set_kernel(Band& band, size_t link, BandKernels& known, Arrays inputs, const Array& output) const {
     BandStep& step = band[link];
     const TiledConvolution& whole = op_.links[link].convolution;
     std::vector<int64_t> sources;
     for (const int64_t source : sources_of(whole.axes[0], step.computed))
       sources.push_back(source < 0 ? source : source - step.read.begin);
-    step.kernel = before;
-    if (before && before->op.axes[0].sources == sources) return;
-    step.kernel = std::make_shared<BandKernel>(BandKernel{whole});
-    step.kernel->op.axes[0].sources = std::move(sources);
+    std::shared_ptr<BandKernel>& kernel = known[sources];
+    const bool is_new = !kernel;
+    if (is_new) kernel = std::make_shared<BandKernel>(BandKernel{whole});
+    step.kernel = kernel;
+    if (!is_new) return;
+    kernel->op.axes[0].sources = std::move(sources);
     with_arguments(band, link, inputs, output, 0, nullptr,
-                   [&](Arrays in, Arrays out) { step.kernel->kernel = step.kernel->op.prepare(in, out); });
+                   [&](Arrays in, Arrays out) { kernel->kernel = kernel->op.prepare(in, out); });
   }
 
   /// Without `memory`, they have only their layouts.

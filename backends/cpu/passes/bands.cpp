@@ -21,17 +21,24 @@ int64_t parts_for(const Array& output) {
   return get_num_threads() / std::gcd<int64_t>(output.sizes[0], get_num_threads());
 }
 
+/// A band of an image that wraps around would need both its ends, and all between.
+bool jumps(const TiledAxis& rows) {
+  int64_t last = -1;
+  for (const int64_t source : rows.sources) {
+    if (source < 0) continue;
+    if (last >= 0 && std::abs(source - last) > 1) return true;
+    last = source;
+  }
+  return false;
+}
+
 /// Null unless the node can be a link.
 const TiledConvolution* as_link(const Dataflow& flow, const Node& node) {
   const auto* op = definition_if<TiledConvolution>(node);
   if (op == nullptr || op->algorithm == Algorithm::winograd) return nullptr;
   const Array& output = flow.values[node.outputs[0]];
-  // A band of an image that wraps around would need both its ends.
-  const auto jumps = [](int64_t row, int64_t next) { return std::min(row, next) >= 0 && std::abs(next - row) > 1; };
-  const std::vector<int64_t>& rows = op->axes[0].sources;
   const bool suits = output.rank() == 4 && output.sizes[2] >= min_part_rows * parts_for(output) &&
-                     flow.values[node.inputs[1]].count() <= max_weight_elements &&
-                     std::ranges::adjacent_find(rows, jumps) == rows.end();
+                     flow.values[node.inputs[1]].count() <= max_weight_elements && !jumps(op->axes[0]);
   return suits ? op : nullptr;
 }
 
