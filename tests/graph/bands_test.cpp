@@ -97,7 +97,6 @@ TEST(Bands, GiveTheBitsOfWholeImages) {
   }
   set_num_threads(threads);
   EXPECT_GE(banded, 8);
-  printf("%d\n", banded);
 }
 
 TEST(Bands, LeaveAnImageThatWrapsAroundWhole) {
