@@ -362,19 +362,23 @@ void Loop::run(Arrays inputs, Arrays outputs) const {
                  for (int64_t task = begin; task < end; ++task) worker.run_task(task);
                });
 
-  for (const Partial& partial : partials) {
-    Array output = outputs[partial.output];
-    output.sizes.insert_at(0, 1);
-    output.strides.insert_at(0, 0);
-    if (splits_ == 1) {
-      copy_array(partial.array, output);
-    } else {
-      Program combine;
-      combine.reduce(sinks_[partial.output].result.reduction.value_or(Opcode::add),
-                     combine.load(0, partial.array.dtype));
-      run_program(combine, Arrays::List{&partial.array}, Arrays::List{&output});
-    }
+  for (const auto& [output, array] : partials) combine_splits(sinks_[output], array, outputs[output]);
+}
+
+void Loop::combine_splits(const Sink& sink, const Array& partial, Array output) const {
+  const int64_t count = output.count();
+  // A program takes longer to set up than a few numbers do to add.
+  if (partial.dtype == output.dtype && partial.strides[0] == count && splits_ * count <= elements_per_thread) {
+    fold(sink.combine, partial.data, splits_, count, item_size(output.dtype));
+    std::memcpy(output.data, partial.data, output.bytes());
+    return;
   }
+  output.sizes.insert_at(0, 1);
+  output.strides.insert_at(0, 0);
+  if (splits_ == 1) return copy_array(partial, output);
+  Program combine;
+  combine.reduce(sink.result.reduction.value_or(Opcode::add), combine.load(0, partial.dtype));
+  run_program(combine, Arrays::List{&partial}, Arrays::List{&output});
 }
 
 namespace {

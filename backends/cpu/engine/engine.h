@@ -62,6 +62,8 @@ class Loop {
   /// True if one kernel goes straight from the inputs to the output, so that a tile need not fit the cache.
   bool needs_no_buffer() const;
   void fill_identities(Arrays outputs) const;
+  /// `partial` has a result for each split, along its first axis.
+  void combine_splits(const Sink& sink, const Array& partial, Array output) const;
 
   int input_count_;
   bool is_empty_ = false;

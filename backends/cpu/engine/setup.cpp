@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstdlib>
 
 #include "brim/backends/cpu/engine/engine.h"
@@ -113,6 +114,10 @@ void Loop::divide_work(int first_reduced) {
     (reduced ? reduced_tiles_ : kept_tiles_) *= tile_counts_[axis];
   }
   tiles_per_task_ = std::min(reduced_tiles_, kept_tiles_ < 64 ? short_run : long_run);
+  splits_ = divide_up(reduced_tiles_, tiles_per_task_);
+  if (kept_tiles_ * splits_ >= 16) return;
+  // Threads can share so few tasks only if those are alike, and of an even number.
+  tiles_per_task_ = divide_up(reduced_tiles_, static_cast<int64_t>(std::bit_ceil<uint64_t>(splits_)));
   splits_ = divide_up(reduced_tiles_, tiles_per_task_);
 }
 
