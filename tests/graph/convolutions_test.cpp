@@ -205,5 +205,16 @@ TEST(TiledConvolutions, ApplyAnyActivationAsEagerCodeDoes) {
   EXPECT_TRUE(fused >= 20 || !HWY_ARCH_X86_64 || !detail::cpu::panel_kernels().is_fast) << fused;
 }
 
+TEST(TiledConvolutions, ApplyAnActivationToOnePixel) {
+  if (!HWY_ARCH_X86_64 || !detail::cpu::panel_kernels().is_fast) GTEST_SKIP() << "machine code needs AVX2";
+  const auto untaped = no_grad();
+  const Tensor weight = round(randn({40, 24, 1, 1}) * 8) / 8;
+  const Tensor pooled = round(randn({1, 24, 1, 1}) * 8) / 8;
+  const auto gate = [&](const Tensor& x) { return clip(convolution(x, weight), 0, 1); };
+  const Profile profile;
+  EXPECT_TRUE(same(hybridize(gate)(pooled), gate(pooled)));
+  EXPECT_EQ(profile.plans().back().kernel_count, 1);
+}
+
 }  // namespace
 }  // namespace brim::testing

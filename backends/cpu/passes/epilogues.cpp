@@ -175,7 +175,9 @@ Tensor fuse_activation(Rewriter& graph, const Node& node, int x) {
   TiledConvolution& op = found->op;
   const Array& seen = graph.layout(node.inputs[x]);
   const Array& result = graph.layout(node.outputs[0]);
-  if (result.sizes != seen.sizes || result.strides != seen.strides) return {};
+  // The stride of an axis of one element means nothing.
+  if (result.sizes != seen.sizes || broadcast_strides(result, seen.sizes) != broadcast_strides(seen, seen.sizes))
+    return {};
   // Only one that makes codes of integer sums may change the dtype, or read a residual.
   const bool quantizes = op.is_integer && item_size(result.dtype) == 1;
   if (!quantizes && (result.dtype != seen.dtype || node.inputs.size() > 1)) return {};
