@@ -169,7 +169,7 @@ Kernel TiledConvolution::prepare(Arrays inputs, Arrays outputs) const {
   if (is_integer) return on_quads(direct_convolution(*this, quad_layout(inputs[0]), outputs[0]));
   if (groups > 1) return prepare_groups(*this, inputs, outputs);
   return prepare_for_any_rank(inputs, outputs,
-                              [this](Arrays in, Arrays out) { return tiled_convolution(*this, in[0], out[0]); });
+                              [this](Arrays in, Arrays out) { return tiled_convolution(*this, in, out[0]); });
 }
 
 Outputs PhasedConvolution::infer(Arrays inputs) const {

@@ -10,12 +10,6 @@
 namespace brim::detail::cpu {
 namespace {
 
-bool has_nan(const float* values, int64_t count) {
-  int found = 0;
-  for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(std::isnan(values[i]));
-  return found != 0;
-}
-
 /// The rest of the epilogue, for one sum that has its bias. `addend` points at its pixel, or is null.
 float finish_sum(float sum, const Epilogue& epilogue, Elements addend, int64_t channel) {
   int64_t at = channel;
@@ -133,7 +127,7 @@ void sum_tap(const TiledWeightGradient& op, Arrays inputs, Array weight, int64_t
 Kernel leaving_out_padding(const TiledConvolution& op, const Array& image, Kernel kernel) {
   if (op.is_integer || !has_padding(op.axes)) return kernel;
   return [&op, packed = PackedSizes(op, image), kernel = std::move(kernel)](Arrays inputs, Arrays outputs) {
-    if (!has_nan(packed.last_row(inputs[1]), packed.columns)) return kernel(inputs, outputs);
+    if (packed.is_finite(inputs[1])) return kernel(inputs, outputs);
     // First, since the output may take the addend's place.
     const auto border = BorderSums(op, inputs).of(outputs[0]);
     kernel(inputs, outputs);

@@ -5,17 +5,26 @@
 #include <unistd.h>
 
 #include <bit>
+#include <cmath>
 
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/runtime/threads.h"
 
 namespace brim::detail::cpu {
 
-Kernel tiled_convolution(const TiledConvolution& op, const Array& image, const Array& output) {
+Kernel tiled_convolution(const TiledConvolution& op, Arrays inputs, const Array& output) {
+  const Array& image = inputs[0];
   if (op.algorithm == Algorithm::winograd) return winograd_convolution(op, image, output);
+  Kernel strips = strip_convolution(op, inputs, output);
+  const auto has_zeros = [](const TiledAxis& axis) { return std::ranges::count(axis.sources, TiledAxis::zero) > 0; };
+  if (strips && std::ranges::none_of(op.axes, has_zeros)) return strips;
   const bool is_depthwise = op.algorithm == Algorithm::depthwise;
-  return leaving_out_padding(op, image,
-                             is_depthwise ? depthwise_convolution(op, image) : direct_convolution(op, image, output));
+  Kernel general = leaving_out_padding(
+      op, image, is_depthwise ? depthwise_convolution(op, image) : direct_convolution(op, image, output));
+  if (!strips) return general;
+  // A pad's zeros count only where they meet a weight that is not finite.
+  return [strips = std::move(strips), general = std::move(general), packed = PackedSizes(op, image)](
+             Arrays in, Arrays out) { (packed.is_finite(in[1]) ? strips : general)(in, out); };
 }
 
 Kernel tiled_weight_gradient(const TiledWeightGradient& op, const Array& image, const Array& output) {
@@ -32,6 +41,12 @@ PackedSizes::PackedSizes(const TiledConvolution& op, const Array& image)
   (op.algorithm == Algorithm::narrow ? columns : depth) *= op.axes[1].window.kernel;
   pitch = panel_kernels().pitch(columns);
   last_row_start = pitch * depth;
+}
+
+bool has_nan(const float* values, int64_t count) {
+  int found = 0;
+  for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(std::isnan(values[i]));
+  return found != 0;
 }
 
 void activate(const TiledConvolution& op, ElementRows out, int64_t rows, int64_t columns) {

@@ -16,6 +16,9 @@ Kernel direct_weight_gradient(const TiledAxes& axes, const Array& image, const A
 Kernel depthwise_convolution(const TiledConvolution& op, const Array& image);
 Kernel depthwise_weight_gradient(const TiledWeightGradient& op, const Array& image);
 
+/// For depthwise and shallow layers. It leaves out all zeros of padding, a pad's too. Null if it does not suit.
+Kernel strip_convolution(const TiledConvolution& op, Arrays inputs, const Array& output);
+
 /// Makes those kernels right where the convolution's own padding meets a number that is not finite.
 Kernel leaving_out_padding(const TiledConvolution& op, const Array& image, Kernel kernel);
 Kernel leaving_out_padding(const TiledWeightGradient& op, Kernel kernel);
@@ -26,7 +29,7 @@ Kernel winograd_convolution(const TiledConvolution& op, const Array& image, cons
 Kernel winograd_weight_gradient(const TiledAxes& axes, const Array& image, const Array& output);
 
 /// By the operator's algorithm, which must outlive the kernel.
-Kernel tiled_convolution(const TiledConvolution& op, const Array& image, const Array& output);
+Kernel tiled_convolution(const TiledConvolution& op, Arrays inputs, const Array& output);
 Kernel tiled_weight_gradient(const TiledWeightGradient& op, const Array& image, const Array& output);
 
 /// Applies the operator's activation, if it has one, in place.
@@ -37,11 +40,14 @@ Epilogue epilogue_of(const TiledConvolution& op, Arrays inputs);
 /// How many elements of a patch or a panel hold so many channels.
 inline int64_t words_for(int64_t channels, bool is_paired) { return is_paired ? divide_up(channels, 2) : channels; }
 
+bool has_nan(const float* values, int64_t count);
+
 /// Of the weight that `direct_packing` lays out.
 struct PackedSizes {
   PackedSizes(const TiledConvolution& op, const Array& image);
 
   const float* last_row(const Array& weight) const { return weight.as<float>() + last_row_start; }
+  bool is_finite(const Array& weight) const { return !has_nan(last_row(weight), columns); }
   ColumnNotes notes(const Array& weight) const { return {weight.as<float>() + last_row_start + pitch, pitch}; }
 
   int64_t words;  // for each tap and layer

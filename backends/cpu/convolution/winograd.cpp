@@ -252,7 +252,7 @@ class Convolution {
     arguments.append(inputs.begin() + op_.weights_end(), inputs.end());
     TiledConvolution op = op_;
     op.algorithm = Algorithm::direct;
-    tiled_convolution(op, inputs[0], outputs[0])(arguments, outputs);
+    tiled_convolution(op, arguments, outputs[0])(arguments, outputs);
   }
 
   void multiply(Transformed image, int64_t tiles, int64_t first_channel, int64_t channels, Points panels,

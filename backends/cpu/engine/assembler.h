@@ -4,10 +4,7 @@
 #include <functional>
 #include <vector>
 
-// oneDNN and PyTorch carry other versions of Xbyak, whose symbols must not meet these.
-#define Xbyak brim_xbyak
-#include <xbyak/xbyak.h>
-
+#include "brim/backends/cpu/util/code_generator.h"
 #include "brim/framework/dtype.h"
 
 namespace brim::detail::cpu {

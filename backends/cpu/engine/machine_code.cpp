@@ -300,16 +300,13 @@ std::shared_ptr<const MachineCode> MachineCode::compile(const Program& program,
   for (const auto& [value, reduction] : program.results()) key.add(-1 - 2 * value - (reduction ? 1 : 0));
   // Never destroyed, since other threads may be running its code at exit.
   static auto& cache = *new LruCache<MachineCode>(1024);
-  return cache.get(key.bytes(), [&]() -> std::shared_ptr<const MachineCode> {
-    try {
+  return cache.get(key.bytes(), [&] {
+    return if_code_is_allowed([&]() -> std::shared_ptr<const MachineCode> {
       auto code = std::make_unique<Assembler>(lanes);
       const recorded::Translation translation(*code, program, is_number);
       if (!code->write_loop(static_cast<int>(is_number.size() + program.results().size()))) return nullptr;
       return std::make_shared<const MachineCode>(std::move(code));
-    } catch (const Xbyak::Error& error) {
-      if (error != Xbyak::ERR_CANT_PROTECT && error != Xbyak::ERR_CANT_ALLOC) throw;
-      return nullptr;
-    }
+    });
   });
 }
 
