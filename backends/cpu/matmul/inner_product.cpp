@@ -36,6 +36,8 @@ constexpr auto excess_signs = [] {
 }();
 
 constexpr int max_rows = 8;  // of a block
+/// In bytes. With few blocks, it is better to fetch every other cache line of a slab than only its start.
+constexpr int64_t max_fetch_step = 128;
 
 /// An element is large from this share of the root mean square on.
 constexpr float large = 1.0F / 8;
@@ -306,12 +308,14 @@ void multiply(const PanelProduct& product, const BalancedRows& rows, ColumnNotes
   for (int64_t index = 0; index < slabs; ++index) {
     const bool is_last = index + 1 == slabs;
     const float* panel = p.panel + index * inner_slab_depth * pitch;
+    // Where the next panel follows, the slab before a short last one has already fetched its start.
+    const bool runs_on = !is_last || (index > 0 && p.next == p.panel + depth * pitch);
     Slab slab{index,
               panel,
               std::min(inner_slab_depth, depth - index * inner_slab_depth),
               notes.excess(index),
-              reinterpret_cast<const char*>(is_last ? p.next : panel + inner_slab_depth * pitch),
-              std::min<int64_t>(64, divide_up(2 * pitch * sizeof(float), blocks))};
+              reinterpret_cast<const char*>(runs_on ? panel + inner_slab_depth * pitch : p.next),
+              std::min<int64_t>(max_fetch_step, divide_up(2 * pitch * sizeof(float), blocks))};
     const float* next_excess = is_last ? notes.excess(0) + pitch : notes.excess(index + 1);
     for (int64_t i = 0; i < pitch; i += lanes) __builtin_prefetch(next_excess + i);
     // The last block may reach past the rows. It then reads what lies there, and stores none of it.
