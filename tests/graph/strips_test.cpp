@@ -16,21 +16,22 @@ namespace {
 /// A copy that starts or ends at a page that cannot be read, since no sanitizer sees into machine code.
 Tensor beside_a_guard(const Tensor& x, bool is_at_end) {
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t bytes = x.numel() * int64_t{sizeof(float)};
+  const int64_t bytes = x.numel() * item_size(x.dtype());
   const int64_t room = detail::divide_up(bytes, page) * page;
   const std::shared_ptr<void> pages(mmap(nullptr, room + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
                                     [=](void* start) { munmap(start, room + 2 * page); });
   std::byte* inside = static_cast<std::byte*>(pages.get()) + page;
   EXPECT_EQ(mprotect(inside, room, PROT_READ | PROT_WRITE), 0);
-  auto* data = reinterpret_cast<float*>(inside + (is_at_end ? room - bytes : 0));
-  x.copy_to(std::span(data, x.numel()));
-  return from_buffer(data, x.sizes(), {.owner = pages});
+  void* data = inside + (is_at_end ? room - bytes : 0);
+  x.dtype() == float32 ? x.copy_to(std::span(static_cast<float*>(data), x.numel()))
+                       : x.copy_to(std::span(static_cast<BFloat16*>(data), x.numel()));
+  return from_buffer(data, x.sizes(), {.dtype = x.dtype(), .owner = pages});
 }
 
-/// Its numbers are small and whole, so that sums are exact in any order.
+/// Its numbers are whole, so that sums are exact in any order, and have more digits than bfloat16.
 class ThinLayer {
  public:
-  explicit ThinLayer(uint32_t seed) : random_(seed) {
+  ThinLayer(uint32_t seed, DType dtype) : random_(seed), dtype_(dtype) {
     manual_seed(seed);
     const bool is_depthwise = one_of({false, true});
     const int64_t inputs = is_depthwise ? one_of({3, 8, 16, 40, 72, 136}) : one_of({1, 3, 4, 6, 13, 16});
@@ -56,9 +57,10 @@ class ThinLayer {
     addend = in_any_layout(whole_numbers(convolved(image, constants).sizes()));
   }
 
+  /// Only the convolution is in the dtype of `x` and `given`.
   Tensor operator()(const Tensor& x, const Tensor& added, const Tensors& given) const {
-    Tensor y = convolved(x, given);
-    if (steps_ == 3) y = (y * given[2] - given[2]) / 4;
+    Tensor y = convolved(x, given).astype(dtype_);
+    if (steps_ == 3) y = (y * constants[2] - constants[2]) / 4;
     return steps_ == 0 ? y : relu(steps_ == 1 ? y : y + added);
   }
 
@@ -72,7 +74,7 @@ class ThinLayer {
     return choices.begin()[random_() % choices.size()];
   }
 
-  static Tensor whole_numbers(const Ints& sizes) { return round(randn(sizes) * 3); }
+  Tensor whole_numbers(const Ints& sizes) const { return round(randn(sizes) * 9).astype(dtype_); }
   Tensor guarded(const Tensor& x) { return beside_a_guard(x, one_of({false, true, true})); }
 
   /// Mostly channels-last, and at times backwards or with gaps.
@@ -97,6 +99,7 @@ class ThinLayer {
   }
 
   std::mt19937 random_;
+  DType dtype_;
   ConvOptions options_;
   std::optional<PadMode> mode_;
   int64_t resized_width_;
@@ -106,12 +109,12 @@ class ThinLayer {
 TEST(Strips, GiveExactSumsAndReadNothingPastTheirInputs) {
   if (!detail::cpu::panel_kernels().is_fast) GTEST_SKIP() << "machine code needs AVX2";
   const auto untaped = no_grad();
-  for (uint32_t seed = 0; seed < 250; ++seed) {
+  for (uint32_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    const ThinLayer layer(seed);
+    const ThinLayer layer(seed, seed % 3 == 0 ? bfloat16 : float32);
     Tensors wide;
     for (const Tensor& x : layer.constants) wide.push_back(x.astype(float64));
-    const Tensor expected = layer(layer.image.astype(float64), layer.addend.astype(float64), wide).astype(float32);
+    const Tensor expected = layer(layer.image.astype(float64), layer.addend, wide);
     for_each_instruction_set([&] {
       if (!detail::cpu::panel_kernels().is_fast) return;
       const auto graph =

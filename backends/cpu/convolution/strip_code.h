@@ -5,7 +5,7 @@
 
 #include "brim/ops/program.h"
 
-// Machine code for a strip of a float32 convolution: a few adjacent pixels of the output, whose sums fill the
+// Machine code for a strip of a convolution: a few adjacent pixels of the output, whose sums fill the
 // registers. In a depthwise or shallow layer, general loops spend more instructions on addresses than on products.
 // Here each address is a constant, and taps that meet padding are left out. Offsets and strides count elements.
 namespace brim::detail::cpu {
@@ -15,9 +15,13 @@ struct StripLayout {
   static constexpr int64_t no_pixel = INT64_MIN;
 
   bool is_depthwise;
-  /// The input channels that each output channel sees.
+  /// The image, the output and the addend are bfloat16, and not float32.
+  bool is_half;
+  /// Two adjacent channels are multiplied at a time, and count as one input.
+  bool is_paired;
+  /// The inputs of a pixel that each output channel sees, and the distance between them.
   int64_t depth;
-  int64_t channel_stride;
+  int64_t input_stride;
   int64_t channels;
   /// Of each panel.
   int64_t weight_rows;
@@ -44,7 +48,7 @@ struct StripLayout {
 /// Some strips of one layout, side by side.
 struct StripCall {
   struct Row {
-    const float* pixels;
+    const std::byte* pixels;
     /// The row of the weight's panels that its first tap starts at.
     int64_t weight_row;
   };
@@ -58,9 +62,9 @@ struct StripCall {
   const float* weight;
   const float* bias;
   const float* operands;
-  const float* addend;
-  float* output;
-  const float* ahead;
+  const std::byte* addend;
+  std::byte* output;
+  const std::byte* ahead;
 };
 
 class StripCode {

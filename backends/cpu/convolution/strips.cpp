@@ -60,17 +60,15 @@ class Strips {
         const int64_t sample = task / parts / height_;
         const int64_t row = task / parts % height_;
         const std::vector<Run>& runs = parts_[task % parts];
-        const auto pixel_of = [&](const Array& x, int64_t i) {
-          return x.as<float>() + pixel_offset(x, sample, row, i);
-        };
+        const auto pixel_of = [&](const Array& x, int64_t i) { return Elements(x) + pixel_offset(x, sample, row, i); };
         call.rows_end = find_rows(inputs[0], sample, row, rows);
         if (call.rows_end != rows) call.ahead = call.rows_end[-1].pixels;
         for (const auto& [code, first, strips, origin, step] : runs) {
           call.strips = strips;
           call.origin = origin;
           call.origin_step = step;
-          call.output = pixel_of(outputs[0], first);
-          if (op_.has_addend) call.addend = pixel_of(inputs[inputs.size() - 1], first);
+          call.output = pixel_of(outputs[0], first).data;
+          if (op_.has_addend) call.addend = pixel_of(inputs[inputs.size() - 1], first).data;
           code->run(call);
         }
         activate(op_, {pixel_of(outputs[0], runs[0].first), output_offsets_.data()},
@@ -91,8 +89,12 @@ class Strips {
   StripLayout common_layout(Arrays inputs, const Array& output) const {
     const WindowAxis& across = op_.axes[1].window;
     return {.is_depthwise = op_.algorithm == Algorithm::depthwise,
+            .is_half = output.dtype == bfloat16,
+            .is_paired = op_.is_paired,
             .depth = packed_.words,
-            .channel_stride = packed_.words > 1 ? inputs[0].strides[1] : 0,
+            .input_stride = op_.is_paired       ? 2
+                            : packed_.words > 1 ? inputs[0].strides[1]
+                                                : 0,
             .channels = op_.channels,
             .weight_rows = packed_.depth,
             .taps = across.kernel,
@@ -152,7 +154,7 @@ class Strips {
       const int64_t z = layers_.source(sample, layer);
       for (int64_t down = 0; down < op_.axes[0].window.kernel; ++down, weight_row += weight_rows) {
         const int64_t y = op_.axes[0].source(row, down);
-        if (z >= 0 && y >= 0) *rows++ = {image.as<float>() + pixel_offset(image, z, y, 0), weight_row};
+        if (z >= 0 && y >= 0) *rows++ = {(Elements(image) + pixel_offset(image, z, y, 0)).data, weight_row};
       }
     }
     return rows;
@@ -173,11 +175,10 @@ class Strips {
 /// The height plays no part, so that a band has the bits of the whole image.
 bool suits_strips(const TiledConvolution& op, const Array& image) {
   const TiledAxis& across = op.axes[1];
-  if (image.dtype != float32 || across.size() < min_width || across.window.stride > max_stride ||
-      across.span() > max_span)
-    return false;
+  if (across.size() < min_width || across.window.stride > max_stride || across.span() > max_span) return false;
   const bool is_channels_last = image.strides[1] == 1;
   if (op.algorithm == Algorithm::depthwise) return op.group_channels == 1 && is_channels_last;
+  if (op.is_paired && (!is_channels_last || image.sizes[1] % 2 != 0)) return false;
   return op.algorithm == Algorithm::direct && !op.is_balanced && layers_of(op.axes) == 1 &&
          PackedSizes(op, image).last_row_start <= max_dense_weights && (is_channels_last || image.sizes[1] <= 4);
 }
