@@ -107,7 +107,6 @@ class ThinLayer {
 };
 
 TEST(Strips, GiveExactSumsAndReadNothingPastTheirInputs) {
-  if (!detail::cpu::panel_kernels().is_fast) GTEST_SKIP() << "machine code needs AVX2";
   const auto untaped = no_grad();
   for (uint32_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -116,7 +115,8 @@ TEST(Strips, GiveExactSumsAndReadNothingPastTheirInputs) {
     for (const Tensor& x : layer.constants) wide.push_back(x.astype(float64));
     const Tensor expected = layer(layer.image.astype(float64), layer.addend, wide);
     for_each_instruction_set([&] {
-      if (!detail::cpu::panel_kernels().is_fast) return;
+      // Without vectors a graph uses oneDNN, which may multiply its padding by a weight that is not finite.
+      if (!detail::cpu::panel_kernels().is_fast && !all(isfinite(layer.constants[0])).item<bool>()) return;
       const auto graph =
           hybridize([&](const Tensor& x, const Tensor& added) { return layer(x, added, layer.constants); });
       EXPECT_TRUE(allclose(graph(layer.image, layer.addend), expected, 0, 0, true));
