@@ -22,35 +22,37 @@ Step = Callable[[], Any]
 @dataclass(frozen=True)
 class Workload:
     network: Callable[[Any], Any]
-    cpu_shape: tuple[int, ...]
-    gpu_shape: tuple[int, ...]  # empty if it is timed on the CPU alone
-    loss: str | None  # None for inference
+    shape: tuple[int, ...]
+    loss: str | None = None  # None for inference
+    gpu_shape: tuple[int, ...] = ()  # if it is larger there
 
     def shape_on(self, device: str) -> tuple[int, ...]:
-        if is_rehearsal(device) and self.gpu_shape:
-            batch, *others = self.gpu_shape
-            if self.network is networks.lstm:
-                return (2, 3, others[-1])
-            largest = 16 if self.network is networks.style else 32
+        if is_rehearsal(device):
+            batch, *others = self.shape
+            if self.network in (networks.lstm, networks.vocoder):
+                return (2, 3, others[-1]) if self.network is networks.lstm else (1, others[0], 4)
+            largest = (
+                8 if self.network in (networks.unet3d, networks.gpt) else 16 if self.network is networks.style else 32
+            )
             return (min(batch, 8), *(min(size, largest) for size in others))
-        return self.cpu_shape if device == "cpu" else self.gpu_shape
+        return self.gpu_shape if device == "cuda" and self.gpu_shape else self.shape
 
 
 WORKLOADS = {
-    "mlp-train": Workload(networks.mlp, (32, 32), (32, 32), "cross_entropy"),
-    "fashion-train": Workload(networks.fashion, (128, 1, 28, 28), (128, 1, 28, 28), "cross_entropy"),
-    "style-infer": Workload(networks.style, (1, 3, 256, 256), (8, 3, 512, 512), None),
-    "style-train": Workload(networks.style, (2, 3, 128, 128), (8, 3, 256, 256), "mse_loss"),
-    "resnet50-infer": Workload(networks.resnet50, (1, 3, 224, 224), (1, 3, 224, 224), None),
-    "resnet18-train": Workload(networks.resnet18, (16, 3, 112, 112), (256, 3, 224, 224), "cross_entropy"),
-    "resnext50-infer": Workload(networks.resnext50, (1, 3, 224, 224), (), None),
-    "mobilenet-train": Workload(networks.mobilenet, (16, 3, 96, 96), (), "cross_entropy"),
-    "unet3d-infer": Workload(networks.unet3d, (1, 1, 48, 48, 48), (), None),
-    "unet3d-train": Workload(networks.unet3d, (1, 1, 32, 32, 32), (), "mse_loss"),
-    "vocoder-infer": Workload(networks.vocoder, (1, 80, 64), (), None),
-    "gpt-train": Workload(networks.gpt, (4, 256), (), "cross_entropy"),
-    "lstm-train": Workload(networks.lstm, (32, 100, 64), (32, 100, 64), "cross_entropy"),
-    "stencil": Workload(networks.stencil, (1, 1, 1024, 1024), (1, 1, 8192, 8192), None),
+    "mlp-train": Workload(networks.mlp, (32, 32), "cross_entropy"),
+    "fashion-train": Workload(networks.fashion, (128, 1, 28, 28), "cross_entropy"),
+    "style-infer": Workload(networks.style, (1, 3, 256, 256), gpu_shape=(8, 3, 512, 512)),
+    "style-train": Workload(networks.style, (2, 3, 128, 128), "mse_loss", (8, 3, 256, 256)),
+    "resnet50-infer": Workload(networks.resnet50, (1, 3, 224, 224)),
+    "resnet18-train": Workload(networks.resnet18, (16, 3, 112, 112), "cross_entropy", (256, 3, 224, 224)),
+    "resnext50-infer": Workload(networks.resnext50, (1, 3, 224, 224)),
+    "mobilenet-train": Workload(networks.mobilenet, (16, 3, 96, 96), "cross_entropy"),
+    "unet3d-infer": Workload(networks.unet3d, (1, 1, 48, 48, 48)),
+    "unet3d-train": Workload(networks.unet3d, (1, 1, 32, 32, 32), "mse_loss"),
+    "vocoder-infer": Workload(networks.vocoder, (1, 80, 64)),
+    "gpt-train": Workload(networks.gpt, (4, 256), "cross_entropy", (16, 1024)),
+    "lstm-train": Workload(networks.lstm, (32, 100, 64), "cross_entropy"),
+    "stencil": Workload(networks.stencil, (1, 1, 1024, 1024), gpu_shape=(1, 1, 8192, 8192)),
 }
 
 
@@ -58,12 +60,19 @@ class Case:
     """A workload with the weights and the batch that all contenders start from."""
 
     def __init__(
-        self, workload: Workload, device: str, threads: int, dropout: bool = True, autocast: bool = False
+        self,
+        workload: Workload,
+        device: str,
+        threads: int,
+        dropout: bool = True,
+        autocast: bool = False,
+        tf32: bool = False,
     ) -> None:
         torch.manual_seed(0)
         self.workload, self.device, self.threads, self.dropout = workload, device, threads, dropout
-        self.dtype = "float32" if device == "cpu" or workload.network is networks.stencil else "bfloat16"
+        self.dtype = "float32" if device == "cpu" or tf32 or workload.network is networks.stencil else "bfloat16"
         self.autocast = autocast
+        self.precision = "bfloat16" if autocast else "tf32" if tf32 else self.dtype
         self.weights = workload.network(torch.nn).state_dict()
         self.x = torch.rand(workload.shape_on(device))
         self.labels = torch.randint(10, self.x.shape[:1])

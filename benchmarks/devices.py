@@ -34,3 +34,8 @@ def synchronize() -> None:
     brim.cuda.synchronize()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def free_cached_memory() -> None:
+    brim.empty_cache()
+    torch.cuda.empty_cache()

@@ -1,8 +1,11 @@
 """Times contenders in turn, round after round, so that a machine whose speed drifts slows them all alike."""
 
+import fcntl
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
 # Idle threads spin for a while, and would take processor time from the next contender.
 PAUSE_SECONDS = 0.1
@@ -40,3 +43,23 @@ def time_in_turn(
 def speed_ratio(own: list[float], peer: list[float]) -> float:
     """How many times as fast as the peer: the median of the rounds' ratios."""
     return statistics.median(theirs / ours for ours, theirs in zip(own, peer, strict=True))
+
+
+class Turns:
+    """Lets processes get ready side by side, and then be timed one by one. One that dies holds up no other."""
+
+    def __init__(self, folder: Path) -> None:
+        self.running, self.untimed = (folder / "running").open("w"), (folder / "untimed").open("w")
+        fcntl.flock(self.untimed, fcntl.LOCK_SH)
+        fcntl.flock(self.running, fcntl.LOCK_SH)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        fcntl.flock(self.running, fcntl.LOCK_EX)
+        yield
+        self.running.close()
+
+    def wait_for_all(self) -> None:
+        """A process that ends frees its memory on the GPU, which stalls the others."""
+        fcntl.flock(self.untimed, fcntl.LOCK_EX)
+        self.untimed.close()

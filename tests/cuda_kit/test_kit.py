@@ -36,12 +36,17 @@ def results(output):
 
 
 def test_a_rehearsal_passes_and_says_that_no_gpu_was_tested(kit, tmp_path):
-    stages = ["tests=Driver.*Upload:*FourBillion*", "demo", "sanitizer=Pad.BackwardRoundsOnce"]
+    stages = ["tests=Driver.*SmallUpload:*FourBillion*", "demo", "sanitizer=Pad.BackwardRoundsOnce"]
     stages += ["pad", "models=mlp-train", "attention"]
     done = run(kit, "--stand-in", tmp_path, *stages)
     assert results(done.stdout) == {stage.partition("=")[0]: "passed" for stage in stages}, done.stdout
     assert done.returncode == 0
-    for figure in ["1 passed, 0 failed, 1 skipped, of 2", "% on cuda", "Backward: geometric mean", "mlp-train: "]:
+    for figure in [
+        "1 passed, 0 failed, 1 skipped, of 2",
+        "% on cuda",
+        "Backward: geometric mean",
+        "mlp-train with TF32: ",
+    ]:
         assert figure in done.stdout
     assert "No real GPU was tested" in done.stdout
     assert (tmp_path / "summary.txt").read_text() == done.stdout
@@ -49,7 +54,7 @@ def test_a_rehearsal_passes_and_says_that_no_gpu_was_tested(kit, tmp_path):
 
 def test_a_failure_cancels_nothing_else(kit, tmp_path):
     # A dry stand-in gives zeros, so a test of values fails and one that counts calls passes.
-    stages = ["tests=Smoke.Driver:Driver.*Upload", "pad", "sanitizer=Driver.*Upload"]
+    stages = ["tests=Smoke.Driver:Driver.*SmallUpload", "pad", "sanitizer=Driver.*SmallUpload"]
     done = run(kit, "--stand-in", tmp_path, *stages, BRIM_STAND_IN="dry", PYTHON="no-such-python")
     assert results(done.stdout) == {"tests": "FAILED", "pad": "FAILED", "sanitizer": "passed"}
     assert done.returncode == 1
@@ -78,6 +83,4 @@ def test_an_unknown_stage_is_refused(kit, tmp_path):
 
 def test_it_names_every_benchmarked_model():
     script = Path(__file__).with_name("run").read_text()
-    assert sorted(re.search(r"names=\${1:-(.*)}", script)[1].split(",")) == sorted(
-        name for name, workload in WORKLOADS.items() if workload.gpu_shape
-    )
+    assert "".join(re.findall(r"^all_models\+?=(.*)", script, re.MULTILINE)).split(",") == list(WORKLOADS)

@@ -95,7 +95,7 @@ def test_cudnn_plans_every_convolution_of_a_benchmark(dry_stand_in, name, precis
     dtype = "float32" if precision == "tf32" else precision
     brim.cuda.set_allow_tf32(precision == "tf32")
     net = workload.network(nn).to(dtype).to("cuda").train(workload.loss is not None)
-    x = brim.rand(workload.gpu_shape, dtype=dtype, device="cuda")
+    x = brim.rand(workload.gpu_shape or workload.shape, dtype=dtype, device="cuda")
 
     def step(x):
         y = net(x)
