@@ -9,7 +9,7 @@ namespace brim::nn {
 struct AttentionOptions {
   /// Broadcasts to (..., queries, keys). Either bool, and true where a query may look, or added to the scores.
   Tensor attn_mask = {};
-  /// Applies whatever the mode. Above 0, all the scores are stored.
+  /// Applies whatever the mode.
   double dropout_p = 0;
   /// Query i sees the keys up to i.
   bool is_causal = false;

@@ -3,8 +3,7 @@
 #include <brim/backends/cpu/matmul/panel.h>
 #include <brim/framework/runtime/thread_limit.h>
 
-#include <random>
-
+#include "chooser.h"
 #include "ops/instruction_sets.h"
 #include "testing.h"
 
@@ -13,9 +12,9 @@ namespace {
 
 using Layer = std::function<Tensor(const Tensor&)>;
 
-class RandomChain {
+class RandomChain : Chooser {
  public:
-  RandomChain(uint32_t seed, DType dtype) : random_(seed), dtype_(dtype) {
+  RandomChain(uint32_t seed, DType dtype) : Chooser(seed), dtype_(dtype) {
     manual_seed(seed);
     channels_ = one_of({3, 24});
     image = randn({one_of({1, 1, 2, 3}), channels_, one_of({61, 80}), one_of({200, 257})}).astype(dtype);
@@ -32,11 +31,6 @@ class RandomChain {
   Tensor image;
 
  private:
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
-
   Tensor weight(int64_t outputs, int64_t inputs, int64_t rows, int64_t columns) const {
     return (randn({outputs, inputs, rows, columns}) / std::sqrt(inputs * rows * columns)).astype(dtype_);
   }
@@ -66,7 +60,6 @@ class RandomChain {
     };
   }
 
-  std::mt19937 random_;
   DType dtype_;
   int64_t channels_;
   std::vector<Layer> layers_;

@@ -2,8 +2,7 @@
 
 #include <brim/backends/cpu/matmul/panel.h>
 
-#include <random>
-
+#include "chooser.h"
 #include "ops/instruction_sets.h"
 #include "testing.h"
 
@@ -15,9 +14,9 @@ Tensor channels_last(const Tensor& x) {
   return moveaxis(reshape(flatten(moved), moved.shape()), -1, 1);
 }
 
-class RandomConvolution {
+class RandomConvolution : Chooser {
  public:
-  explicit RandomConvolution(uint32_t seed) : random_(seed) {
+  explicit RandomConvolution(uint32_t seed) : Chooser(seed) {
     manual_seed(seed);
     const int axes = one_of({1, 2, 3, 3});
     const bool is_depthwise = one_of({false, false, true});
@@ -94,18 +93,12 @@ class RandomConvolution {
   }
 
  private:
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
-
   Tensor output(const Tensors& given) const {
     Tensor x = given[0];
     if (mode_) x = pad(pad(x, PadWidths::by_axis({{2, {1, 2}}}), {*mode_}), PadWidths::by_axis({{-1, 1}}), {*mode_});
     return (is_transposed_ ? conv_transpose : convolution)(x, given[1], given[2], options_);
   }
 
-  std::mt19937 random_;
   bool is_transposed_;
   ConvOptions options_;
   std::optional<PadMode> mode_;

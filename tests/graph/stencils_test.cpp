@@ -1,7 +1,6 @@
 // Chains of stencil steps on tiles, against the bits of eager code.
 
-#include <random>
-
+#include "chooser.h"
 #include "ops/instruction_sets.h"
 #include "testing.h"
 
@@ -9,9 +8,9 @@ namespace brim::testing {
 namespace {
 
 /// Makes the same choices at every call.
-class RandomStencil {
+class RandomStencil : Chooser {
  public:
-  explicit RandomStencil(uint32_t seed) : random_(seed) {}
+  explicit RandomStencil(uint32_t seed) : Chooser(seed) {}
 
   Tensors grids() {
     const auto sizes = one_of<Ints>({{500'003}, {811, 523}, {70, 3001}, {61, 75, 83}, {3, 2, 201, 170}, {2, 40'000}});
@@ -42,11 +41,6 @@ class RandomStencil {
   }
 
  private:
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
-
   /// The sum of a few shifts. The last axis has a mode of its own.
   Tensor neighbours(const Tensor& x, std::array<PadMode, 2> modes) {
     Tensor padded = x;
@@ -67,8 +61,6 @@ class RandomStencil {
     }
     return total;
   }
-
-  std::mt19937 random_;
 };
 
 TEST(TiledStencils, HaveEagersBitsOnEachInstructionSet) {

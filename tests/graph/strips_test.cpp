@@ -5,8 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <random>
-
+#include "chooser.h"
 #include "ops/instruction_sets.h"
 #include "testing.h"
 
@@ -29,9 +28,9 @@ Tensor beside_a_guard(const Tensor& x, bool is_at_end) {
 }
 
 /// Its numbers are whole, so that sums are exact in any order, and have more digits than bfloat16.
-class ThinLayer {
+class ThinLayer : Chooser {
  public:
-  ThinLayer(uint32_t seed, DType dtype) : random_(seed), dtype_(dtype) {
+  ThinLayer(uint32_t seed, DType dtype) : Chooser(seed), dtype_(dtype) {
     manual_seed(seed);
     const bool is_depthwise = one_of({false, true});
     const int64_t inputs = is_depthwise ? one_of({3, 8, 16, 40, 72, 136}) : one_of({1, 3, 4, 6, 13, 16});
@@ -69,11 +68,6 @@ class ThinLayer {
   Tensors constants;
 
  private:
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
-
   Tensor whole_numbers(const Ints& sizes) const { return round(randn(sizes) * 9).astype(dtype_); }
   Tensor guarded(const Tensor& x) { return beside_a_guard(x, one_of({false, true, true})); }
 
@@ -98,7 +92,6 @@ class ThinLayer {
     return convolution(x, given[0], given[1], options_);
   }
 
-  std::mt19937 random_;
   DType dtype_;
   ConvOptions options_;
   std::optional<PadMode> mode_;

@@ -19,7 +19,7 @@ Kernel depthwise_weight_gradient(const TiledWeightGradient& op, const Array& ima
 /// For depthwise and shallow layers. It leaves out all zeros of padding, a pad's too. Null if it does not suit.
 Kernel strip_convolution(const TiledConvolution& op, Arrays inputs, const Array& output);
 
-/// Makes those kernels right where the convolution's own padding meets a number that is not finite.
+/// Makes a direct or depthwise kernel right where the convolution's own padding meets a number that is not finite.
 Kernel leaving_out_padding(const TiledConvolution& op, const Array& image, Kernel kernel);
 Kernel leaving_out_padding(const TiledWeightGradient& op, Kernel kernel);
 
