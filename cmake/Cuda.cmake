@@ -22,7 +22,11 @@ function(brim_cuda_part title header stand_in)
   set(sources ${sources} PARENT_SCOPE)
 endfunction()
 
+# Without the driver no kernel can run, so the library need not carry them.
+if(NOT (BRIM_CUDA AND EXISTS ${BRIM_CUDA_INCLUDE_DIR}/cuda.h))
+  list(FILTER sources EXCLUDE REGEX "/backends/cuda/(attention|graph|kernels|libraries|passes)/")
+endif()
 brim_cuda_part("CUDA back end" ${BRIM_CUDA_INCLUDE_DIR}/nvrtc.h backends/cuda/runtime/driver_absent.cpp
-  backends/cuda/runtime/driver.cpp backends/cuda/runtime/compiler.cpp)
+  backends/cuda/runtime/driver.cpp backends/cuda/runtime/uploads.cpp backends/cuda/runtime/compiler.cpp)
 brim_cuda_part(cuBLASLt ${BRIM_CUDA_INCLUDE_DIR}/cublasLt.h backends/cuda/libraries/cublas_absent.cpp backends/cuda/libraries/cublas.cpp)
 brim_cuda_part(cuDNN ${BRIM_CUDNN_INCLUDE_DIR}/cudnn_graph.h backends/cuda/libraries/cudnn_absent.cpp backends/cuda/libraries/cudnn.cpp)

@@ -45,6 +45,25 @@ struct LabelLookup {
   bool is_gradient;
 };
 
+/// Adjacent positions of one axis.
+struct Span {
+  int axis;
+  int64_t first;
+  int64_t length;
+
+  auto operator<=>(const Span&) const = default;
+};
+
+/// What attention's kernels need to know besides their arrays.
+struct AttentionKind {
+  double scale;
+  bool causal;
+  /// If it is not 0, the last input is the draw.
+  double dropout;
+
+  auto operator<=>(const AttentionKind&) const = default;
+};
+
 /// What a pass may rely on in a call, besides its view and its program.
 struct Capabilities {
   std::optional<Gather> gather;
@@ -60,6 +79,10 @@ struct Capabilities {
   /// The same for its logarithm. Those other inputs have one element for each row.
   std::optional<int> log_softmax_axis;
   std::optional<LabelLookup> labels;
+  /// It is that part of its input; or its first input, with the second in that part.
+  std::optional<Span> slice, update_slice;
+  /// It is the kernel of that name, with its inputs.
+  std::optional<AttentionKind> attention, attention_gradient;
 
   /// Its kernel would copy a first input that is not channels-last.
   bool prefers_channels_last = false;

@@ -90,11 +90,14 @@ BRIM_KERNEL(topk_indices, void(const Array& input, const Array& output, int axis
 BRIM_KERNEL(matmul, Kernel(const Array& a, const Array& b, const Array& product));
 BRIM_KERNEL(convolution,
             Kernel(std::string_view op, const ConvolutionProblem& problem, Arrays inputs, const Array& result));
-/// Optional. In float32, from a query, a key, a value and perhaps a mask, none of them empty. Keys and values that have
-/// fewer heads than the output are shared among neighbouring ones.
-BRIM_KERNEL(attention, void(Arrays inputs, const Array& output, float scale, bool causal));
-/// Optional. For the first three of those inputs, which here all have the result's leading axes.
-BRIM_KERNEL(attention_gradient, void(const Array& grad, Arrays inputs, Arrays outputs, float scale, bool causal));
+/// Optional. Whether the next two take that dtype, with keys and values of up to that size.
+BRIM_KERNEL(can_attend, bool(DType dtype, int64_t size, bool has_dropout));
+/// From a query, a key, a value, and perhaps a mask and a draw, none of them empty. Keys and values that have fewer
+/// heads than the output are shared among neighbouring ones.
+BRIM_KERNEL(attention, void(Arrays inputs, const Array& output, const AttentionKind& kind));
+/// For the first three of those inputs, which here all have the result's leading axes. In a half type, the key and the
+/// value may both have fewer heads.
+BRIM_KERNEL(attention_gradient, void(const Array& grad, Arrays inputs, Arrays outputs, const AttentionKind& kind));
 /// Optional. In float32, and with nothing empty. `ops/linalg/quantized.h` has the inputs that follow `x`.
 BRIM_KERNEL(quantized_matmul, void(Arrays inputs, const Array& output));
 /// Optional. The same for `ops/linalg/blockwise.h`, in 4 or 8 bits and blocks of a multiple of 16 bytes.
@@ -115,7 +118,7 @@ BRIM_KERNEL(pad, Kernel(const Array& input, const Array& output, std::span<const
                         std::span<const Scalar> constants));
 /// Optional. Pads at once and returns true, if setting up a kernel would take longer than that.
 BRIM_KERNEL(pad_if_small, bool(const Array& input, const Array& output, std::span<const PaddedAxis> axes));
-/// Optional. Each element adds up its copies in the order of their positions, and in at least float32.
+/// Optional. Each element adds up its copies in a fixed order, and in at least float32. Empty if it declines.
 BRIM_KERNEL(pad_gradient, Kernel(const Array& grad, const Array& result, std::span<const PaddedAxis> axes));
 /// Optional. Pads `x` with zeros into `y`, and reduces it into each of `results`, reading it once. False if it
 /// declines.

@@ -113,6 +113,8 @@ Kernel prepare_program(const Program& program, Arrays inputs, Arrays outputs);
 
 /// Broadcasts and converts `source` into `destination`.
 void copy_array(const Array& source, const Array& destination);
+/// The same for each pair, where no destination is a source. Off the CPU, like copies share a launch.
+void copy_arrays(Arrays sources, Arrays destinations);
 /// A dense copy, with the axes in the same order in memory.
 Tensor dense_copy(const Array& source);
 void fill_array(const Array& destination, const Scalar& value);

@@ -11,9 +11,10 @@ namespace brim::detail {
 /// An input as a kernel wants it: dense in `order`, in `dtype`. Copies only if it is not so already.
 class StagedInput {
  public:
-  StagedInput(const Array& source, DType dtype, const Ints& order)
-      : array_(dense_array("copy", dtype, source.device, source.sizes, order)) {
-    if (source.dtype == dtype && is_dense(source, order)) {
+  /// By default it stays on its device.
+  StagedInput(const Array& source, DType dtype, const Ints& order, std::optional<Device> device = {})
+      : array_(dense_array("copy", dtype, device.value_or(source.device), source.sizes, order)) {
+    if (source.dtype == dtype && source.device == array_.device && is_dense(source, order)) {
       array_.data = source.data;
     } else {
       array_.data = storage_.emplace(array_.bytes(), array_.device).data();

@@ -166,7 +166,7 @@ void bind_runtime(Scopes& scopes) {
       "Waits until the GPU has done all the work given to it.");
   scopes.detail.def("device_name", cuda::device_name, "Raises, with the reason, if no GPU is available.");
   scopes.detail.def("set_allow_tf32", cuda::set_allow_tf32, nb::arg("allowed"),
-                    "Lets float32 matrix products and convolutions round their operands to TF32. Off by default.");
+                    "Lets float32 products, convolutions and attention round operands to TF32. Off by default.");
   scopes.detail.def("allows_tf32", cuda::allows_tf32, "See `set_allow_tf32`.");
 }
 

@@ -121,6 +121,14 @@ BodyPlan::BodyPlan(std::string_view op, const Dataflow& body, Layouts inputs, co
     runner_.emplace(body, holder.exact);
     return;
   }
+  remove_dead_code(*flow);
+  const auto is_on_device = [&](ValueId id) { return !flow->values[id].device.is_cpu(); };
+  const auto is_launch = [&](const Node& node) {
+    return !node.op->traits().holds_graphs && is_on_device(node.outputs[0]);
+  };
+  needs_no_host_ = std::ranges::all_of(flow->nodes, is_launch) &&
+                   std::ranges::all_of(flow->outputs, is_on_device, &NamedValue::value) &&
+                   std::ranges::none_of(layouts_, &Device::is_cpu, &Array::device);
   Draft draft{.flow = std::move(*flow), .exact = holder.exact, .updates_carries = true};
   for (size_t i = 0; i < draft.flow.inputs.size(); ++i) draft.invariant_inputs.push_back(i >= first_capture);
   for (size_t i = 0; i < carries; ++i) draft.updates.push_back({i, i});

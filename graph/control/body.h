@@ -41,6 +41,9 @@ class BodyPlan {
   BodyPlan(std::string_view op, const Dataflow& body, Layouts inputs, const HoldsBodies& holder, size_t carries,
            size_t first_capture);
 
+  /// True if its kernels are all on one device that is not the CPU, and depend on nothing that the CPU holds.
+  bool needs_no_host() const { return needs_no_host_; }
+
   /// One run of the loop.
   class Loop {
    public:
@@ -73,6 +76,7 @@ class BodyPlan {
   Layouts layouts_;
   size_t carries_;
   Tensors sizes_;
+  bool needs_no_host_ = false;
   // A body that takes sizes from data needs a plan for each of them. One that refuses its sizes says so if it runs.
   std::optional<Plan> plan_;
   std::optional<Runner> runner_;

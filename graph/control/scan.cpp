@@ -123,12 +123,13 @@ Kernel Scan::prepare(Arrays layouts, Arrays /*outputs*/) const {
   const ThreadLimit limit(parts > 1 ? 1 : get_num_threads());
   const auto plan = std::make_shared<BodyPlan>(name, *body, body_inputs(*this, own(layouts, sequences, 0)), *this,
                                                carries, carries + sequences);
-  return [=, this](Arrays inputs, Arrays outputs) {
+  Kernel kernel = [=, this](Arrays inputs, Arrays outputs) {
     parallel_for(parts, elements_per_thread, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
         run_steps(*this, *plan, own(inputs, sequences, i), own(outputs, outputs.size() - carries, i));
     });
   };
+  return plan->needs_no_host() ? Kernel(FixedLoop{std::move(kernel)}) : kernel;
 }
 
 }  // namespace brim::detail

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "brim/graph/passes/passes.h"
-#include "brim/graph/plan_hooks.h"
 #include "brim/ops/capabilities.h"
+#include "brim/ops/program.h"
 
 namespace brim::detail {
 namespace {
@@ -33,15 +33,16 @@ class Reuse {
       if (is_view) owners_[node.outputs[0]] = owners_[node.inputs[0]];
       for (const ValueId id : node.inputs) last_reader_[owners_[id]] = i;
       programs_.push_back(program_of(*node.op, layouts_of(flow_, node.inputs)));
-      if (!is_view && programs_.back().results().empty()) last_fallible_ = i;
-      // A replay has memory of its own, and copies its inputs in and its results out.
-      if (plan_hooks(flow_.values[node.outputs[0]].device).make_replayer != nullptr) may_be_replayed_ = true;
+      // Off the CPU, a sum may need memory for its parts.
+      const bool is_on_cpu = flow_.values[node.outputs[0]].device.is_cpu();
+      if (!is_view && (programs_.back().results().empty() || (!is_on_cpu && programs_.back().reduces())))
+        last_fallible_ = i;
+      has_device_ = has_device_ || !is_on_cpu;
     }
     for (const NamedValue& output : flow_.outputs) last_reader_[owners_[output.value]] = forever;
   }
 
   void run() {
-    if (may_be_replayed_) return;
     std::unordered_map<ValueId, Chain> chains;  // by the intermediate that each ends in
     std::unordered_map<ValueId, Update> updates;
     for (const Update& update : draft_.updates) updates.emplace(flow_.outputs[update.output].value, update);
@@ -63,7 +64,10 @@ class Reuse {
         // A failed call changes no state. So a cell changes in place once nothing can fail, or in ways that can be
         // undone.
         const auto update = updates.find(id);
-        const bool is_safe = draft_.updates_carries || chain.node > last_fallible_ || chain.can_be_undone;
+        // In a replay the CPU's steps come before all others, which may still fail.
+        const bool runs_early = has_device_ && flow_.values[id].device.is_cpu();
+        const bool is_safe =
+            draft_.updates_carries || (!runs_early && (chain.node > last_fallible_ || chain.can_be_undone));
         if (update != updates.end() && is_safe &&
             claim(chain.node, flow_.inputs[update->second.input].value, chain.output)) {
           draft_.overwrites.push_back(update->second);
@@ -88,8 +92,8 @@ class Reuse {
     const Array& from = flow_.values[base];
     const Array& to = flow_.values[node.outputs[k]];
     const auto shares = [&](ValueId id) { return owners_[id] == base; };
-    if (last_reader_[base] != index || from.dtype != to.dtype || from.sizes != to.sizes || from.strides != to.strides ||
-        std::ranges::count_if(node.inputs, shares) != 1) {
+    if (last_reader_[base] != index || from.device != to.device || from.dtype != to.dtype || from.sizes != to.sizes ||
+        from.strides != to.strides || std::ranges::count_if(node.inputs, shares) != 1) {
       return false;
     }
     const auto input = static_cast<int>(std::ranges::find(node.inputs, base) - node.inputs.begin());
@@ -113,7 +117,7 @@ class Reuse {
   std::vector<int> last_reader_;  // of each owner's memory
   std::vector<Program> programs_;
   int last_fallible_ = -1;
-  bool may_be_replayed_ = false;
+  bool has_device_ = false;
 };
 
 }  // namespace

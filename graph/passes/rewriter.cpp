@@ -140,6 +140,15 @@ Capabilities Rewriter::capabilities(const Node* node) const {
   return node != nullptr ? capabilities_of(*node->op, layouts(node->inputs)) : Capabilities();
 }
 
+bool Rewriter::is_sum(const Node* node) const {
+  if (node == nullptr || node->inputs.size() != 2) return false;
+  const DType dtype = layout(node->outputs[0]).dtype;
+  Program sum;
+  const Term first = sum.load(0, dtype).cast(compute_dtype(dtype));
+  sum.store((first + sum.load(1, dtype).cast(compute_dtype(dtype))).cast(dtype));
+  return program_of(*node->op, layouts(node->inputs)) == sum;
+}
+
 std::optional<Gather> Rewriter::spatial_gather(ValueId image) const {
   std::optional<Gather> gather = capabilities(producer(image)).gather;
   if (!gather || gather->is_adjoint || gather->fill.to<double>() != 0) return {};

@@ -53,6 +53,8 @@ class Rewriter final : public Tracer {
   Viewed behind_views(ValueId id) const;
   /// Empty for null.
   Capabilities capabilities(const Node* node) const;
+  /// True if the node adds two inputs of its own dtype.
+  bool is_sum(const Node* node) const;
   /// What makes `image` from another, if that adds nothing but zeros, and leaves the batch and the channels alone.
   std::optional<Gather> spatial_gather(ValueId image) const;
 

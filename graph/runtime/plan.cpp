@@ -47,8 +47,10 @@ Plan::Plan(Draft draft, ProloguePool* pool) : id_(plan_count++), updates_carries
   }
   place_blocks();
 
-  // The host decides what a loop or a branch does, so no recording can repeat it.
-  if (std::ranges::any_of(flow_.nodes, [](const Node& node) { return node.op->traits().holds_graphs; })) return;
+  const auto is_steered_by_host = [](const Step& step) {
+    return step.node->op->traits().holds_graphs && step.kernel.target<FixedLoop>() == nullptr;
+  };
+  if (std::ranges::any_of(steps_, is_steered_by_host)) return;
   const auto is_elsewhere = [](const Arena& arena) { return !arena.device.is_cpu(); };
   if (std::ranges::count_if(arenas_, is_elsewhere) != 1) return;
   const PlanHooks& hooks = plan_hooks(std::ranges::find_if(arenas_, is_elsewhere)->device);
@@ -151,11 +153,16 @@ void Plan::point_arrays(Frame& frame) const {
   for (size_t i = 0; i < slots_.size(); ++i) frame.arrays[i].data = frame.starts[slots_[i].block] + slots_[i].offset;
 }
 
-void Plan::run_steps(const Frame& frame, size_t first, size_t end, std::vector<std::function<void()>>* undo) const {
+void Plan::run_steps(const Frame& frame, size_t first, size_t end, Replay* replay,
+                     std::vector<std::function<void()>>* undo) const {
   Profile* profile = Profile::current();
   std::span<const Array* const> arguments = frame.arguments;
   for (size_t i = 0; i < end; arguments = arguments.subspan(steps_[i++].slots.size())) {
     if (i < first) continue;
+    if (replay != nullptr && !steps_[i].device.is_cpu()) {
+      replay->pass(steps_[i], frame);
+      continue;
+    }
     const auto start = profile != nullptr ? Profile::Clock::now() : Profile::Clock::time_point();
     try {
       if (undo != nullptr && steps_[i].save_part)
@@ -170,7 +177,7 @@ void Plan::run_steps(const Frame& frame, size_t first, size_t end, std::vector<s
   }
 }
 
-void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const {
+void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells, Replay* replay) const {
   std::vector<std::unique_lock<Mutex>> locks;
   locks.reserve(overwriting_blocks_.size());
   for (const int index : overwriting_blocks_) {
@@ -186,7 +193,8 @@ void Plan::run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell
   point_arrays(frame);
   std::vector<std::function<void()>> undo;
   try {
-    run_steps(frame, first_update_, steps_.size(), &undo);
+    run_steps(frame, first_update_, steps_.size(), replay, &undo);
+    if (replay != nullptr) replay->launch(frame);
   } catch (...) {
     for (; !undo.empty(); undo.pop_back()) undo.back()();
     throw;
@@ -226,8 +234,8 @@ Tensors Plan::run_with(const Tensors& inputs, const Tensors& invariant, std::spa
     }
   }
   point_arrays(*frame);
-  replay ? replay->run(*frame) : run_steps(*frame, 0, first_update_);
-  if (!overwriting_blocks_.empty()) run_updates(*frame, inputs, cells);
+  run_steps(*frame, 0, first_update_, replay.get());
+  if (replay || !overwriting_blocks_.empty()) run_updates(*frame, inputs, cells, replay.get());
 
   Tensors results;
   results.reserve(outputs_.size());

@@ -8,6 +8,13 @@ namespace brim::detail {
 class Invariants;
 class ProloguePool;
 
+/// The kernel of a loop that makes the same calls of its device in every run, so that a replay can hold them.
+struct FixedLoop {
+  Kernel kernel;
+
+  void operator()(Arrays inputs, Arrays outputs) const { kernel(inputs, outputs); }
+};
+
 /// A specialised graph made ready to run: optimised, each value given a layout and a place, each kernel set up.
 /// What it computes never changes, and any number of threads may run it at once.
 class Plan {
@@ -76,11 +83,14 @@ class Plan {
     std::vector<std::shared_ptr<Storage>> storages;  // by block, of the results
   };
 
-  /// Runs all the steps at once, in an arena of its own on its device, as a CUDA graph does.
+  /// One run of all a device's steps at once, in an arena of its own, as a CUDA graph does it.
   class Replay {
    public:
     virtual ~Replay() = default;
-    virtual void run(const Frame& frame) const = 0;
+    /// In place of each of those steps, which may read a value from the CPU that later ones overwrite.
+    virtual void pass(const Step& step, const Frame& frame) = 0;
+    /// After the last step.
+    virtual void launch(const Frame& frame) = 0;
   };
 
   /// Decides, for a back end that has them, when a plan gets a replay. Thread-safe.
@@ -88,7 +98,7 @@ class Plan {
    public:
     virtual ~Replayer() = default;
     /// At the start of each run, when the frame has its inputs. Null to run step by step.
-    virtual std::shared_ptr<const Replay> replay_for(const Frame& frame) = 0;
+    virtual std::unique_ptr<Replay> replay_for(const Frame& frame) = 0;
     virtual bool is_recorded() const = 0;
   };
 
@@ -117,10 +127,10 @@ class Plan {
   std::unique_ptr<Frame> lease_frame() const;
   void point_arrays(Frame& frame) const;
   /// `undo` receives what puts back the parts of cells that they change.
-  void run_steps(const Frame& frame, size_t first, size_t end,
+  void run_steps(const Frame& frame, size_t first, size_t end, Replay* replay = nullptr,
                  std::vector<std::function<void()>>* undo = nullptr) const;
   /// Runs the steps that may overwrite cells, with those cells locked.
-  void run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells) const;
+  void run_updates(Frame& frame, const Tensors& inputs, std::span<const Cell* const> cells, Replay* replay) const;
 
   uint64_t id_;
   bool updates_carries_;

@@ -25,11 +25,14 @@ bool Repetition::serves(const Plan& plan, size_t carries) {
       return false;
     }
   }
-  return std::ranges::all_of(plan.blocks_, &Device::is_cpu, &Plan::Block::device);
+  return plan.arenas_.size() <= 1;
 }
 
 Repetition::Repetition(const Plan& plan, const Tensors& inputs, size_t carries)
-    : plan_(plan), carries_(carries), frame_(plan.lease_frame()) {
+    : plan_(plan),
+      carries_(carries),
+      device_(plan.arenas_.empty() ? Device() : plan.arenas_[0].device),
+      frame_(plan.lease_frame()) {
   std::byte* arena = allocate(plan.arena_bytes());
   for (const Plan::Block& block : plan.blocks_) {
     const Tensors& given = block.kind == BlockKind::input ? inputs : plan.constants_;
@@ -53,20 +56,26 @@ void Repetition::run(std::span<const Array> places) {
     const Plan::Slot& slot = output(carries_ + i);
     const Plan::Block& block = plan_.blocks_[slot.block];
     const bool is_free = block.kind == BlockKind::result && own_starts_[slot.block] != nullptr;
-    if (is_free && slot.offset == 0 && block.bytes == places[i].bytes() && slot.layout.strides == places[i].strides)
+    if (is_free && slot.offset == 0 && block.bytes == places[i].bytes() && slot.layout.strides == places[i].strides &&
+        block.device == places[i].device)
       starts[slot.block] = places[i].data;
   }
   plan_.point_arrays(*frame_);
   plan_.run_steps(*frame_, 0, plan_.steps_.size());
+  Arrays::List sources;
+  Arrays::List destinations;
   for (size_t i = 0; i < places.size(); ++i) {
     const Array& found = frame_->arrays[plan_.outputs_[carries_ + i]];
     if (found.data == places[i].data || found.count() == 0) continue;
-    if (found.strides == places[i].strides && has_no_gaps(found)) {
+    if (found.device.is_cpu() && places[i].device.is_cpu() && found.strides == places[i].strides &&
+        has_no_gaps(found)) {
       std::memcpy(places[i].data, found.data, found.bytes());
     } else {
-      copy_array(found, places[i]);
+      sources.push_back(&found);
+      destinations.push_back(&places[i]);
     }
   }
+  copy_arrays(sources, destinations);
   for (size_t i = 0; i < carries_; ++i) std::swap(starts[i], starts[output(i).block]);
 }
 

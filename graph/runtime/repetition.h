@@ -10,7 +10,8 @@ namespace brim::detail {
 /// outputs, the carries, are its first inputs at the next run.
 class Repetition {
  public:
-  /// True if each carry is written by a kernel on the CPU, in a block of its own and in the layout of its input.
+  /// True if each carry is written by a kernel, in a block of its own and in the layout of its input, and if all
+  /// kernels are on one device.
   static bool serves(const Plan& plan, size_t carries);
 
   /// The inputs, and the invariants after them, must outlive it.
@@ -24,10 +25,11 @@ class Repetition {
 
  private:
   const Plan::Slot& output(size_t index) const { return plan_.slots_[plan_.outputs_[index]]; }
-  std::byte* allocate(int64_t bytes) { return memory_.emplace_back(bytes, Device()).data(); }
+  std::byte* allocate(int64_t bytes) { return memory_.emplace_back(bytes, device_).data(); }
 
   const Plan& plan_;
   size_t carries_;
+  Device device_;
   std::unique_ptr<Plan::Frame> frame_;
   std::deque<Storage> memory_;
   std::vector<std::byte*> own_starts_;  // by block

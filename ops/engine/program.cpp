@@ -4,6 +4,7 @@
 
 #include "brim/framework/tensor_impl.h"
 #include "brim/framework/util/check.h"
+#include "brim/framework/util/lru_cache.h"
 #include "brim/ops/define.h"
 #include "brim/ops/kernels.h"
 #include "brim/ops/staging.h"
@@ -135,15 +136,18 @@ ProgramSize Program::size() const {
 }
 
 std::string Program::fingerprint() const {
-  std::string result;
-  for (const Instruction& step : code_) {
-    result += text("{} {} {} {} {};", static_cast<int>(step.opcode), step.dtype, step.input,
-                   comma_separated(step.operands), step.constant);
+  CacheKey key;
+  key.add(std::ssize(code_));
+  for (const auto& [opcode, dtype, input, operands, constant] : code_) {
+    const std::array<int16_t, 4> indices{input, operands[0], operands[1], operands[2]};
+    key.add(static_cast<int64_t>(opcode) << 8U | static_cast<int64_t>(dtype));
+    key.add(std::bit_cast<int64_t>(indices));
+    key.add(std::bit_cast<int64_t>(constant));
   }
   for (const Result& output : results_) {
-    result += text("{}>{};", output.value, static_cast<int>(output.reduction.value_or(Opcode::load)));
+    key.add(int64_t{output.value} << 8U | static_cast<int64_t>(output.reduction.value_or(Opcode::load)));
   }
-  return result;
+  return std::string(key.bytes());
 }
 
 Program program_of(const Op& op, Arrays inputs) {
@@ -179,6 +183,29 @@ void copy_array(const Array& source, const Array& destination) {
   Program program;
   program.store(program.load(0, source.dtype).cast(destination.dtype));
   run_program(program, Arrays::List{&source}, Arrays::List{&destination});
+}
+
+void copy_arrays(Arrays sources, Arrays destinations) {
+  constexpr int max_together = 8;
+  const auto goes_with = [&](int first, int i) {
+    const Array& model = destinations[first];
+    return !model.device.is_cpu() && sources[i].device == model.device && destinations[i].device == model.device &&
+           destinations[i].sizes == model.sizes && memory_order(destinations[i]) == memory_order(model);
+  };
+  for (int first = 0, end = 0; first < sources.size(); first = end) {
+    end = first + 1;
+    while (end < std::min(sources.size(), first + max_together) && goes_with(first, first) && goes_with(first, end))
+      ++end;
+    if (end == first + 1) {
+      copy_array(sources[first], destinations[first]);
+      continue;
+    }
+    Program program;
+    for (int i = first; i < end; ++i)
+      program.store(program.load(i - first, sources[i].dtype).cast(destinations[i].dtype));
+    run_program(program, Arrays::List(sources.begin() + first, sources.begin() + end),
+                Arrays::List(destinations.begin() + first, destinations.begin() + end));
+  }
 }
 
 Tensor dense_copy(const Array& source) {

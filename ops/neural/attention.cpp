@@ -24,8 +24,6 @@ namespace brim::detail {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-/// How many scores exist at once where there is no kernel.
-constexpr int64_t scores_per_block = int64_t{1} << 22U;
 
 Tensor transposed(const Tensor& x) { return swapaxes(x, -1, -2); }
 
@@ -131,6 +129,8 @@ Tensors gradients_of(const Tensor& given, const AttentionInputs& inputs, const A
 /// How many queries make a block. Dropout needs a multiple of 4, also of half a block.
 int64_t queries_per_block(const Array& result, int64_t keys) {
   const int64_t heads = element_count("attention", Ints(result.sizes.begin(), result.sizes.end() - 2));
+  // So many exist at once. With fewer, a GPU would wait for launches.
+  const int64_t scores_per_block = int64_t{1} << (result.device.is_cpu() ? 22U : 25U);
   return 8 * std::max<int64_t>(1, scores_per_block / 8 / std::max<int64_t>(1, heads) / std::max<int64_t>(1, keys));
 }
 
@@ -236,13 +236,23 @@ struct Attention {
     const Array result = infer(arrays_of(inputs))[0];
     if (result.count() == 0 || inputs[1].size(-2) == 0) return {};
     AttentionInputs x = named(inputs, form);
-    if (!kernels::attention.has(result.device) || result.dtype == float64 || x.query.size(-1) == 0 ||
-        form.dropout > 0) {
-      return Tensors{in_blocks(x, result)};
-    }
-    if (result.dtype == float32) return {};
+    const std::optional<DType> dtype = kernel_dtype(array_of(x.query), result);
+    if (!dtype) return Tensors{in_blocks(x, result)};
+    if (dtype == result.dtype) return {};
     for (Tensor* each : {&x.query, &x.key, &x.value}) *each = widened(*each);
     return Tensors{attention(x, form).astype(result.dtype)};
+  }
+
+  /// Nothing if the device has no kernel for this call.
+  std::optional<DType> kernel_dtype(const Array& query, const Array& result) const {
+    // A kernel draws for each head of the result, where the values alone may be why there are several.
+    const bool shares_draws = form.dropout > 0 && batch_of(query, query) != batch_of(result, result);
+    if (!kernels::can_attend.has(query.device) || query.sizes.back() == 0 || shares_draws) return {};
+    const int64_t size = std::max(query.sizes.back(), result.sizes.back());
+    for (const DType dtype : {query.dtype, compute_dtype(query.dtype)}) {
+      if (kernels::can_attend[query.device](dtype, size, form.dropout > 0)) return dtype;
+    }
+    return {};
   }
 
   Tensor in_blocks(const AttentionInputs& inputs, const Array& result) const {
@@ -263,12 +273,17 @@ struct Attention {
   void run(Arrays inputs, Arrays outputs) const {
     if (outputs[0].count() == 0) return;
     if (inputs[1].count() == 0) return fill_array(outputs[0], 0);
-    kernels::attention[outputs[0].device](inputs, outputs[0], scale_for(inputs[0]), form.causal);
+    kernels::attention[outputs[0].device](inputs, outputs[0], kind_for(inputs[0]));
   }
 
-  float scale_for(const Array& query) const {
+  AttentionKind kind_for(const Array& query) const {
     const auto size = static_cast<double>(query.sizes.back());
-    return static_cast<float>(form.over_root_size ? form.scale / std::sqrt(size) : form.scale);
+    return {form.over_root_size ? form.scale / std::sqrt(size) : form.scale, form.causal, form.dropout};
+  }
+
+  Capabilities capabilities(Arrays inputs) const {
+    const bool is_empty = inputs[1].count() == 0 || infer(inputs)[0].count() == 0;
+    return is_empty ? Capabilities() : Capabilities{.attention = kind_for(inputs[0])};
   }
 
   Tensors gradient(const Backward& b) const;
@@ -298,22 +313,27 @@ struct AttentionGradient {
   std::optional<Tensors> expand(std::span<const Tensor> inputs) const {
     const Tensor& grad = inputs[0];
     const auto is_empty = [](const Tensor& x) { return x.numel() == 0; };
-    if (!kernels::attention_gradient.has(grad.device()) || grad.dtype() == float64 || forward.form.dropout > 0 ||
-        std::ranges::any_of(inputs, is_empty)) {
-      return in_blocks(inputs);
-    }
-    // The kernel takes a key and a value for each head.
-    Tensors whole(inputs.begin(), inputs.end());
-    bool suits_kernel = grad.dtype() == float32;
-    for (const int i : {1, 2, 3}) {
+    const std::optional<DType> dtype = forward.kernel_dtype(array_of(inputs[1]), array_of(grad));
+    if (!dtype || std::ranges::any_of(inputs, is_empty)) return in_blocks(inputs);
+    const auto for_each_head = [&](int i) {
       Ints sizes = grad.sizes();
       std::copy_n(array_of(inputs[i]).sizes.end() - 2, 2, sizes.end() - 2);
-      if (suits_kernel && sizes == inputs[i].sizes()) continue;
-      suits_kernel = false;
-      whole[i] = broadcast_to(i == 1 ? widened(inputs[i]) : per_head(inputs[i], inputs[1], forward.form), sizes);
-    }
-    if (suits_kernel) return {};
+      return sizes;
+    };
+    const auto suits_kernel = [&](int i) {
+      Ints sizes = for_each_head(i);
+      const bool may_share = i > 1 && is_half(*dtype) && grad.ndim() >= 3 && inputs[2].ndim() == grad.ndim();
+      if (may_share) sizes[grad.ndim() - 3] = inputs[2].size(-3);
+      return sizes == inputs[i].sizes();
+    };
+    if (grad.dtype() == dtype && std::ranges::all_of(std::array{1, 2, 3}, suits_kernel)) return {};
+    // Each head gets its own gradient, and those are summed before they are rounded.
+    Tensors whole(inputs.begin(), inputs.end());
     whole[0] = widened(grad);
+    for (const int i : {1, 2, 3}) {
+      whole[i] =
+          broadcast_to(i == 1 ? widened(inputs[i]) : per_head(inputs[i], inputs[1], forward.form), for_each_head(i));
+    }
     Tensors grads = call_all(*this, whole);
     for (const int i : {1, 2}) grads[i] = sum_of_groups(grads[i], inputs[i + 1], forward.form);
     return like_inputs(std::move(grads), inputs);
@@ -321,8 +341,10 @@ struct AttentionGradient {
 
   void run(Arrays inputs, Arrays outputs) const {
     kernels::attention_gradient[inputs[0].device](inputs[0], Arrays::List(inputs.begin() + 1, inputs.end()), outputs,
-                                                  forward.scale_for(inputs[1]), forward.form.causal);
+                                                  forward.kind_for(inputs[1]));
   }
+
+  Capabilities capabilities(Arrays inputs) const { return {.attention_gradient = forward.kind_for(inputs[1])}; }
 
   static Tensors like_inputs(Tensors grads, std::span<const Tensor> inputs) {
     for (const int i : {0, 1, 2}) grads[i] = sum_to(grads[i], inputs[i + 1].shape()).astype(inputs[1].dtype());

@@ -150,7 +150,8 @@ struct PadGradient : Adjoint<Pad> {
         inputs[0].count() == 0 || result.count() == 0) {
       return Adjoint::prepare(inputs, outputs);
     }
-    return kernels::pad_gradient[result.device](inputs[0], result, padded_axes(forward, result));
+    const Kernel kernel = kernels::pad_gradient[result.device](inputs[0], result, padded_axes(forward, result));
+    return kernel ? kernel : Adjoint::prepare(inputs, outputs);
   }
 };
 

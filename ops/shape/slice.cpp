@@ -55,6 +55,14 @@ struct Range {
     return offset;
   }
 
+  /// Nothing unless its elements are adjacent.
+  std::optional<Span> span_in(std::string_view op, Array array) const {
+    const int index = normalize_axis(op, axis, array.rank());
+    array.strides[index] = 1;
+    const int64_t first = narrow(op, array);
+    return step == 1 ? std::optional(Span{index, first, array.sizes[index]}) : std::nullopt;
+  }
+
   Array part_of(std::string_view op, Array array) const {
     const int64_t offset = narrow(op, array);
     if (array.data != nullptr && array.count() > 0) array.data += offset * item_size(array.dtype);
@@ -79,6 +87,7 @@ struct Slice : Range {
     output.strides = part.strides;
     return part.count() > 0 ? offset : 0;
   }
+  Capabilities capabilities(Arrays inputs) const { return {.slice = span_in(name, inputs[0])}; }
   Tensors gradient(const Backward& b) const {
     return {update_range(broadcast_zeros(b.shape(), b.dtype(), b.grad().device()), b.grad(), *this)};
   }
@@ -111,12 +120,13 @@ struct UpdateSlice : Range {
     copy_array(inputs[0], outputs[0]);
     copy_array(inputs[1], part_of(name, outputs[0]));
   }
-  Capabilities capabilities(Arrays /*inputs*/) const {
+  Capabilities capabilities(Arrays layouts) const {
     const auto save = [*this](Arrays inputs) {
       const Array part = part_of(name, inputs[0]);
       return std::function<void()>([part, old = dense_copy(part)] { copy_array(array_of(old), part); });
     };
-    return {.overwritable_input = 0, .writes_a_part = true, .save_part = save};
+    return {
+        .update_slice = span_in(name, layouts[0]), .overwritable_input = 0, .writes_a_part = true, .save_part = save};
   }
   Tensors gradient(const Backward& b) const {
     return {b.needs(0) ? update_range(b.grad(), scalar_tensor(0, b.dtype()), *this) : Tensor(),
@@ -150,11 +160,15 @@ struct Concatenate {
   }
 
   void run(Arrays inputs, Arrays outputs) const {
+    SmallVector<Array, 4> parts;
     int64_t start = 0;
     for (const Array* input : inputs) {
       const int64_t stop = start + input->sizes[normalize_axis(name, axis, input->rank())];
-      copy_array(*input, Range{axis, std::exchange(start, stop), stop}.part_of(name, outputs[0]));
+      parts.push_back(Range{axis, std::exchange(start, stop), stop}.part_of(name, outputs[0]));
     }
+    Arrays::List destinations;
+    for (const Array& part : parts) destinations.push_back(&part);
+    copy_arrays(inputs, destinations);
   }
 
   Tensors gradient(const Backward& b) const {

@@ -8,13 +8,34 @@ namespace {
 using Uploads = OnGpu;
 
 TEST_F(Uploads, KeepTheirValuesWhileTheirStagingMemoryIsReused) {
-  for (int i = 0; i < 200; ++i) {
+  for (int i = 0; i < 400; ++i) {
     const Tensor x = arange(4096 - i % 3, int32) + i;
     expect_same(x.to("cuda"), x);
   }
 }
 
+TEST_F(Uploads, OfLargeBatchesOvertakeTheWorkBeforeThemAndKeepTheirValues) {
+  // In all they are more than the memory that they pass through.
+  const Tensor batch = arange(10'000'001, int32);
+  const Tensor factor = ones({is_brief() ? 4 : 4096, is_brief() ? 4 : 4096}, float32, "cuda");
+  for (int i = 0; i < 8; ++i) {
+    matmul(factor, factor);
+    const Tensor x = batch + i;
+    expect_same(slice(x.to("cuda"), 0, 0, std::nullopt, 100'000) * 1, slice(x, 0, 0, std::nullopt, 100'000));
+  }
+  empty_cache();
+}
+
 using Driver = OnStandIn;
+
+TEST_F(Driver, DoesNotWaitForALargeUploadEither) {
+  const auto upload = [] {
+    ones({4}, float32, "cuda") + 1;
+    zeros({1 << 20}).to("cuda");
+  };
+  EXPECT_EQ(calls_of("cuMemcpyHtoD", upload), 0);
+  EXPECT_EQ(calls_of("cuMemcpyDtoDAsync", upload), 1);
+}
 
 TEST_F(Driver, DoesNotWaitForASmallUpload) {
   const auto upload = [] { zeros({4096}).to("cuda"); };

@@ -161,6 +161,17 @@ TEST_F(Engine, ReportsABadIndexAtTheNextWait) {
   expect_same(picked, tensor({1.0, 0.0}));
 }
 
+TEST_F(Engine, GivesNoKernelTheAddressOfANumberOnTheCpu) {
+  std::optional<StandInOption> checking;
+  if (StandIn::get() != nullptr) checking.emplace("memcheck");
+  expect_as_on_cpu(randint(0, 4, {6}),
+                   [](const Tensor& t) { return scatter_add(ones({4}, float32, t.device()), t, tensor(3.0), 0); });
+  expect_as_on_cpu(randn({3, 4}), [](const Tensor& t) {
+    return nn::scaled_dot_product_attention(t, t, t, {.attn_mask = tensor(true)});
+  });
+  cuda::synchronize();
+}
+
 TEST_F(Engine, WorksFromAnyThread) {
   const Tensor x = arange(1000, int64, "cuda");
   std::vector<std::jthread> threads;

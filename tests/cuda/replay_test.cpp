@@ -95,5 +95,105 @@ TEST_F(Replay, LeavesEarlierResultsIntact) {
   EXPECT_TRUE(runner.plan_for({moved, tensor(1), moved})->is_replayed());
 }
 
+/// Adds to two cells, with kernels enough for a graph.
+struct Counters {
+  Tensor first = Buffer(zeros({300}, float32, "cuda"));
+  Tensor second = Buffer(zeros({300}, float32, "cuda"));
+  TensorFunction step = hybridize(TensorFunction([this](const Tensors& x) {
+    const Tensor total = slice(cumsum(cumsum(cumsum(x[0], 0), 0), 0), 0, 0, 1);
+    second.assign(second + first);
+    first.assign(first + total);
+    return Tensors{total};
+  }));
+
+  void call() const { step({ones({300}, float32, "cuda")}); }
+};
+
+TEST_F(Replay, LeavesACellsOldValueToWhoeverHoldsIt) {
+  const Counters counters;
+  for (int call = 1; call <= 90; ++call) {
+    counters.call();
+    if (call == 8 || call == 9 || call == 80) expect_same(counters.first.value(), full({300}, call, float32));
+    if (call == 20) empty_cache();
+  }
+  expect_same(counters.second.value(), full({300}, 89 * 90 / 2, float32));
+}
+
+TEST_F(Capture, UpdatesCellsWhereTheyLie) {
+  const Counters counters;
+  const auto address = [&] { return detail::array_of(counters.first.value()).data; };
+  for (int call = 0; call < 6; ++call) counters.call();
+  const std::byte* before = address();
+  EXPECT_EQ(calls_of("cuGraphLaunch", [&] { counters.call(); }), 1);
+  EXPECT_EQ(address(), before);
+}
+
+TEST_F(Replay, HoldsAllTheStepsOfAScan) {
+  const TensorFunction function = [](const Tensors& in) {
+    const auto step = [&](const Tensor& carry, const Tensor& x) {
+      const Tensor next = clip(matmul(carry, in[1]) + x, -3, 3);
+      return std::pair{next, next - carry};
+    };
+    const auto [last, ys] = scan(step, sum(in[0], 0), in[0]);
+    return Tensors{last, ys};
+  };
+  const Tensor weight = randint(-1, 2, {8, 8}, float32);
+  const Tensors examples{zeros({9, 4, 8}).to("cuda"), weight.to("cuda")};
+  const detail::Runner runner(detail::trace(function, examples));
+  for (int call = 0; call < 8; ++call) {
+    const Tensor xs = randint(-2, 3, {9, 4, 8}, float32);
+    const Tensors results = runner.call({xs.to("cuda"), examples[1]});
+    const Tensors expected = function({xs, weight});
+    for (size_t i = 0; i < results.size(); ++i) expect_same(results[i], expected[i], "call " + std::to_string(call));
+  }
+  EXPECT_TRUE(runner.plan_for(examples)->is_replayed());
+}
+
+TEST_F(Replay, KeepsWhatIsOnTheCpuApart) {
+  const TensorFunction function = [](const Tensors& in) {
+    const auto step = [](const Tensor& carry, const Tensor& x) { return std::pair{carry + x, tensor(7.0)}; };
+    const auto [last, sevens] = scan(step, sum(in[1], 0), in[1]);
+    return Tensors{stack({abs(in[0]) * sum(in[1]), max(last)}), sevens.to(in[1].device())};
+  };
+  const TensorFunction unscanned = [](const Tensors& in) {
+    return Tensors{stack({abs(in[0]) * sum(in[1]), max(in[1])})};
+  };
+  for (const TensorFunction& eager : {function, unscanned}) {
+    const TensorFunction planned = hybridize(eager);
+    for (int call = 0; call < 6; ++call) {
+      const Tensor x = randint(0, 9, {4, 3}, float32);
+      const Tensors results = planned({tensor(-2.0 * call), x.to("cuda")});
+      const Tensors expected = eager({tensor(-2.0 * call), x});
+      for (size_t i = 0; i < results.size(); ++i) expect_same(results[i], expected[i], "call " + std::to_string(call));
+    }
+  }
+}
+
+TEST_F(Capture, ThatCannotBeLaunchedChangesNoState) {
+  const Tensor steps = Buffer(zeros({}));
+  const Tensor total = Buffer(zeros({9}, float32, "cuda"));
+  const auto step = hybridize([&](const Tensor& x) {
+    total.assign(total + cumsum(cumsum(cumsum(x, 0), 0), 0));
+    steps.assign(steps + 1);
+    return sum(x);
+  });
+  const Tensor x = (arange(9) == 8).astype(float32).to("cuda");
+  for (int call = 0; call < 6; ++call) step(x);
+  StandIn::get()->stand_in_fail("cuGraphLaunch");
+  EXPECT_TRUE(fails_with("launching a graph failed", [&] { step(x); }));
+  EXPECT_EQ(steps.item<int>(), 6);
+  expect_same(total.value(), x.to("cpu") * 6);
+}
+
+TEST_F(Replay, SharesItsMemoryWithOtherGraphs) {
+  const auto function = [](const Tensor& x) { return cumsum(cumsum(cumsum(x, 0) > 3, 0) * 2, 0) + cumsum(x, 0); };
+  const auto planned = hybridize(function);
+  for (int call = 0; call < 30; ++call) {
+    // The larger plan comes late, and needs more memory than the first has.
+    const Tensor x = randint(0, 3, {call > 8 && call % 2 == 0 ? 2000 : 50});
+    expect_same(planned(x.to("cuda")), function(x), "call " + std::to_string(call));
+  }
+}
+
 }  // namespace
 }  // namespace brim::testing

@@ -17,7 +17,7 @@ template <class T, class Descriptor, class Name>
 T read(cublasStatus_t (*getter)(Descriptor, Name, void*, size_t, size_t*), Descriptor descriptor, Name name) {
   T value{};
   size_t size = 0;
-  require(getter(descriptor, name, &value, sizeof(value), &size) == CUBLAS_STATUS_SUCCESS,
+  require(getter(descriptor, name, static_cast<void*>(&value), sizeof(value), &size) == CUBLAS_STATUS_SUCCESS,
           "cuBLASLt does not give attribute {}", static_cast<int>(name));
   return value;
 }
@@ -55,7 +55,8 @@ struct Matrices {
   }
 };
 
-void multiply(const Matrices& a, const Matrices& b, const Matrices& product, bool as_tf32) {
+void multiply(const Matrices& a, const Matrices& b, const Matrices& product, const Elements& bias, bool as_tf32) {
+  const std::vector<float> shifts = bias.data != nullptr ? bias.read(false) : std::vector<float>(product.rows);
   const std::vector<float> left = a.elements.read(as_tf32);
   const std::vector<float> right = b.elements.read(as_tf32);
   for (int64_t matrix = 0; matrix < product.batch; ++matrix) {
@@ -63,7 +64,7 @@ void multiply(const Matrices& a, const Matrices& b, const Matrices& product, boo
       for (int64_t row = 0; row < product.rows; ++row) {
         float sum = 0;
         for (int64_t k = 0; k < a.columns; ++k) sum += left[a.at(matrix, row, k)] * right[b.at(matrix, k, column)];
-        product.elements.write(product.at(matrix, row, column), sum);
+        product.elements.write(product.at(matrix, row, column), sum + shifts[row]);
       }
     }
   }
@@ -115,10 +116,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "a product is scaled");
   require(workspace_size >= workspace_bytes && std::bit_cast<uint64_t>(workspace) % 256 == 0,
           "a product's workspace is too small, or not aligned");
+  const Elements bias{read<void*>(cublasLtMatmulDescGetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER),
+                      product.elements.type, product.rows};
+  require(setting(CUBLASLT_MATMUL_DESC_EPILOGUE) == (bias.data ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT),
+          "a product's epilogue adds its bias, and does nothing else");
   const auto run = [=] {
+    if (bias.data != nullptr) bias.require_allocated("cuBLASLt");
     for (const Matrices& matrices : {a, b, product}) matrices.elements.require_allocated("cuBLASLt");
     require_allocated("cuBLASLt's workspace", workspace, workspace_size);
-    if (!is_on("dry")) multiply(a, b, product, as_tf32);
+    if (!is_on("dry")) multiply(a, b, product, bias, as_tf32);
   };
   enqueue({run}, stream);
   return CUBLAS_STATUS_SUCCESS;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <memory>
+#include <queue>
 
 #include "calls.h"
 #include "memory.h"
@@ -23,6 +24,7 @@ struct CUevent_st {
 struct CUfunc_st {
   size_t kernel;
   bool is_loaded = true;
+  unsigned max_shared_bytes = 48 << 10;
 };
 struct CUmod_st {
   std::shared_ptr<CUfunc_st> function;
@@ -35,6 +37,7 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace {
 
 constexpr size_t max_parameter_bytes = 32764;
+constexpr int max_shared_bytes = 232448;
 /// From here on a launch takes longer on the host than optimising its kernel.
 constexpr unsigned min_blocks_to_optimise = 1024;
 
@@ -56,11 +59,31 @@ void require_default(const Call& call, CUstream stream) {
   require(stream == nullptr, "{} is expected on the default stream only", call.name());
 }
 
-void enqueue_upload(CUdeviceptr destination, const void* source, size_t bytes) {
-  enqueue({[=] {
-    require_allocated("a copy to the GPU", pointer_to(destination), bytes);
-    if (!is_on("dry")) std::memcpy(pointer_to(destination), source, bytes);
-  }});
+void upload(CUdeviceptr destination, const void* source, size_t bytes) {
+  require_allocated("a copy to the GPU", pointer_to(destination), bytes);
+  if (!is_on("dry")) std::memcpy(pointer_to(destination), source, bytes);
+}
+
+/// The latest task that may run goes first, so that a missing dependency shows.
+std::vector<Task> out_of_order(const std::vector<Task>& tasks) {
+  std::vector<size_t> waits(tasks.size());
+  std::vector<std::vector<size_t>> followers(tasks.size());
+  std::priority_queue<size_t> ready;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    for (CUgraphNode node : tasks[i].after) followers.at(std::bit_cast<size_t>(node)).push_back(i);
+    waits[i] = tasks[i].after.size();
+    if (waits[i] == 0) ready.push(i);
+  }
+  std::vector<Task> order;
+  while (!ready.empty()) {
+    const size_t next = ready.top();
+    ready.pop();
+    order.push_back(tasks[next]);
+    for (const size_t follower : followers[next]) {
+      if (--waits[follower] == 0) ready.push(follower);
+    }
+  }
+  return order;
 }
 
 }  // namespace
@@ -101,6 +124,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
       *value = 49152;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      *value = max_shared_bytes;
       break;
     default:
       abort_with(fmt::format("attribute {} is not described", static_cast<int>(attribute)));
@@ -148,6 +174,20 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  const InContext call(__func__);
+  *address = std::bit_cast<CUdeviceptr>(allocate(bytes));
+  wait();  // for the allocation, which is queued
+  return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  const InContext call(__func__);
+  require(is_idle(), "memory is freed that queued work may use");
+  release(pointer_to(address));
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostAlloc(void** data, size_t bytes, unsigned /*flags*/) {
   const InContext call(__func__);
   *data = allocate_pinned(bytes);
@@ -165,16 +205,32 @@ CUresult cuMemcpyHtoD(CUdeviceptr destination, const void* source, size_t bytes)
   const InContext call(__func__);
   // Queued with a copy of the data, since to wait would split the kernels into many more compilations.
   const auto copy = std::make_shared<std::string>(static_cast<const char*>(source), is_on("dry") ? 0 : bytes);
-  enqueue_upload(destination, copy->data(), bytes);
-  enqueue({[copy] {}});
+  enqueue({[=] { upload(destination, copy->data(), bytes); }});
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t bytes, CUstream stream) {
   const InContext call(__func__);
-  require_default(call, stream);
+  if (stream != nullptr) {
+    // It overtakes all that is queued on the default stream.
+    require(!stream->captured, "a copy is captured");
+    expose_memory(true);
+    upload(destination, source, bytes);
+    expose_memory(false);
+    return CUDA_SUCCESS;
+  }
   require(is_pinned(source, bytes), "a copy from pageable memory may wait, and is not asynchronous");
-  enqueue_upload(destination, source, bytes);
+  enqueue({[=] { upload(destination, source, bytes); }});
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, size_t bytes, CUstream stream) {
+  const InContext call(__func__);
+  require_default(call, stream);
+  enqueue({[=] {
+    require_allocated("a copy within the GPU", pointer_to(source), bytes);
+    upload(destination, pointer_to(source), bytes);
+  }});
   return CUDA_SUCCESS;
 }
 
@@ -214,10 +270,15 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream stream) {
+CUresult cuStreamQuery(CUstream stream) {
   const InContext call(__func__);
   require_default(call, stream);
-  wait();
+  return is_idle() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  const InContext call(__func__);
+  if (stream == nullptr) wait();
   return CUDA_SUCCESS;
 }
 
@@ -226,7 +287,25 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   require(stream != nullptr && !stream->captured, "the default stream, or one that is capturing, cannot be captured");
   require(mode == CU_STREAM_CAPTURE_MODE_RELAXED, "only a relaxed capture lets threads allocate and copy");
   if (call.fails()) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  stream->captured.emplace();
+  *stream = {std::vector<Task>()};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, const CUgraphEdgeData* /*edges*/,
+                                           size_t count, unsigned flags) {
+  const InContext call(__func__);
+  require(stream->captured && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES, "a capture's dependencies are replaced");
+  require(std::set(nodes, nodes + count).size() == count, "a node is named twice");
+  stream->ends.assign(nodes, nodes + count);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* /*status*/, cuuint64_t* /*id*/,
+                                CUgraph* /*graph*/, const CUgraphNode** nodes, const CUgraphEdgeData** /*edges*/,
+                                size_t* count) {
+  const InContext call(__func__);
+  *nodes = stream->ends.data();
+  *count = stream->ends.size();
   return CUDA_SUCCESS;
 }
 
@@ -241,13 +320,14 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
   const InContext call(__func__);
   if (call.fails()) return CUDA_ERROR_NOT_SUPPORTED;
-  *executable = new CUgraphExec_st{*graph};
+  *executable = new CUgraphExec_st{{out_of_order(graph->tasks)}};
   return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   const InContext call(__func__);
   require_default(call, stream);
+  if (call.fails()) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   for (const Task& task : executable->tasks) enqueue(task);
   return CUDA_SUCCESS;
 }
@@ -286,12 +366,21 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  const InContext call(__func__);
+  require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= max_shared_bytes,
+          "a kernel cannot have {} bytes of shared memory", value);
+  function->max_shared_bytes = value;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
                         void** extra) {
   const InContext call(__func__);
-  require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && shared_bytes == 0,
-          "the host runs grids of one axis, with static shared memory");
+  require(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && threads % 32 == 0,
+          "the host runs grids of one axis, with whole warps");
+  require(shared_bytes <= function->max_shared_bytes, "a kernel takes more shared memory than it asked for");
   require(blocks >= 1 && blocks <= INT32_MAX && threads >= 1 && threads <= 1024, "{} blocks of {} threads cannot run",
           blocks, threads);
   require(parameters == nullptr && extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER &&

@@ -35,7 +35,7 @@ std::string command_for(bool is_optimised) {
   // A GPU faults on a misaligned access, and the host would let it pass.
   std::string command =
       "g++ -x c++ - -std=c++20 -w -shared -fPIC -pipe -fno-exceptions -fno-asynchronous-unwind-tables "
-      "-ffp-contract=off -fno-strict-aliasing -fcf-protection=none -Wl,-Bsymbolic "
+      "-ffp-contract=off -fno-strict-aliasing -fcf-protection=none -fno-gnu-unique -Wl,-Bsymbolic "
       "-fsanitize=alignment -fsanitize-undefined-trap-on-error";
   if (is_on("memcheck")) {
     command += " -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0";
@@ -49,8 +49,9 @@ std::map<Kernel, Entry> compile_unit(const std::vector<Kernel>& kernels, const s
   std::string entries;
   for (const Kernel& kernel : kernels) {
     const std::string& source = the<Kernels>().sources[kernel.index];
-    entries += fmt::format("ENTRY(entry_{0}, kernel_{0}::run_{0}, kernel_{0}::Arguments, {1})\n", sources.size(),
-                           source.find("__syncthreads") != std::string::npos);
+    entries +=
+        fmt::format("ENTRY(entry_{0}, kernel_{0}::run_{0}, kernel_{0}::Arguments, {1})\n", sources.size(),
+                    source.find("__syncthreads") != std::string::npos || source.find("_sync(") != std::string::npos);
     sources.push_back(source);
   }
   // The loader tells libraries apart by their names, so each needs a new one.

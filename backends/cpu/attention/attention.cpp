@@ -102,8 +102,8 @@ void attend_all(Arrays inputs, const Array& output, float scale, bool causal, st
   });
 }
 
-void attention_gradient(const Array& grad, Arrays inputs, Arrays outputs, float scale, bool causal) {
-  const Heads heads(inputs, grad, scale, causal);
+void attention_gradient(const Array& grad, Arrays inputs, Arrays outputs, const AttentionKind& kind) {
+  const Heads heads(inputs, grad, static_cast<float>(kind.scale), kind.causal);
   // By the sizes alone, since each part has sums of its own.
   const int64_t parts = std::min(divide_up(8, heads.count()), heads.max_parts());
   std::array<Array, 2> sums{outputs[1], outputs[2]};
@@ -140,8 +140,10 @@ void attend_as_spelt(Arrays inputs, const Array& output, const SpeltSteps& steps
 }
 
 BRIM_AT_STARTUP {
-  kernels::attention.set(Device(), [](Arrays inputs, const Array& output, float scale, bool causal) {
-    attend_all(inputs, output, scale, causal, {});
+  kernels::can_attend.set(
+      Device(), [](DType dtype, int64_t /*size*/, bool has_dropout) { return dtype == float32 && !has_dropout; });
+  kernels::attention.set(Device(), [](Arrays inputs, const Array& output, const AttentionKind& kind) {
+    attend_all(inputs, output, static_cast<float>(kind.scale), kind.causal, {});
   });
   kernels::attention_gradient.set(Device(), attention_gradient);
 }

@@ -69,10 +69,10 @@ std::shared_ptr<const AxisTable> make_table(AxisMap map, int64_t size) {
 
   const auto start_bytes = std::as_bytes(std::span(starts));
   const auto term_bytes = std::as_bytes(std::span(terms));
-  auto storage = std::make_shared<Storage>(start_bytes.size() + term_bytes.size(), device());
-  std::byte* data = storage->data();
-  gpu().copy_to_device(data, start_bytes.data(), start_bytes.size());
-  if (!terms.empty()) gpu().copy_to_device(data + start_bytes.size(), term_bytes.data(), term_bytes.size());
+  std::vector<std::byte> bytes(start_bytes.begin(), start_bytes.end());
+  bytes.insert(bytes.end(), term_bytes.begin(), term_bytes.end());
+  const std::shared_ptr<Storage> storage = upload(bytes);
+  const std::byte* data = storage->data();
   return std::make_shared<AxisTable>(AxisTable{plain, reinterpret_cast<const int64_t*>(data),
                                                reinterpret_cast<const Term*>(data + start_bytes.size()), storage});
 }

@@ -1,3 +1,5 @@
+#include "brim/backends/cuda/engine/engine.h"
+
 #include <list>
 #include <numeric>
 
@@ -6,13 +8,14 @@
 #include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/framework/runtime/allocator.h"
 #include "brim/framework/util/check.h"
+#include "brim/framework/util/lru_cache.h"
 #include "brim/graph/plan_hooks.h"
 #include "brim/ops/kernels.h"
 
 namespace brim::detail::cuda {
 namespace {
 
-constexpr int64_t warp_threads = 32;
+constexpr size_t max_eager_loops = 4096;
 // A lane adds its elements one after another, so this bounds the rounding error as well as sharing out the work.
 constexpr int64_t longest_run = 128;
 constexpr int64_t shortest_run = 8;
@@ -54,7 +57,6 @@ Schedule schedule_for(int64_t kept, int64_t reduced, bool reduces_innermost) {
 
 /// It depends on no address, or the order of a sum would too.
 int64_t width_for(const Arrays::List& arrays, int64_t count, int64_t innermost_size) {
-  if (count < min_count_for_vectors) return 1;
   int64_t widest = 2;
   for (const Array* array : arrays) {
     if (array->count() == count) widest = std::max(widest, item_size(array->dtype));
@@ -103,10 +105,13 @@ Arrays::List joined(Arrays inputs, Arrays outputs) {
   return arrays;
 }
 
+enum class Use : uint8_t { eager, planned, one_block };
+
 /// A program set up for one layout of its arguments.
 class Loop {
  public:
-  Loop(const Program& program, Arrays inputs, Arrays outputs, bool builds_in) : program_(program) {
+  Loop(const Program& program, Arrays inputs, Arrays outputs, Use use) : program_(program) {
+    signature_.is_one_block = use == Use::one_block;
     check_arguments(program, inputs, outputs);
     const Arrays::List arrays = joined(inputs, outputs);
     LoopNest full{.sizes = outputs[0].sizes};
@@ -117,11 +122,16 @@ class Loop {
 
     auto [kept, reduced] = split_axes(full, inputs, outputs);
     const int64_t innermost_size = (signature_.reduces_innermost ? reduced : kept).sizes.back();
-    int64_t width = width_for(arrays, count, innermost_size);
+    const bool has_vectors = count >= (signature_.is_one_block ? block_threads : min_count_for_vectors);
+    int64_t width = has_vectors ? width_for(arrays, count, innermost_size) : 1;
     while (width > 1 && !signature_.reduces_innermost && !fits_shared_memory(program.size(), width)) width /= 2;
     signature_.width = width;
     const int64_t kept_count = element_count("program", kept.sizes) / (signature_.reduces_innermost ? 1 : width);
-    const Schedule schedule = schedule_for(kept_count, count / width / kept_count, signature_.reduces_innermost);
+    Schedule schedule = schedule_for(kept_count, count / width / kept_count, signature_.reduces_innermost);
+    if (signature_.is_one_block) {
+      schedule.chunk = schedule.reduced;
+      schedule.splits = 1;
+    }
     threads_ = schedule.groups * schedule.splits * block_threads;
     for (const Array* output : outputs) signature_.outputs.push_back(output->dtype);
     if (schedule.splits > 1) redirect_to_partials(kept, schedule.splits, inputs.size());
@@ -140,7 +150,9 @@ class Loop {
     layout_.add(schedule, nest, steps);
     signature_.reach = reach_of(full);
     Signature printed = signature_;
-    if (builds_in && count >= min_count_to_build_in) printed.built_in_layout = layout_.list();
+    if (use == Use::one_block || (use == Use::planned && count >= min_count_to_build_in)) {
+      printed.built_in_layout = layout_.list();
+    }
     source_ = print_kernel(program, printed);
   }
 
@@ -161,7 +173,16 @@ class Loop {
       arrays[inputs.size() + output] = &parts;
     }
 
-    Words argument = layout_;
+    Words argument;
+    add_arguments(argument, arrays);
+    launch(source_, threads_, argument);
+    if (!partials.empty()) combine(partials);
+  }
+
+  const std::string& source() const { return source_; }
+
+  void add_arguments(Words& argument, const Arrays::List& arrays) const {
+    argument.add(layout_);
     for (const Array* array : arrays) {
       array->device.is_cpu() ? argument.add_element(array->data, item_size(array->dtype))
                              : argument.add(array->data, 0);
@@ -169,8 +190,6 @@ class Loop {
     for (const Instruction& step : program_.code()) {
       if (step.opcode == Opcode::constant) argument.add_element(step.constant, step.dtype);
     }
-    launch(source_, threads_, argument);
-    if (!partials.empty()) combine(partials);
   }
 
  private:
@@ -252,15 +271,29 @@ bool fits(const ProgramSize& size, const Ints& sizes) {
 
 /// The kernel takes sizes as arguments, so one compilation serves every shape.
 void run(const Program& program, Arrays inputs, Arrays outputs) {
-  Loop(program, inputs, outputs, false).run(inputs, outputs);
+  // Setting up a loop, and printing its source, takes longer than its launch.
+  static auto* loops = new LruCache<Loop>(max_eager_loops);  // never destroyed, since static tensors may need it
+  CacheKey key;
+  for (const Array* array : joined(inputs, outputs)) {
+    key.add({static_cast<int64_t>(array->dtype), array->device.index(), alignment_of(array->data)});
+    key.add(array->sizes);
+    key.add(array->strides);
+  }
+  const auto make = [&] { return std::make_shared<Loop>(program, inputs, outputs, Use::eager); };
+  loops->get(program.fingerprint().append(key.bytes()), make)->run(inputs, outputs);
 }
 
 /// The kernel has the sizes built in, if they are large enough for that to matter.
 Kernel prepare(const Program& program, Arrays inputs, Arrays outputs) {
-  return [loop = Loop(program, inputs, outputs, true)](Arrays in, Arrays out) { loop.run(in, out); };
+  return [loop = Loop(program, inputs, outputs, Use::planned)](Arrays in, Arrays out) { loop.run(in, out); };
 }
 
 }  // namespace
+
+BlockProgram block_program(const Program& program, Arrays inputs, Arrays outputs) {
+  const auto loop = std::make_shared<const Loop>(program, inputs, outputs, Use::one_block);
+  return {loop->source(), [loop](Words& words, Arrays in, Arrays out) { loop->add_arguments(words, joined(in, out)); }};
+}
 
 BRIM_AT_STARTUP {
   plan_hooks(device()).can_fuse = fits;

@@ -50,10 +50,14 @@ void Words::add_one(const LoopNest& nest) {
 }
 
 void launch(const std::string& source, int64_t threads, const Words& argument) {
-  if (threads == 0) return;
+  launch(source, {divide_up(threads, block_threads), block_threads}, argument);
+}
+
+void launch(const std::string& source, Grid grid, const Words& argument) {
+  if (grid.blocks == 0) return;
+  grid.blocks = std::min(grid.blocks, max_blocks);
   const auto& words = argument.list();
-  gpu().launch(prelude(), source, std::min(divide_up(threads, block_threads), max_blocks), block_threads,
-               {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
+  gpu().launch(prelude(), source, grid, {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
 }
 
 int64_t reach_of(const Array& array) { return reach_of(array.sizes, array.strides); }

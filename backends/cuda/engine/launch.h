@@ -3,12 +3,15 @@
 #include <bit>
 #include <string>
 
+#include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/framework/array.h"
 #include "brim/framework/scalar.h"
 #include "brim/ops/engine/loop_nest.h"
+#include "brim/ops/staging.h"
 
 namespace brim::detail::cuda {
 
+inline constexpr int64_t warp_threads = 32;
 inline constexpr int64_t block_threads = 256;
 /// The most that a thread loads or stores with one instruction.
 inline constexpr int64_t vector_bytes = 16;
@@ -44,15 +47,31 @@ class Words {
     }
   }
   void add_one(const Ints& values) { words_.append(values.begin(), values.end()); }
+  void add_one(const Words& other) { words_.append(other.words_.begin(), other.words_.end()); }
   /// A `Nest` of the prelude.
   void add_one(const LoopNest& nest);
 
   SmallVector<int64_t, 64> words_;
 };
 
+/// An input as it is, or a copy on the GPU of a 0-d one that came along from the CPU.
+class GpuInput {
+ public:
+  explicit GpuInput(const Array& given) : given_(given) {
+    if (given.device.is_cpu()) copy_.emplace(given, given.dtype, Ints(), device());
+  }
+  const Array& operator*() const { return copy_ ? **copy_ : given_; }
+
+ private:
+  const Array& given_;
+  std::optional<StagedInput> copy_;
+};
+
 /// Runs the kernel that `source` defines after the prelude, with at most `threads` threads: it must stride over its
 /// work. Each source is compiled once.
 void launch(const std::string& source, int64_t threads, const Words& argument);
+/// The same with blocks of another size, which must stride over their work too.
+void launch(const std::string& source, Grid grid, const Words& argument);
 
 /// The farthest that an element lies from the first, or the number of elements if that is more.
 int64_t reach_of(const Array& array);

@@ -38,22 +38,27 @@ template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 /// Nest, Divisor and Slot are filled in by `Words`.
 constexpr const char* addressing = R"(
-#define KERNEL(parameter) \
-  extern "C" __global__ void __launch_bounds__(block_threads) run(const __grid_constant__ parameter)
+#define KERNEL_WITH_BOUNDS(name, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) run(const __grid_constant__ Arguments name)
+#define KERNEL(name) KERNEL_WITH_BOUNDS(name, block_threads)
 // Left to itself, the compiler saves registers by waiting for each load in turn. This lets it use 80.
-#define KERNEL_WITH_MANY_LOADS(parameter) \
-  extern "C" __global__ void __launch_bounds__(block_threads, 3) run(const __grid_constant__ parameter)
+#define KERNEL_WITH_MANY_LOADS(name) KERNEL_WITH_BOUNDS(name, block_threads, 3)
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
 inline int32 first_thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 inline int32 thread_count() { return gridDim.x * blockDim.x; }
 template <class T> T smaller(T a, T b) { return b < a ? b : a; }
+template <class T> T larger(T a, T b) { return a < b ? b : a; }
+constexpr unsigned whole_warp = ~0U;
+#ifdef __CUDA_ARCH__
+extern __shared__ __align__(16) char shared_memory[];
+#endif
 
 // An address, or one element of any type.
 struct Slot { uint64 words[2]; };
 template <class T> T* address(const Slot& slot) { return reinterpret_cast<T*>(slot.words[0]); }
-template <class T> T element(const Slot& slot) {
+template <class T, class Bits> T element(const Bits& slot) {
   T value;
   memcpy(&value, &slot, sizeof(T));
   return value;
@@ -177,8 +182,8 @@ template <class T> Complex<T> operator/(Complex<T> a, Complex<T> b) {
 template <class T> Complex<T> times_i(Complex<T> z) { return {-z.im, z.re}; }
 template <class T> Complex<T> sqrt(Complex<T> z) {
   if (z.re == 0 && z.im == 0) return {0, z.im};
-  const T larger = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), smaller = fabs(z.im) / (2 * larger);
-  return {z.re < 0 ? smaller : larger, copysign(z.re < 0 ? larger : smaller, z.im)};
+  const T major = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), minor = fabs(z.im) / (2 * major);
+  return {z.re < 0 ? minor : major, copysign(z.re < 0 ? major : minor, z.im)};
 }
 template <class T> Complex<T> exp(Complex<T> z) {
   return {exp(z.re) * cos(z.im), z.im == 0 ? z.im : exp(z.re) * sin(z.im)};
@@ -269,11 +274,24 @@ template <class T> T power(T base, T exponent) {
 }
 )";
 
+/// Follows framework/util/philox.h.
+constexpr const char* random_bits = R"(
+inline Pack<uint32, 4> philox(uint64 seed, uint64 draw, uint64 block) {
+  Pack<uint32, 4> x{uint32(block), uint32(block >> 32), uint32(draw), uint32(draw >> 32)};
+  UNROLLED for (uint32 turn = 0; turn < 10; ++turn) {
+    const uint64 first = 0xD2511F53ULL * x.at[0], second = 0xCD9E8D57ULL * x.at[2];
+    x = {uint32(second >> 32) ^ x.at[1] ^ (uint32(seed) + turn * 0x9E3779B9U), uint32(second),
+         uint32(first >> 32) ^ x.at[3] ^ (uint32(seed >> 32) + turn * 0xBB67AE85U), uint32(first)};
+  }
+  return x;
+}
+)";
+
 }  // namespace
 
 const std::string& prelude() {
   static const std::string source = text("constexpr int block_threads = {};", block_threads) + element_types +
-                                    addressing + conversions + complex_functions + instructions +
+                                    addressing + conversions + complex_functions + instructions + random_bits +
                                     "#line 1 \"kernel\"\n";
   return source;
 }

@@ -71,12 +71,14 @@ struct Layout {{
 }};
 struct Arguments {{ Layout layout; Slot slots[{slots}]; }};
 
-{kernel}(Arguments a) {{
+{kernel} {{
   {layout};
+  const Index first_block = {first_block}, blocks = {blocks};
 )";
 
 constexpr std::string_view mapping_body =
-    R"(  for (Index position = first_thread(); position < Index(l.kept); position += thread_count()) {{
+    R"(  for (Index position = first_block * block_threads + threadIdx.x; position < Index(l.kept);
+       position += blocks * block_threads) {{
     const auto at = advance<0, rank>(l.nest, position);
 {visit}  }}
 }}
@@ -87,7 +89,7 @@ constexpr std::string_view mapping_body =
 constexpr std::string_view reducing_body =
     R"({declare}  const int thread = threadIdx.x, lanes = l.lanes, lane_step = l.lane_step;
   const int lane = thread / lane_step % lanes, column = lane_step == 1 ? thread / lanes : thread % lane_step;
-  for (Index task = blockIdx.x; task < Index(l.groups * l.splits); task += gridDim.x) {{
+  for (Index task = first_block; task < Index(l.groups * l.splits); task += blocks) {{
     const Index split = task / Index(l.groups), kept = task % Index(l.groups) * (block_threads / lanes) + column;
     const Index first = split * Index(l.chunk), count = kept < l.kept ? smaller(l.chunk, l.reduced - first) : 0;
     const auto origin = advance<0, kept_rank>(l.nest, count > 0 ? kept : 0);
@@ -133,13 +135,16 @@ class Printer {
     const std::string layout = s.built_in_layout.empty()
                                    ? "const Layout& l = a.layout"
                                    : text("constexpr Layout l{{{}}}", comma_separated(s.built_in_layout));
+    const char* kernel = s.reduced_rank > 0 ? "KERNEL_WITH_MANY_LOADS(a)" : "KERNEL(a)";
     const std::string visit =
         text("{}    UNROLLED for (int j = 0; j < width; ++j) {{\n{}    }}\n{}", loads_, arithmetic_, stores_);
     return fmt::format(fmt::runtime(declarations), arg("index", index_type(s.reach)), arg("width", s.width),
                        arg("totals", s.reduces_innermost ? 1 : s.width), arg("kept_rank", s.kept_rank),
                        arg("rank", s.kept_rank + s.reduced_rank), arg("arrays", s.accesses.size()),
-                       arg("slots", slots_), arg("kernel", s.reduced_rank > 0 ? "KERNEL_WITH_MANY_LOADS" : "KERNEL"),
-                       arg("layout", layout)) +
+                       arg("slots", slots_),
+                       arg("kernel", s.is_one_block ? "__forceinline__ void run_block(const Arguments& a)" : kernel),
+                       arg("first_block", s.is_one_block ? "0" : "blockIdx.x"),
+                       arg("blocks", s.is_one_block ? "1" : "gridDim.x"), arg("layout", layout)) +
            fmt::format(fmt::runtime(s.reduced_rank > 0 ? reducing_body : mapping_body), arg("declare", declare_),
                        arg("visit", visit), arg("unroll", s.built_in_layout.empty() ? 1 : 4), arg("publish", publish_),
                        arg("fold", fold_), arg("finish", finish_));

@@ -21,6 +21,7 @@ struct Signature {
   size_t reduced_rank = 0;  // 0 unless the program reduces
   int64_t width = 1;        // how many positions of the innermost axis a thread takes at once
   bool reduces_innermost = false;
+  bool is_one_block = false;  // the source is a function for one block, and no kernel
   int64_t reach = 0;
   std::vector<Access> accesses;  // of the inputs, then the outputs
   std::vector<DType> outputs;

@@ -82,8 +82,7 @@ void Sweep::launch(const std::string& definitions, std::string_view kernel, int6
     const int64_t first = std::min(part * planes, batch - planes);
     argument.add(to + first * plane * item_bytes, from + first * axes[0].stride * item_bytes);
   }
-  argument.add(planes * plane / items, nest);
-  for (const int64_t word : rest.list()) argument.add(word);
+  argument.add(planes * plane / items, nest, rest);
   cuda::launch(text("{}constexpr int rank = {}, items = {}, repeats = {};\nconstexpr uint64 changed_axes = {};\n{}{}{}",
                     index_type(std::max(count, reach)), axes.size(), items, repeats, changed_axes, definitions,
                     sweep_source, kernel),

@@ -10,7 +10,7 @@ struct Copy { uint8* to; const uint8* from; int64 bytes, first_piece; };
 struct Arguments { const Copy* copies; int64 count, pieces, piece_bytes; };
 using Vector = Pack<uint32, 4>;
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   for (int64 piece = blockIdx.x; piece < a.pieces; piece += gridDim.x) {
     int low = 0;
     for (int high = a.count; high - low > 1;) {

@@ -9,27 +9,21 @@ namespace {
 constexpr const char* arange_source = R"(
 struct Arguments { int64* out; int64 count, start, step; };
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   for (int64 i = first_thread(); i < a.count; i += thread_count()) a.out[i] = a.start + i * a.step;
 }
 )";
 
-/// Follows framework/util/philox.h and ops/shape/random.cpp.
+/// Follows ops/shape/random.cpp.
 constexpr const char* uniform_source = R"(
 struct Arguments { T* out; int64 count; const uint64* state; int64 stride; uint64 skip; };
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   constexpr int per_block = 16 / sizeof(T);
   const uint64 seed = a.state[0], draw = a.state[a.stride];
   for (int64 block = first_thread(); block * per_block < a.count; block += thread_count()) {
-    uint32 words[4] = {uint32(a.skip + block), uint32((a.skip + block) >> 32), uint32(draw), uint32(draw >> 32)};
-    for (uint32 turn = 0; turn < 10; ++turn) {
-      const uint64 first = 0xD2511F53ULL * words[0], second = 0xCD9E8D57ULL * words[2];
-      words[0] = uint32(second >> 32) ^ words[1] ^ (uint32(seed) + turn * 0x9E3779B9U);
-      words[1] = uint32(second);
-      words[2] = uint32(first >> 32) ^ words[3] ^ (uint32(seed >> 32) + turn * 0xBB67AE85U);
-      words[3] = uint32(first);
-    }
+    const Pack<uint32, 4> random = philox(seed, draw, a.skip + block);
+    const uint32* words = random.at;
     for (int i = 0; i < per_block && block * per_block + i < a.count; ++i) {
       a.out[block * per_block + i] = sizeof(T) == 4
           ? T(words[i] >> 8) * T(0x1p-24)

@@ -1,4 +1,5 @@
 #include "brim/backends/cuda/engine/launch.h"
+#include "brim/backends/cuda/kernels/sort.h"
 #include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/framework/util/check.h"
 #include "brim/ops/kernels.h"
@@ -36,7 +37,7 @@ struct Bounds {
 constexpr std::string_view take_source = R"(
 struct Arguments { Bounds bounds; const Item* x; const Given* indices; Item* out; int64 count, stride; Nest<rank, 3> nest; };
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   for (Index position = first_thread(); position < Index(a.count); position += thread_count()) {
     const auto at = advance<0, rank>(a.nest, position);
     const Index index = a.bounds.resolve(a.indices[at.of[1]]);
@@ -45,27 +46,41 @@ KERNEL(Arguments a) {
 }
 )";
 
-/// A thread owns one part of one line of the sums, and reads all of that line's indices. So no two threads meet.
+/// The indices of each line are sorted, so equal ones are neighbours, in the order in which they were listed. The
+/// thread at the first of them adds all their updates. The nest's arrays are the sums, the indices, the updates and
+/// the entries, and only the last moves along the indexed axis.
 constexpr std::string_view scatter_source = R"(
 struct Arguments {
   Bounds bounds;
   T* sums;
   const Given* indices;
   const T* updates;
-  int64 lines, parts, part_size, length, steps[3];
-  Nest<rank, 3> nest;
+  const Entry* entries;
+  int64 count, length, steps[3];
+  Nest<rank, 4> nest;
 };
 
-KERNEL(Arguments a) {
-  for (Index task = first_thread(); task < Index(a.lines * a.parts); task += thread_count()) {
-    const auto at = advance<0, rank>(a.nest, task % Index(a.lines));
-    const Index low = task / Index(a.lines) * Index(a.part_size);
-    for (Index i = 0; i < Index(a.length); ++i) {
-      const Index index = a.bounds.resolve(a.indices[at.of[1] + i * Index(a.steps[1])]);
-      if (index < low || index - low >= Index(a.part_size)) continue;
-      T& sum = a.sums[at.of[0] + index * Index(a.steps[0])];
-      sum = T(wrapping(sum) + wrapping(a.updates[at.of[2] + i * Index(a.steps[2])]));
+KERNEL(a) {
+  for (Index task = first_thread(); task < Index(a.count); task += thread_count()) {
+    const auto at = advance<0, rank>(a.nest, task);
+    const Entry* own = a.entries + at.of[3];
+    Index run = 1;
+    if (is_sorted) {
+      const Index first = at.of[3] % Index(a.length), rest = Index(a.length) - first;
+      if (first > 0 && own[-1].key == own->key) continue;
+      Index limit = 1;
+      for (; limit < rest && own[limit].key == own->key; limit *= 2) run = limit + 1;
+      run += count_before(own + run, Position(smaller(limit, rest) - run), Entry{own->key, Position(a.length)});
     }
+    const auto position = [&](Index i) { return is_sorted ? Index(own[i].position) : 0; };
+    const Index index = a.bounds.resolve(a.indices[at.of[1] + position(0) * Index(a.steps[1])]);
+    if (index < 0) continue;
+    T& place = a.sums[at.of[0] + index * Index(a.steps[0])];
+    Real sum = convert<Real>(place);
+    _Pragma("unroll 8") for (Index i = 0; i < run; ++i) {
+      sum = Real(wrapping(sum) + wrapping(convert<Real>(a.updates[at.of[2] + position(i) * Index(a.steps[2])])));
+    }
+    place = convert<T>(sum);
   }
 }
 )";
@@ -74,7 +89,7 @@ KERNEL(Arguments a) {
 constexpr std::string_view writers_source = R"(
 struct Arguments { Bounds bounds; const Given* positions; int64* writers; int64 count, stride; };
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   for (int64 i = first_thread(); i < a.count; i += thread_count()) {
     const int64 position = a.bounds.resolve(a.positions[i * a.stride]);
     if (position >= 0) atomicMax(a.writers + position, a.bounds.fault.size + i);
@@ -113,36 +128,36 @@ void take_along_axis(const IndexedAxis& along, const Array& x, const Array& indi
          argument);
 }
 
-void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices, const Array& updates,
+void scatter_add(const IndexedAxis& along, const Array& x, const Array& indices, const Array& given,
                  const Array& output) {
   Ints sizes = x.sizes;
   const int64_t length = sizes[along.axis] = indices.sizes[along.axis];
-  if (element_count(along.op, sizes) == 0) return copy_array(x, output);
-  const DType dtype = compute_dtype(x.dtype);
-  const Ints order = memory_order(output);
-  const StagedInput terms(updates, dtype, memory_order(updates));
-  const StagedOutput sums(output, dtype, order);
-  copy_array(x, *sums);
+  copy_array(x, output);
+  const int64_t count = element_count(along.op, sizes);
+  if (count == 0) return;
 
-  LoopNest nest = nest_of(sizes, *sums, indices, *terms);
-  const int64_t reach =
-      std::max({reach_of(*sums), reach_of(indices), reach_of(*terms), element_count(along.op, sizes)});
+  const GpuInput staged(given);
+  const Array& updates = *staged;
+  Array listed = indices;
+  for (int axis = 0; axis < listed.rank(); ++axis) {
+    if (axis != along.axis && listed.strides[axis] == 0) listed.sizes[axis] = 1;
+  }
+  const bool counts_from_end = along.allows_negative && is_signed_integer(indices.dtype);
+  const SortedLines sorted(listed, along.axis, length > 1 ? length : 0,
+                           {.added_to_negatives = counts_from_end ? x.sizes[along.axis] : 0});
+  LoopNest nest = nest_of(sizes, output, indices, updates);
+  const int64_t reach = std::max({reach_of(output), reach_of(indices), reach_of(updates), count});
   Ints steps;
-  for (const Ints& strides : nest.strides) steps.push_back(strides[along.axis]);
-  nest.sizes[along.axis] = 1;
-  nest = coalesce(nest, order, 1);
-  const int64_t lines = element_count(along.op, nest.sizes);
-  const int64_t size = std::max<int64_t>(1, x.sizes[along.axis]);
-  // More parts share out the additions, but each reads the indices again.
-  const int64_t part_size = divide_up(size, divide_up(plenty_of_threads / 4, lines));
-  const int64_t parts = divide_up(size, part_size);
+  for (Ints& strides : nest.strides) steps.push_back(std::exchange(strides[along.axis], 0));
+  nest.strides.push_back(sorted.strides());
+  nest = coalesce(nest, memory_order(output), 1);
 
   Words argument = bounds_of(along, "index", indices.dtype, x.sizes[along.axis]);
-  argument.add(sums->data, indices.data, terms->data, lines, parts, part_size, length, steps, nest);
-  launch(source_of(scatter_source, text("using T = {};\nconstexpr int rank = {};\n", dtype, nest.sizes.size()),
-                   indices.dtype, reach),
-         lines * parts, argument);
-  sums.commit();
+  argument.add(output.data, indices.data, updates.data, sorted.entries(), count, length, steps, nest);
+  const std::string definitions =
+      text("using T = {};\nusing Real = {};\nconstexpr int rank = {};\nconstexpr bool is_sorted = {};\n{}", x.dtype,
+           compute_dtype(x.dtype), nest.sizes.size(), length > 1, sorted.definitions());
+  launch(source_of(scatter_source, definitions, indices.dtype, reach), count, argument);
 }
 
 void last_writers(const Array& positions, const Array& output) {

@@ -56,7 +56,7 @@ inline Source locate(const Arguments& a, Index position) {
   return source;
 }
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   const Sweep& sweep = a.sweep;
   for (Index vector = first_thread(); vector < Index(sweep.vectors); vector += thread_count()) {
     const Index position = vector * items;

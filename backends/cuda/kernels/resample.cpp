@@ -50,7 +50,7 @@ template <int I> void add_terms(const Arguments& a, const Index (&indices)[rank]
   }
 }
 
-KERNEL_WITH_MANY_LOADS(Arguments a) {
+KERNEL_WITH_MANY_LOADS(a) {
   for (Index position = first_thread(); position < Index(a.sweep.vectors); position += thread_count()) {
     Index indices[rank], rest = position;
     UNROLLED for (int i = rank - 1; i >= 0; --i) indices[i] = peel(rest, a.sweep.nest.sizes[i], i == 0);

@@ -42,7 +42,7 @@ inline Index offset_of(const Arguments& a, const Place& p, Index z, Index y, Ind
 )";
 
 constexpr std::string_view max_pool_source = R"(
-KERNEL(Arguments a) {
+KERNEL(a) {
   constexpr Slides s = slides;
   for (Index i = first_thread(); i < Index(a.count); i += thread_count()) {
     const Place p = place_of(i, a.sizes);
@@ -84,7 +84,7 @@ inline Index window_of(Slide slide, Index pixel, Index i, Index count) {
   return window >= 0 && window < count && reaches ? window : -1;
 }
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   constexpr Slides s = slides;
   for (Index i = first_thread(); i < Index(a.count); i += thread_count()) {
     const Place p = place_of(i, a.sizes);
@@ -137,7 +137,7 @@ inline Meeting meet(const Arguments& a, int axis, const Place& p, Index term) {
   return {exists ? own : -1, term, window};
 }
 
-KERNEL(Arguments a) {
+KERNEL(a) {
   const Index inputs = a.parts[weight].sizes[1], outputs = a.parts[weight].sizes[0] / a.groups;  // of one group
   const Index planes = unknown == image ? outputs : unknown == weight ? a.parts[image].sizes[0] : inputs;
   const Volume& spanned = a.parts[unknown == weight ? output : weight];

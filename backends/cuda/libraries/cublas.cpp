@@ -1,5 +1,6 @@
 #include <cublasLt.h>
 
+#include <mutex>
 #include <numeric>
 
 #include "brim/backends/cuda/api.h"
@@ -56,7 +57,7 @@ uint32_t alignment_of(const Matrices& matrices, DType dtype) {
 /// cuBLASLt is column-major, and so sees every matrix transposed. It is asked for B' A', which is (A B)'.
 struct Call {
   /// The operands are B, A and the product.
-  Call(DType dtype, int64_t batch, const std::array<Matrices, 3>& operands, bool allows_tf32) {
+  Call(DType dtype, int64_t batch, const std::array<Matrices, 3>& operands, bool allows_tf32, const std::byte* bias) {
     const Cublas& api = cublas();
     cublasLtMatmulDesc_t made = nullptr;
     api.require(api.cublasLtMatmulDescCreate(&made, allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
@@ -91,12 +92,22 @@ struct Call {
       set(api.cublasLtMatmulDescSetAttribute, made, i == 0 ? CUBLASLT_MATMUL_DESC_TRANSA : CUBLASLT_MATMUL_DESC_TRANSB,
           int32_t{CUBLAS_OP_T});
     }
+    if (bias != nullptr) {
+      set(api.cublasLtMatmulDescSetAttribute, made, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
+      point_to(bias);
+    }
     const cublasStatus_t status =
         api.cublasLtMatmulAlgoGetHeuristic(api.handle, made, layouts[0].get(), layouts[1].get(), layouts[2].get(),
                                            layouts[2].get(), preference, 1, &choice, &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) api.require(status);
   }
 
+  void point_to(const std::byte* bias) const {
+    cublas().require(cublas().cublasLtMatmulDescSetAttribute(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                                             static_cast<const void*>(&bias), sizeof(bias)));
+  }
+
+  mutable std::mutex mutex;  // the bias's address is a part of the operation
   std::shared_ptr<cublasLtMatmulDescOpaque_t> operation;
   std::array<std::shared_ptr<cublasLtMatrixLayoutOpaque_t>, 3> layouts;
   cublasLtMatmulHeuristicResult_t choice{};
@@ -106,23 +117,25 @@ struct Call {
 }  // namespace
 
 bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matrices& a, const Matrices& b,
-                          const Matrices& product) {
+                          const Matrices& product, const std::byte* bias) {
   static auto* calls = new LruCache<Call>(max_calls);  // never destroyed: the library may be gone by then
   const bool allows_tf32 = dtype == float32 && brim::cuda::allows_tf32();
   const std::array operands{b, a, product};
   CacheKey key;
-  key.add({static_cast<int64_t>(dtype), batch, allows_tf32});
+  key.add({static_cast<int64_t>(dtype), batch, allows_tf32, bias != nullptr});
   for (const Matrices& m : operands) {
     if (std::max({batch, m.rows, m.columns, m.leading}) > INT32_MAX) return false;
     key.add({m.rows, m.columns, m.leading, m.batch_stride, m.is_transposed, alignment_of(m, dtype)});
   }
   const auto call =
-      calls->get(key.bytes(), [&] { return std::make_shared<Call>(dtype, batch, operands, allows_tf32); });
+      calls->get(key.bytes(), [&] { return std::make_shared<Call>(dtype, batch, operands, allows_tf32, bias); });
   if (call->found == 0) return false;
 
   const Cublas& api = cublas();
   const size_t workspace_bytes = call->choice.workspaceSize;
   const Storage workspace(static_cast<int64_t>(workspace_bytes), device());
+  const std::lock_guard lock(call->mutex);
+  if (bias != nullptr) call->point_to(bias);
   const float one = 1;
   const float zero = 0;
   api.require(api.cublasLtMatmul(

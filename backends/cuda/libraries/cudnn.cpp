@@ -18,6 +18,7 @@ using Problem = ConvolutionProblem;
 
 constexpr size_t max_plans = 1024;
 constexpr int64_t max_candidates = 64;
+constexpr int64_t min_channels_for_tensor_cores = 16;
 constexpr int64_t min_workspace_limit = int64_t{256} << 20U;
 
 struct Cudnn {
@@ -174,18 +175,25 @@ std::optional<Descriptor> graph_of(const Problem& problem, const std::array<Arra
   return graph.is_supported() ? std::optional(graph) : std::nullopt;
 }
 
-bool is_accurate(const Descriptor& configuration, bool allows_tensor_cores) {
+struct Notes {
+  bool is_accurate;
+  bool uses_tensor_cores;
+};
+
+Notes notes_of(const Descriptor& configuration) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t destination = engine.get();
   configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, static_cast<void*>(&destination));
   std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
   const int64_t count =
       engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.size(), notes.data());
-  return std::none_of(notes.begin(), notes.begin() + count, [&](cudnnBackendNumericalNote_t note) {
-    return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION || note == CUDNN_NUMERICAL_NOTE_FFT ||
-           note == CUDNN_NUMERICAL_NOTE_WINOGRAD || (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !allows_tensor_cores);
-  });
+  const auto has = [&](cudnnBackendNumericalNote_t note) {
+    return std::count(notes.begin(), notes.begin() + count, note) > 0;
+  };
+  constexpr std::array flaws{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                             CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT,
+                             CUDNN_NUMERICAL_NOTE_WINOGRAD};
+  return {std::ranges::none_of(flaws, has), has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE)};
 }
 
 struct Choice {
@@ -197,6 +205,9 @@ struct Choice {
 Choice choose(const Problem& problem, const std::array<Array, 3>& parts, bool allows_tensor_cores) {
   const std::optional<Descriptor> graph = graph_of(problem, parts);
   if (!graph) return {};
+  // The heuristics at times put a plain kernel first that is several times slower.
+  const bool wants_tensor_cores =
+      allows_tensor_cores && std::min(parts[1].sizes[0], parts[1].sizes[1]) >= min_channels_for_tensor_cores;
   const int64_t workspace_limit = std::max(min_workspace_limit, 8 * (parts[0].bytes() + parts[2].bytes()));
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
@@ -209,8 +220,13 @@ Choice choose(const Problem& problem, const std::array<Array, 3>& parts, bool al
       destination = candidates.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
     const int64_t count = heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, max_candidates,
                                           static_cast<void*>(destinations.data()));
-    for (const Descriptor& candidate : std::span(candidates).first(count)) {
-      if (!is_accurate(candidate, allows_tensor_cores)) continue;
+    candidates.erase(candidates.begin() + count, candidates.end());
+    std::erase_if(candidates, [&](const Descriptor& candidate) {
+      const Notes notes = notes_of(candidate);
+      return !notes.is_accurate || (notes.uses_tensor_cores && !allows_tensor_cores);
+    });
+    if (wants_tensor_cores) std::ranges::stable_partition(candidates, &Notes::uses_tensor_cores, notes_of);
+    for (const Descriptor& candidate : candidates) {
       Choice choice{Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)};
       choice.plan->set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, cudnn().handle)
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate);

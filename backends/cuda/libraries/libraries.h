@@ -16,9 +16,13 @@ struct Matrices {
   bool is_transposed = false;
 };
 
-/// `product` is not transposed. False if the library has no kernel for these sizes.
+/// `product` is not transposed. `bias` is null, or a dense and aligned row to add to each of the product's. False if
+/// the library has no kernel for these sizes.
 bool multiply_with_cublas(void* stream, DType dtype, int64_t batch, const Matrices& a, const Matrices& b,
-                          const Matrices& product);
+                          const Matrices& product, const std::byte* bias);
+
+/// `kernels::matmul`, which also adds `bias` to each row, unless that is null.
+void multiply(const Array& a, const Array& b, const Array& product, const Array* bias);
 
 /// The image, the weight and the output are dense and channels-last, with 2 or 3 spatial axes. False if the library
 /// has no kernel that takes them and gives the same bits on every run.

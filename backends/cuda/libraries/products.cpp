@@ -1,5 +1,6 @@
 // Brings the operands of matrix products and convolutions into the forms that the libraries take.
 
+#include "brim/backends/cuda/engine/launch.h"
 #include "brim/backends/cuda/libraries/libraries.h"
 #include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/ops/engine/loop_nest.h"
@@ -86,18 +87,6 @@ bool convolve_with_library(ConvolutionProblem problem, Arrays inputs, const Arra
   return true;
 }
 
-void matmul(const Array& a, const Array& b, const Array& product) {
-  if (a.count() == 0 || b.count() == 0) return fill_array(product, 0);
-  void* stream = gpu().library_stream();
-  const Ints batch_sizes(product.sizes.begin(), product.sizes.end() - 2);
-  const StagedOutput staged(product, product.dtype, axis_range(0, product.rank()));
-  if (!multiply_with_cublas(stream, product.dtype, element_count("matmul", batch_sizes), *Operand(a, batch_sizes),
-                            *Operand(b, batch_sizes), *Operand(*staged, batch_sizes))) {
-    multiply_with_engine(a, b, *staged);
-  }
-  staged.commit();
-}
-
 void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& result) {
   const bool suits_library =
       result.dtype != float64 && result.count() > 0 && inputs[0].count() > 0 && inputs[1].count() > 0;
@@ -106,7 +95,7 @@ void convolve(const ConvolutionProblem& problem, Arrays inputs, const Array& res
 }
 
 Kernel prepare_matmul(const Array& /*a*/, const Array& /*b*/, const Array& /*product*/) {
-  return [](Arrays inputs, Arrays outputs) { matmul(inputs[0], inputs[1], outputs[0]); };
+  return [](Arrays inputs, Arrays outputs) { multiply(inputs[0], inputs[1], outputs[0], nullptr); };
 }
 
 Kernel prepare_convolution(std::string_view /*op*/, const ConvolutionProblem& problem, Arrays /*inputs*/,
@@ -115,6 +104,23 @@ Kernel prepare_convolution(std::string_view /*op*/, const ConvolutionProblem& pr
 }
 
 }  // namespace
+
+void multiply(const Array& a, const Array& b, const Array& product, const Array* bias) {
+  if (a.count() == 0 || b.count() == 0) return fill_array(product, 0);
+  void* stream = gpu().library_stream();
+  const Ints batch_sizes(product.sizes.begin(), product.sizes.end() - 2);
+  const StagedOutput staged(product, product.dtype, axis_range(0, product.rank()));
+  const auto with_library = [&](const std::byte* row) {
+    return multiply_with_cublas(stream, product.dtype, element_count("matmul", batch_sizes), *Operand(a, batch_sizes),
+                                *Operand(b, batch_sizes), *Operand(*staged, batch_sizes), row);
+  };
+  const bool fuses = bias != nullptr && bias->strides[0] == 1 && alignment_of(bias->data) == vector_bytes;
+  if (!fuses || !with_library(bias->data)) {
+    if (!with_library(nullptr)) multiply_with_engine(a, b, *staged);
+    if (bias != nullptr) add_bias(*bias, *staged);
+  }
+  staged.commit();
+}
 
 BRIM_AT_STARTUP {
   kernels::matmul.set(device(), prepare_matmul);

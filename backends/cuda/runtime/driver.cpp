@@ -1,47 +1,33 @@
 #include "brim/backends/cuda/runtime/gpu.h"
 
-#include <cuda.h>
-
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <cstring>
 #include <mutex>
+#include <optional>
 
-#include "brim/backends/cuda/runtime/library.h"
 #include "brim/backends/cuda/runtime/spare_buffers.h"
+#include "brim/backends/cuda/runtime/uploads.h"
 #include "brim/framework/io/disk_cache.h"
 #include "brim/framework/util/lru_cache.h"
 
 namespace brim::detail::cuda {
 namespace {
 
-/// The legacy default stream, which all threads share.
-constexpr std::nullptr_t shared_stream = nullptr;
 /// Where this thread's kernels go: the shared stream, except during a capture.
 thread_local CUstream kernel_stream = shared_stream;
 
 constexpr size_t max_kernels = 4096;
-constexpr size_t largest_staged_copy = size_t{16} << 10U;
-constexpr size_t stage_bytes = size_t{512} << 10U;
 // No call reports this. CUDA 12.1 raised it for Volta and later, which is all that CUDA 13 supports.
 constexpr int64_t max_parameter_bytes = CUDA_VERSION >= 13000 ? 32764 : 4096;
-
-/// Pinned memory for small copies to the GPU. A copy from any other memory may wait for the stream.
-struct Stage {
-  std::shared_ptr<std::byte> memory;
-  size_t used = 0;
-  CUevent copied = nullptr;
-};
 
 struct LoadedKernel {
   std::shared_ptr<CUmod_st> module;
   CUfunction function = nullptr;
 };
 
-CUdeviceptr address_of(const std::byte* data) { return std::bit_cast<CUdeviceptr>(data); }
-
-class Driver final : public Gpu {
+class Driver final : public Gpu, private DriverCalls {
  public:
   Driver() {
     require(cuInit(0), "starting the driver");
@@ -53,9 +39,10 @@ class Driver final : public Gpu {
       require(cuDeviceGetAttribute(&value, which, device), "reading the GPU's properties");
       return value;
     };
-    architecture_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    limits_ = {attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK), max_parameter_bytes};
+    limits_ = {10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+               attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
+               attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN), max_parameter_bytes};
     std::array<char, 256> name{};
     require(cuDeviceGetName(name.data(), name.size(), device), "reading the GPU's name");
     name_ = name.data();
@@ -75,10 +62,7 @@ class Driver final : public Gpu {
     require(cuMemHostAlloc(&pinned, sizeof(IndexFault), CU_MEMHOSTALLOC_DEVICEMAP), "pinning memory");
     fault_ = new (pinned) IndexFault;
 
-    for (Stage& stage : stages_) {
-      stage.memory = allocate_pinned(stage_bytes);
-      require(cuEventCreate(&stage.copied, CU_EVENT_DISABLE_TIMING), "making an event");
-    }
+    uploads_.emplace(static_cast<const DriverCalls&>(*this));
     // Not blocking, so that during a capture the shared stream stays open to this thread and to all others.
     require(cuStreamCreate(&capture_stream_, CU_STREAM_NON_BLOCKING), "making a stream");
   }
@@ -111,6 +95,7 @@ class Driver final : public Gpu {
   void trim_pool() const override {
     for (std::byte* spare : spares_.take_all()) release(spare);
     wait();
+    uploads_->trim();
     require(cuMemPoolTrimTo(pool_, 0), "trimming the memory pool");
   }
 
@@ -128,20 +113,7 @@ class Driver final : public Gpu {
 
   void copy_to_device(std::byte* destination, const std::byte* source, size_t bytes) const override {
     enter();
-    if (bytes > largest_staged_copy) {
-      return require(cuMemcpyHtoD(address_of(destination), source, bytes), "copying to the GPU");
-    }
-    const std::lock_guard lock(stage_mutex_);
-    // One stage is filled while the GPU reads the other, so this waits only for a GPU that is a whole stage behind.
-    if (stages_[0].used + bytes > stage_bytes) {
-      require(cuEventRecord(stages_[0].copied, shared_stream), "copying to the GPU");
-      require(cuEventSynchronize(stages_[1].copied), "copying to the GPU");
-      std::swap(stages_[0], stages_[1]);
-      stages_[0].used = 0;
-    }
-    std::byte* staged = stages_[0].memory.get() + std::exchange(stages_[0].used, stages_[0].used + bytes);
-    std::memcpy(staged, source, bytes);
-    require(cuMemcpyHtoDAsync(address_of(destination), staged, bytes, shared_stream), "copying to the GPU");
+    uploads_->copy(destination, source, bytes);
   }
 
   void copy_to_host(std::byte* destination, const std::byte* source, size_t bytes) const override {
@@ -149,15 +121,16 @@ class Driver final : public Gpu {
     require(cuMemcpyDtoH(destination, address_of(source), bytes), "copying from the GPU");
   }
 
-  void launch(const std::string& prelude, const std::string& source, int64_t blocks, int64_t threads,
+  void launch(const std::string& prelude, const std::string& source, const Grid& grid,
               std::string_view argument) const override {
     enter();
     size_t bytes = argument.size();
     std::array<void*, 5> parameters{CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(argument.data()),
                                     CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
-    const auto kernel = kernels_.get(source, [&] { return load_kernel(prelude + source); });
+    const auto kernel = kernels_.get(source, [&] { return load_kernel(prelude + source, grid.shared_bytes); });
     keep_in_recording(kernel);
-    require(cuLaunchKernel(kernel->function, blocks, 1, 1, threads, 1, 1, 0, kernel_stream, nullptr, parameters.data()),
+    require(cuLaunchKernel(kernel->function, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes, kernel_stream,
+                           nullptr, parameters.data()),
             "launching a kernel");
   }
 
@@ -168,15 +141,15 @@ class Driver final : public Gpu {
 
   IndexFault* index_fault() const override { return fault_; }
 
-  std::function<void()> capture(const std::function<void()>& work) const override {
+  std::function<void()> capture(std::span<const Task> tasks) const override {
     enter();
     const std::lock_guard lock(capture_mutex_);
-    // Relaxed, so that `work` and other threads may allocate, copy and load kernels meanwhile.
+    // Relaxed, so that the tasks and other threads may allocate, copy and load kernels meanwhile.
     require(cuStreamBeginCapture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "starting a graph");
     kernel_stream = capture_stream_;
     std::exception_ptr failure;
     try {
-      work();
+      capture_tasks(tasks);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -196,20 +169,34 @@ class Driver final : public Gpu {
   }
 
  private:
-  void require(CUresult result, std::string_view action) const {
-    if (result == CUDA_SUCCESS) return;
-    const char* message = nullptr;
-    if (cuGetErrorString(result, &message) != CUDA_SUCCESS) message = "unknown error";
-    if (result == CUDA_ERROR_OUT_OF_MEMORY) fail<MemoryError>("cuda: {} failed: {}", action, message);
-    fail<Error>("cuda: {} failed: {}", action, message);
-  }
-
   /// On every call, because another library on this thread may have changed the context.
   void enter() const { require(cuCtxSetCurrent(context_), "entering the context"); }
 
-  std::shared_ptr<const LoadedKernel> load_kernel(const std::string& source) const {
-    const std::string code = cached_on_disk("kernels", text("sm_{} {}\n{}", architecture_, compiler_identity(), source),
-                                            [&] { return compile(source, architecture_); });
+  void capture_tasks(std::span<const Task> tasks) const {
+    std::vector<std::vector<CUgraphNode>> ends;  // by task
+    for (const Task& task : tasks) {
+      std::vector<CUgraphNode> before;
+      for (const int other : task.after) before.insert(before.end(), ends[other].begin(), ends[other].end());
+      std::ranges::sort(before);
+      before.erase(std::ranges::unique(before).begin(), before.end());
+      require(cuStreamUpdateCaptureDependencies_v2(capture_stream_, before.data(), nullptr, before.size(),
+                                                   CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+              "recording a graph");
+      task.work();
+      CUstreamCaptureStatus status{};
+      const CUgraphNode* nodes = nullptr;
+      const CUgraphEdgeData* edges = nullptr;
+      size_t count = 0;
+      require(cuStreamGetCaptureInfo_v3(capture_stream_, &status, nullptr, nullptr, &nodes, &edges, &count),
+              "recording a graph");
+      ends.emplace_back(nodes, nodes + count);
+    }
+  }
+
+  std::shared_ptr<const LoadedKernel> load_kernel(const std::string& source, int64_t shared_bytes) const {
+    const std::string code =
+        cached_on_disk("kernels", text("sm_{} {}\n{}", limits_.architecture, compiler_identity(), source),
+                       [&] { return compile(source, limits_.architecture); });
     CUmodule module = nullptr;
     require(cuModuleLoadData(&module, code.data()), "loading a kernel");
     const auto unload = [this](CUmodule loaded) {
@@ -220,51 +207,20 @@ class Driver final : public Gpu {
     };
     LoadedKernel kernel{{module, unload}};
     require(cuModuleGetFunction(&kernel.function, module, "run"), "finding a kernel");
+    if (shared_bytes > 0) {
+      require(cuFuncSetAttribute(kernel.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 static_cast<int>(shared_bytes)),
+              "giving a kernel shared memory");
+    }
     return std::make_shared<const LoadedKernel>(std::move(kernel));
   }
-
-  Library library{"libcuda.so.1"};
-  BRIM_IMPORT(cuGetErrorString);
-  BRIM_IMPORT(cuInit);
-  BRIM_IMPORT(cuDeviceGet);
-  BRIM_IMPORT(cuDeviceGetAttribute);
-  BRIM_IMPORT(cuDeviceGetName);
-  BRIM_IMPORT(cuDevicePrimaryCtxRetain);
-  BRIM_IMPORT(cuCtxSetCurrent);
-  BRIM_IMPORT(cuMemPoolCreate);
-  BRIM_IMPORT(cuMemPoolSetAttribute);
-  BRIM_IMPORT(cuMemPoolTrimTo);
-  BRIM_IMPORT(cuMemAllocFromPoolAsync);
-  BRIM_IMPORT(cuMemFreeAsync);
-  BRIM_IMPORT(cuMemHostAlloc);
-  BRIM_IMPORT(cuMemFreeHost);
-  BRIM_IMPORT(cuMemcpyHtoD);
-  BRIM_IMPORT(cuMemcpyHtoDAsync);
-  BRIM_IMPORT(cuMemcpyDtoH);
-  BRIM_IMPORT(cuEventCreate);
-  BRIM_IMPORT(cuEventRecord);
-  BRIM_IMPORT(cuEventSynchronize);
-  BRIM_IMPORT(cuStreamCreate);
-  BRIM_IMPORT(cuStreamSynchronize);
-  BRIM_IMPORT(cuStreamBeginCapture);
-  BRIM_IMPORT(cuStreamEndCapture);
-  BRIM_IMPORT(cuGraphInstantiateWithFlags);
-  BRIM_IMPORT(cuGraphLaunch);
-  BRIM_IMPORT(cuGraphDestroy);
-  BRIM_IMPORT(cuGraphExecDestroy);
-  BRIM_IMPORT(cuModuleLoadData);
-  BRIM_IMPORT(cuModuleUnload);
-  BRIM_IMPORT(cuModuleGetFunction);
-  BRIM_IMPORT(cuLaunchKernel);
 
   CUcontext context_ = nullptr;
   CUmemoryPool pool_ = nullptr;
   IndexFault* fault_ = nullptr;
   std::string name_;
-  int architecture_ = 0;
   Limits limits_{};
-  mutable std::mutex stage_mutex_;
-  mutable std::array<Stage, 2> stages_;
+  mutable std::optional<Uploads> uploads_;
   mutable std::mutex capture_mutex_;
   CUstream capture_stream_ = nullptr;  // never destroyed: cuDNN's handle may still name it
   // Spare capacity and reuse would hide faults from compute-sanitizer.

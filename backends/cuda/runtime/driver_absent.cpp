@@ -1,4 +1,4 @@
-// Takes the place of cuda_driver.cpp and cuda_compiler.cpp in a build without the CUDA toolkit.
+// Takes the place of driver.cpp and compiler.cpp in a build without the CUDA toolkit.
 
 #include "brim/backends/cuda/runtime/gpu.h"
 #include "brim/framework/util/check.h"

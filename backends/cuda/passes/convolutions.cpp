@@ -1,8 +1,6 @@
 // Passes that arrange a convolution for cuDNN.
 
-#include "brim/backends/cuda/runtime/gpu.h"
-#include "brim/framework/backend.h"
-#include "brim/graph/passes/rewriter.h"
+#include "brim/backends/cuda/passes/passes.h"
 #include "brim/ops/elementwise.h"
 #include "brim/ops/shape.h"
 
@@ -23,17 +21,31 @@ Tensor fold_into_padding(Rewriter& graph, const Node& node, const Window& window
     padding.push_back(window[i].before + map[0].to);
     padding.push_back(window[i].after + padded[2 + i] - size - map[0].to);
   }
-  const std::shared_ptr<Op> op = node.op->clone();
-  for (const Attribute& attribute : op->attributes()) {
-    if (attribute.name == "padding") attribute.set(op->name(), padding);
+  return invoke(*with_attributes(*node.op, {{"padding", padding}}), inputs)[0];
+}
+
+}  // namespace
+
+std::shared_ptr<Op> with_attributes(const Op& op, const std::vector<std::pair<std::string_view, Ints>>& changes) {
+  std::shared_ptr<Op> copy = op.clone();
+  for (const Attribute& attribute : copy->attributes()) {
+    for (const auto& [name, value] : changes) {
+      if (attribute.name == name) attribute.set(op.name(), value);
+    }
   }
-  return invoke(*op, inputs)[0];
+  return copy;
+}
+
+Tensor with_bias(const Tensor& image, const Tensor& bias) {
+  Shape per_channel(image.ndim() - 1, 1);
+  per_channel[0] = image.size(1);
+  return image + reshape(bias, per_channel);
 }
 
 /// A pad of zeros before a convolution becomes that one's own padding.
 void fold_zero_pads(Draft& draft) {
   Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
-    if (node.inputs.size() < 2 || graph.layout(node.outputs[0]).device != device()) return Tensor();
+    if (node.inputs.size() < 2 || !is_on_gpu(graph, node)) return Tensor();
     const std::optional<ConvolutionProblem> problem = graph.capabilities(&node).convolution;
     const bool reads_image = problem && problem->unknown != ConvolutionProblem::image;
     return reads_image ? fold_into_padding(graph, node, problem->window) : Tensor();
@@ -52,19 +64,9 @@ void split_convolutions(Draft& draft) {
       if (!copy.defined()) copy = laid_out(graph.tensor(node.inputs[i]), channels_last_order(output.rank()));
       return copy;
     };
-    Tensor result = invoke(*node.op, std::array{operand(0), operand(1)})[0];
-    if (node.inputs.size() == 2) return result;
-    Shape per_channel(output.rank() - 1, 1);
-    per_channel[0] = output.sizes[1];
-    return result + reshape(graph.tensor(node.inputs[2]), per_channel);
+    const Tensor result = invoke(*node.op, std::array{operand(0), operand(1)})[0];
+    return node.inputs.size() == 2 ? result : with_bias(result, graph.tensor(node.inputs[2]));
   });
-}
-
-}  // namespace
-
-BRIM_AT_STARTUP {
-  register_pass({"cudnn_padding", fold_zero_pads, false, Pass::kernels, device()});
-  register_pass({"cudnn_operands", split_convolutions, false, Pass::kernels, device()});
 }
 
 }  // namespace brim::detail::cuda
