@@ -20,6 +20,8 @@ struct WindowAxis {
   /// How many windows fit along `size` and its padding. `ceil_mode` also counts one that runs over the end.
   int64_t count(std::string_view op, int64_t size, bool ceil_mode = false) const;
 
+  bool operator==(const WindowAxis&) const = default;
+
   /// Where a tap of a window lies in the unpadded input.
   int64_t position(int64_t window, int64_t tap) const { return window * stride - before + tap * dilation; }
   // The taps in [first_tap, end_tap) lie inside the input.

@@ -234,6 +234,61 @@ TEST_F(TiledPasses, ThreadsShareAnOddNumberOfPanels) {
   }
 }
 
+TEST_F(TiledPasses, ProjectionsOfOneInputBecomeOneProduct) {
+  const nn::Linear query(160, 192);
+  const nn::Linear key(160, 192);
+  nn::Linear value(160, 192);
+  const auto heads = [](const Tensor& x) { return swapaxes(unflatten(x, -1, {6, 32}), 1, 2); };
+  const auto attend = [&](const Tensor& x, const Tensor& other) {
+    return nn::scaled_dot_product_attention(heads(query(x)), heads(key(other)), heads(value(other)));
+  };
+  const Function self = [&](const Tensor& x) { return attend(x, x); };
+  const Function cross = [&](const Tensor& x) { return attend(x, sin(x)); };
+  const Function shifted = [&](const Tensor& x) { return attend(slice(x, 1, 1), slice(x, 1, 0, -1)); };
+  const auto untaped = no_grad();
+  for (const Ints& sizes : {Ints{1, 2, 160}, Ints{1, 41, 160}, Ints{3, 70, 160}}) {
+    EXPECT_EQ(plan(self, randn(sizes))["tiled_convolution"], 1);
+    EXPECT_EQ(plan(cross, randn(sizes))["tiled_convolution"], 2);
+    EXPECT_GE(plan(shifted, randn(sizes))["tiled_convolution"], 2);
+  }
+  const auto graph = hybridize(self);
+  const Tensor x = randn({1, 41, 160});
+  graph(x);
+  for (Tensor parameter : value.parameters()) parameter.assign(randn(parameter.sizes()));
+  EXPECT_LE(relative_error(graph(x), self(x)), 1e-4);
+}
+
+TEST_F(TiledPasses, OnlyConvolutionsThatDifferInTheirWeightsAreJoined) {
+  const Buffer first(randn({24, 16, 1, 3}));
+  const Buffer second(randn({24, 16, 1, 3}));
+  const Buffer bias(randn({24}));
+  const auto with = [&](const Tensor& x, const Tensor& filters, const Tensor& offsets = {}) {
+    return convolution(x, filters, offsets, {.padding = {0, 1}});
+  };
+  const auto count = [&](const Function& other) {
+    const Function both = [&](const Tensor& x) { return with(x, first) * other(x); };
+    return plan(both, image)["tiled_convolution"];
+  };
+  const Function reflected = [](const Tensor& x) {
+    return pad(x, {{0, 0}, {0, 0}, {0, 0}, {1, 1}}, {PadMode::reflect});
+  };
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second); }), 1);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second, bias); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return relu(with(x, second)); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(swapaxes(x, 2, 3), second); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second * mean(x)); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return convolution(reflected(x), second); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return convolution(x, second, {}, {.padding = {0, 2}, .dilation = {2}}); }),
+            2);
+
+  // The result of the reader goes over its addend, which is then a part of the joined result.
+  const Buffer last(randn({24, 24, 1, 3}));
+  const Function nested = [&](const Tensor& x) { return sin(with(with(x, first), last) + with(x, second)); };
+  plan(nested, image);
+  const Function swapped = [&](const Tensor& x) { return sin(with(x, second) + with(with(x, first), last)); };
+  plan(swapped, image);
+}
+
 TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {
   for (const PadMode mode : {PadMode::constant, PadMode::edge, PadMode::reflect, PadMode::symmetric, PadMode::wrap}) {
     EXPECT_EQ(plan([&](const Tensor& x) { return convolved(framed(rescale(x, {2}), {mode})); }, image).kernel_count, 1);

@@ -47,6 +47,7 @@ struct TiledAxis {
   bool meets_padding(int64_t index) const {
     return source(index, 0) == padding || source(index, window.kernel - 1) == padding;
   }
+  bool operator==(const TiledAxis&) const = default;
 };
 
 /// The rows, the columns and the planes.
@@ -116,6 +117,7 @@ struct TiledConvolution {
 
   /// The position of the first input after the weights.
   int weights_end() const { return is_integer || (algorithm == Algorithm::winograd && is_packed) ? 3 : 2; }
+  bool operator==(const TiledConvolution&) const = default;
 
   /// For people to read. They leave out the axes.
   Attributes attributes();

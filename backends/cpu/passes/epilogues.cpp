@@ -11,7 +11,7 @@
 
 #include <cmath>
 
-#include "brim/backends/cpu/convolution/operators.h"
+#include "brim/backends/cpu/passes/convolved.h"
 #include "brim/backends/cpu/passes/passes.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/elementwise.h"
@@ -19,28 +19,6 @@
 
 namespace brim::detail::cpu {
 namespace {
-
-/// A value that is all of a convolution's result, perhaps seen through views that only rearrange it.
-struct Convolved {
-  TiledConvolution op;
-  const Node* node;
-  Viewed viewed;
-
-  Tensor computed_from(const Tensors& inputs) const { return viewed.of(call_all(op, inputs)[0]); }
-};
-
-std::optional<Convolved> convolution_behind(const Rewriter& graph, ValueId id) {
-  const auto is_all_of_it = [&](const Node* node) {
-    const Array& layout = graph.layout(node->outputs[0]);
-    return graph.sole_producer(node->outputs[0]) != nullptr && layout.count() == graph.layout(id).count() &&
-           !is_broadcast(layout);
-  };
-  Viewed viewed = graph.behind_views(id);
-  const Node* node = graph.producer(viewed.base);
-  const auto* op = node != nullptr ? definition_if<TiledConvolution>(*node) : nullptr;
-  if (op == nullptr || !is_all_of_it(node) || !std::ranges::all_of(viewed.views, is_all_of_it)) return {};
-  return Convolved{*op, node, std::move(viewed)};
-}
 
 /// The addend in the shape of the convolution's output, or undefined if no view gives that. `seen` is the output as the
 /// sum sees it. For a linear layer that may be (batch, length, features), where the output is (1, features, 1, rows).

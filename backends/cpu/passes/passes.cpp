@@ -10,6 +10,7 @@ BRIM_AT_STARTUP {
   register_pass({"convolutions", choose_convolutions, false, Pass::kernels, Device()});
   register_pass({"fold_pads", fold_pads, false, Pass::kernels, Device()});
   register_pass({"epilogues", fuse_epilogues, false, Pass::kernels, Device()});
+  register_pass({"joined_convolutions", join_convolutions, false, Pass::kernels, Device()});
   register_pass({"library_weights", pack_library_weights, true, Pass::kernels, Device()});
   register_pass({"activations", fuse_activations, false, Pass::fused, Device()});
   register_pass({"stencils", tile_stencils, true, Pass::fused, Device()});
