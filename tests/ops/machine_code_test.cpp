@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "brim/backends/cpu/engine/machine_code.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/program.h"
 #include "instruction_sets.h"
@@ -129,6 +130,29 @@ TEST(MachineCode, GivesTheBitsOfTheTileKernels) {
         // The reciprocal shows the sign of a zero.
         ASSERT_TRUE(same(1 / actual[i].astype(float32), 1 / expected[i].astype(float32))) << "seed " << seed;
       }
+    }
+  });
+}
+
+TEST(MachineCode, BoundsByAConstantOnEitherSide) {
+  const std::vector<double> numbers{0.0, -0.0, 1.0, -6.0, HUGE_VAL, -HUGE_VAL, std::nan("")};
+  const Tensor x = tensor(numbers).astype(float32);
+  for_each_instruction_set([&] {
+    for (size_t i = 0; i < 4 * numbers.size(); ++i) {
+      detail::Program program;
+      const Term given = program.load(0, float32);
+      const Term bound = given.constant(numbers[i / 4]);
+      const Opcode opcode = i % 2 == 0 ? Opcode::maximum : Opcode::minimum;
+      program.store(i % 4 < 2 ? given.with(opcode, bound) : bound.with(opcode, given));
+      if (!detail::cpu::MachineCode::covers(program, program.code().back())) return;
+      const Tensor expected = detail::allocate(detail::array_of(x));
+      const Tensor actual = detail::allocate(detail::array_of(x));
+      detail::run_program(program, detail::Arrays::List{&detail::array_of(x)},
+                          detail::Arrays::List{&detail::array_of(expected)});
+      std::array<detail::cpu::MachineCode::Argument, 2> arguments{
+          {{detail::array_of(x).data, 0}, {detail::array_of(actual).data, 0}}};
+      detail::cpu::MachineCode::compile(program, {false})->run(arguments.data(), 1, std::ssize(numbers));
+      EXPECT_TRUE(same(1 / actual, 1 / expected)) << i;
     }
   });
 }

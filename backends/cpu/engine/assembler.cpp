@@ -17,8 +17,8 @@ constexpr std::array row_registers{X::R9, X::R10, X::R11, X::RBX, X::RBP, X::R12
 
 }  // namespace
 
-Assembler::Value Assembler::record(std::initializer_list<Value> operands, Emit emit) {
-  Node& node = nodes_.emplace_back(Node{.emit = std::move(emit)});
+Assembler::Value Assembler::record(std::initializer_list<Value> operands, Emit emit, bool can_overwrite) {
+  Node& node = nodes_.emplace_back(Node{.emit = std::move(emit), .can_overwrite = can_overwrite});
   for (const Value operand : operands) node.operands.push_back(operand.node);
   return {this, static_cast<int>(nodes_.size() - 1)};
 }
@@ -124,7 +124,7 @@ void Assembler::write_body(int copies, Width width) {
   };
   const auto give_back = [&](const Register& x) { taken &= ~(uint64_t{1} << x.getIdx()); };
   for (int i = 0; i < std::ssize(nodes_); ++i) {
-    const auto& [operands, emit, is_shared, last_reader] = nodes_[i];
+    const auto& [operands, emit, can_overwrite, is_shared, last_reader] = nodes_[i];
     if (is_shared || last_reader < 0) continue;
     copy_ = 0;
     for (auto operand = operands.begin(); operand != operands.end(); ++operand) {
@@ -132,14 +132,16 @@ void Assembler::write_body(int copies, Width width) {
       places[*operand].fill(take());
       nodes_[*operand].emit(places[*operand][0], places[*operand]);
     }
+    const bool overwrites = can_overwrite && !nodes_[operands[0]].is_shared && nodes_[operands[0]].last_reader == i;
     for (; copy_ < copies; ++copy_) {
       Registers from;
       std::ranges::transform(operands, from.begin(), [&](int operand) { return places[operand][copy_]; });
-      places[i][copy_] = take();
+      places[i][copy_] = overwrites ? from[0] : take();
       emit(places[i][copy_], from);
       if (last_reader == i) give_back(places[i][copy_]);
       for (const int operand : operands) {
         const Node& read = nodes_[operand];
+        if (overwrites && operand == operands[0]) continue;
         if (read.is_shared ? copy_ + 1 == copies : read.last_reader == i) give_back(places[operand][copy_]);
       }
     }

@@ -31,7 +31,8 @@ class Assembler : public Xbyak::CodeGenerator {
     return has_avx512() ? Register(x.copyAndSetKind(x.YMM)) : Register(x.getIdx());
   }
 
-  Value record(std::initializer_list<Value> operands, Emit emit);
+  /// With `can_overwrite`, `to` is the first operand if nothing reads that later.
+  Value record(std::initializer_list<Value> operands, Emit emit, bool can_overwrite = false);
   Value constant(uint32_t bits);
   Value load(int argument, DType dtype, bool is_number);
   /// Bytes are stored from integers.
@@ -46,6 +47,7 @@ class Assembler : public Xbyak::CodeGenerator {
   struct Node {
     std::vector<int> operands;
     Emit emit;
+    bool can_overwrite = false;
     /// It is the same for all vectors, and is loaded again for each reader so that it holds no register meanwhile.
     bool is_shared = false;
     /// Itself for a store, and -1 if no store depends on it.

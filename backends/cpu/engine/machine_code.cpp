@@ -23,9 +23,9 @@ struct Tag {
   Assembler* code;
 };
 
-Value record(std::initializer_list<Assembler::Value> operands, auto emit) {
+Value record(std::initializer_list<Assembler::Value> operands, auto emit, bool can_overwrite = false) {
   Assembler* code = operands.begin()->code;
-  return {code->record(operands, [=](auto& to, auto& from) { emit(*code, to, from); })};
+  return {code->record(operands, [=](auto& to, auto& from) { emit(*code, to, from); }, can_overwrite)};
 }
 
 #define BRIM_RECORD(name, instruction)                                                                 \
@@ -51,10 +51,11 @@ Value bits(Value like, uint32_t pattern) { return {like.code->constant(pattern)}
 Value Set(Tag d, float x) { return {d.code->constant(std::bit_cast<uint32_t>(x))}; }
 
 Value fused(Value a, Value b, Value c, bool negates) {
-  return record({a, b, c}, [=](auto& x, auto& to, auto& from) {
-    x.vmovaps(to, from[2]);
-    negates ? x.vfnmadd231ps(to, from[0], from[1]) : x.vfmadd231ps(to, from[0], from[1]);
-  });
+  const auto emit = [=](auto& x, auto& to, auto& from) {
+    if (to != from[0]) x.vmovaps(to, from[0]);
+    negates ? x.vfnmadd213ps(to, from[1], from[2]) : x.vfmadd213ps(to, from[1], from[2]);
+  };
+  return record({a, b, c}, emit, true);
 }
 
 Value MulAdd(Value a, Value b, Value c) { return fused(a, b, c, false); }
@@ -224,6 +225,18 @@ class Translation {
     return record({values_.back()}, [](auto& x, auto& to, auto& from) { x.vcvttps2dq(to, from[0]); });
   }
 
+  /// A NaN stays, and of two zeros the second. Knowing one side saves the test for the other.
+  Value extreme(const Instruction& step, Value a, Value b) const {
+    const auto choose = step.opcode == Opcode::maximum ? larger : smaller;
+    const auto constant_at = [&](int side) {
+      const Instruction& operand = steps_[step.operands[side]];
+      return operand.opcode == Opcode::constant ? static_cast<float>(operand.constant) : NAN;
+    };
+    if (!std::isnan(constant_at(0))) return choose(a, b);
+    if (std::abs(constant_at(1)) > 0) return choose(b, a);
+    return IfThenElse(is_nan(a), a, choose(a, b));
+  }
+
   Value translate(const Instruction& step) {
     if (step.opcode == Opcode::constant) return Set(d_, static_cast<float>(step.constant));
     const Value a = values_[step.operands[0]];
@@ -245,8 +258,7 @@ class Translation {
       case subtract: return a - b;
       case multiply: return a * b;
       case divide: return a / b;
-      case maximum: return IfThenElse(is_nan(a), a, larger(a, b));
-      case minimum: return IfThenElse(is_nan(a), a, smaller(a, b));
+      case maximum: case minimum: return extreme(step, a, b);
       case bit_and: return a & b;
       case bit_or: return a | b;
       case bit_xor: return a ^ b;

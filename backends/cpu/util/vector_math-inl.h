@@ -134,7 +134,8 @@ HWY_INLINE V hyperbolic_tangent(D d, V x) {
   return CopySign(less_one / (less_one + Set(d, 2.0F)), x);
 }
 
-/// Both polynomials are fitted for the least error. Past 1 it gives the distance from 1, all that GELU's tail is.
+/// Both polynomials are fitted for the least error. Past 1, one gives the fourth root of the distance from 1, which
+/// is all that GELU's tail is, and needs no exponential.
 template <class D, class V>
 HWY_INLINE V error_function(D d, V x) {
   const V one = Set(d, 1.0F);
@@ -143,8 +144,10 @@ HWY_INLINE V error_function(D d, V x) {
                         polynomial(d, x * x, 7.8532226e-05F, -0.0008010018F, 0.0051883096F, -0.026853804F, 0.11283585F,
                                    -0.37612626F, 0.12837917F),
                         size);
-  const V far = one - exponential(d, polynomial(d, size, 0.00016141523F, -0.0027101757F, 0.02091669F, -0.10123923F,
-                                                -0.6402323F, -1.125868F, -0.000633906F));
+  const V root = polynomial(d, size - Set(d, 1.25F), -2.206609e-05F, -4.5724293e-05F, 0.0013602701F, -0.0035280057F,
+                            -0.0093324855F, 0.044066567F, 0.040252432F, -0.40412894F, 0.52694273F);
+  const V square = root * root;
+  const V far = NegMulAdd(square, square, one);
   return CopySignToAbs(IfThenElse(Gt(size, one), far, near), x);
 }
 
