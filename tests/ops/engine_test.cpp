@@ -110,6 +110,17 @@ TEST_F(Engine, SumsToTheSameBitsOnAnyNumberOfThreads) {
   set_num_threads(threads);
 }
 
+TEST_F(Engine, GivesARowTheSameBitsAmongAnyNumberOfOthers) {
+  for (const int64_t columns : {17, 100, 384, 1000}) {
+    const Tensor x = randn({100'003 / columns, columns});
+    const Tensor shift = randn({columns});
+    const auto function = [&](const Tensor& rows) { return (rows - sum(square(rows), {-1}, true)) / 3 + shift; };
+    const Tensor all = hybridize(function, true)(x);
+    for (const int64_t row : Ints{0, x.sizes()[0] / 2, x.sizes()[0] - 3})
+      EXPECT_TRUE(same(slice(all, 0, row, row + 3), function(slice(x, 0, row, row + 3)))) << columns;
+  }
+}
+
 TEST_F(Engine, SumsAccurately) {
   for_each_instruction_set([] { EXPECT_NEAR(full({4000000}, 0.1F).sum().item<double>(), 4e6 * 0.1F, 0.4); });
   EXPECT_EQ(ones({1000}, bfloat16).sum().item<double>(), 1000);

@@ -59,8 +59,10 @@ class Loop {
   /// Gives a step its kernel, or the one that takes a uniform operand as a number.
   void choose_kernel(Step& step);
   void assign_buffers();
-  /// True if one kernel goes straight from the inputs to the output, so that a tile need not fit the cache.
-  bool needs_no_buffer() const;
+  /// True if one kernel reads the inputs where they lie, so that hardly anything of a tile must stay in the cache.
+  bool reads_in_place() const;
+  /// Makes the tiles of such a loop larger and fewer, where that changes no sum.
+  void grow_tiles(bool reduces);
   void fill_identities(Arrays outputs) const;
   /// `partial` has a result for each split, along its first axis.
   void combine_splits(const Sink& sink, const Array& partial, Array output) const;

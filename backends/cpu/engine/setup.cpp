@@ -9,7 +9,7 @@ namespace brim::detail::cpu {
 namespace {
 
 constexpr int64_t tile_elements = 1024;
-constexpr int64_t unbuffered_tile_elements = 4096;
+constexpr int64_t max_growth = 4;
 constexpr int64_t transposing_tile_side = 32;
 // Finding machine code takes about a microsecond, and making it a hundred.
 constexpr int64_t min_compiled_elements = 4096;
@@ -69,20 +69,33 @@ Loop::Loop(const Program& program, Arrays inputs, Arrays outputs, bool is_reused
     if (!steps_[i].uniform) varying_steps_.push_back(i);
   }
   assign_buffers();
-  if (!is_empty_ && !reduces && tile_columns_ < nest_.sizes.back() && needs_no_buffer()) {
-    tile_columns_ = std::min(nest_.sizes.back(), unbuffered_tile_elements);
-    kept_tiles_ /= std::exchange(tile_counts_.back(), divide_up(nest_.sizes.back(), tile_columns_));
-    kept_tiles_ *= tile_counts_.back();
-  }
+  if (!is_empty_ && reduced_tiles_ == 1 && reads_in_place()) grow_tiles(reduces);
 }
 
-bool Loop::needs_no_buffer() const {
-  const auto is_adjacent = [](const Ints& strides) { return strides.back() == 1; };
-  return tile_rows_ == 1 && std::all_of(nest_.strides.begin() + input_count_, nest_.strides.end(), is_adjacent) &&
-         std::ranges::all_of(steps_, [&](const Step& step) {
-           if (step.uniform || step.compiled) return !step.spread;
-           return step.kernel == nullptr ? is_adjacent(nest_.strides[step.instruction.input]) : step.stored_to >= 0;
-         });
+bool Loop::reads_in_place() const {
+  return std::ranges::all_of(steps_, [&](const Step& step) {
+    if (step.uniform || step.compiled) return !step.spread;
+    if (step.kernel != nullptr) return step.stored_to >= 0;
+    const Ints& strides = nest_.strides[step.instruction.input];
+    return strides.back() == 1 && (tile_columns_ < nest_.sizes.back() || strides.end()[-2] == tile_columns_);
+  });
+}
+
+void Loop::grow_tiles(bool reduces) {
+  const bool has_whole_rows = tile_columns_ == nest_.sizes.back();
+  for (size_t i = 0; i < sinks_.size(); ++i) {
+    const Ints& strides = nest_.strides[input_count_ + i];
+    const bool folds_each_row = sinks_[i].fold_rows != nullptr && strides.back() == 0 && strides.end()[-2] != 0;
+    if (sinks_[i].combine != nullptr ? !folds_each_row : strides.back() != 1) return;
+  }
+  if (!has_whole_rows && (reduces || tile_rows_ > 1)) return;
+  const size_t axis = nest_.sizes.size() - (has_whole_rows ? 2 : 1);
+  int64_t& side = has_whole_rows ? tile_rows_ : tile_columns_;
+  const int64_t growth = has_whole_rows ? std::clamp<int64_t>(kept_tiles_ / 16, 1, max_growth) : max_growth;
+  side = std::min(nest_.sizes[axis], side * growth);
+  buffer_bytes_ = (buffer_bytes_ - cache_line) * growth + cache_line;
+  kept_tiles_ /= std::exchange(tile_counts_[axis], divide_up(nest_.sizes[axis], side));
+  kept_tiles_ *= tile_counts_[axis];
 }
 
 void Loop::choose_tiles(bool reduces) {
