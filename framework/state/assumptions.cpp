@@ -1,11 +1,12 @@
 #include "brim/framework/state/assumptions.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "brim/framework/runtime/fork.h"
-#include "brim/framework/tensor_impl.h"
+#include "brim/framework/state/cell.h"
 #include "brim/framework/tracing.h"
 
 namespace brim {
@@ -98,7 +99,13 @@ std::string Assumptions::change(Caller caller) const {
 }
 
 bool Assumptions::hold_for_cells() const {
-  return std::ranges::all_of(cell_conditions_, [](const auto& still_true) { return still_true(); });
+  // A model's weights push its cells out of the cache, and going through them would then take a while.
+  const uint64_t changes = Cell::form_changes();
+  const std::atomic_ref held_at(cells_held_at_);
+  if (held_at == changes) return true;
+  if (!std::ranges::all_of(cell_conditions_, [](const auto& still_true) { return still_true(); })) return false;
+  held_at = changes;
+  return true;
 }
 
 void Assumptions::repeat_writes() const {

@@ -68,6 +68,8 @@ class Assumptions {
 
   std::vector<std::function<std::string()>> conditions_;
   std::vector<std::function<bool()>> cell_conditions_;
+  /// `Cell::form_changes` when they last held. Threads share it.
+  alignas(8) mutable uint64_t cells_held_at_ = 0;
   std::vector<SettingUse<bool(const void*)>> reads_;
   std::vector<SettingUse<void(void*)>> writes_;
   std::vector<HandleUse> handles_;

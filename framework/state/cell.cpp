@@ -11,6 +11,13 @@ namespace detail {
 namespace {
 
 thread_local CellValues* innermost_values = nullptr;
+std::atomic<uint64_t> form_change_count = 1;
+
+bool have_same_form(const TensorImpl* a, const TensorImpl* b) {
+  if (a == nullptr || b == nullptr) return a == b;
+  return a->array.dtype == b->array.dtype && a->array.device == b->array.device && a->array.sizes == b->array.sizes &&
+         (a->history == nullptr) == (b->history == nullptr);
+}
 
 }  // namespace
 
@@ -51,16 +58,23 @@ Tensor Cell::load() const {
   return Tensor(value_.impl_pointer());  // not a copy of the handle, which a trace would then watch
 }
 
+void Cell::replace(const Tensor& value) {
+  if (!have_same_form(value_.impl_pointer().get(), value.impl_pointer().get())) ++form_change_count;
+  value_ = Tensor(value.impl_pointer());
+}
+
+uint64_t Cell::form_changes() { return form_change_count; }
+
 void Cell::drop_value() {
   const std::lock_guard lock(mutex_);
-  value_ = Tensor();
+  replace(Tensor());
 }
 
 void Cell::store(const Tensor& value) {
   std::optional<CellLock> update;
   if (!CellLock::start_storing()) update.emplace(Cells{this}).start_storing();
   const std::lock_guard lock(mutex_);
-  value_ = value.defined() ? with_history(value, leaf_) : Tensor();
+  replace(value.defined() ? with_history(value, leaf_) : Tensor());
   ++version_;
 }
 
@@ -92,7 +106,7 @@ void Cell::set_leaf(const std::shared_ptr<History>& leaf) {
   const std::lock_guard lock(mutex_);
   if (!first_leaf_) first_leaf_ = leaf;
   leaf_ = leaf ? first_leaf_ : nullptr;
-  value_ = with_history(value_, leaf_);
+  replace(with_history(value_, leaf_));
 }
 
 std::shared_ptr<Cell> Cell::gradient() {

@@ -32,6 +32,8 @@ class Cell : public std::enable_shared_from_this<Cell> {
   /// Larger for a newer cell. A gradient's cell is as old as its owner.
   uint64_t birth() const { return birth_; }
   static uint64_t next_birth();
+  /// How often any cell has been filled or emptied, or has changed its dtype, device, sizes or need of a gradient.
+  static uint64_t form_changes();
 
   /// Null unless the cell requires a gradient.
   std::shared_ptr<History> leaf() const;
@@ -41,6 +43,9 @@ class Cell : public std::enable_shared_from_this<Cell> {
   std::shared_ptr<Cell> gradient();
 
  private:
+  /// With `mutex_` locked.
+  void replace(const Tensor& value);
+
   mutable Mutex mutex_;
   Tensor value_;
   uint64_t version_ = 0;

@@ -103,6 +103,8 @@ struct Runner::State {
             "input '{}' must have {} axes, like its example of shape {}, and has shape {}", input.name, expected.rank(),
             expected.sizes, given.sizes);
     }
+    // Each read takes a lock, and would wait for its cell to come from memory before the next starts.
+    for (const CellValue& read : flow.reads) __builtin_prefetch(read.cell.get());
     for (const CellValue& read : flow.reads) sources.push_back(resolve(read, cells).read());
     return sources;
   }

@@ -36,14 +36,23 @@ def _is_array(kind: type) -> bool:
 is_array: Callable[[type], bool] = functools.lru_cache(maxsize=256)(_is_array)
 
 
+@functools.lru_cache(maxsize=256)
+def _is_plain(kind: type) -> bool:
+    """True if its values hold no tensors to take out, and compare as they are. Each call of a module asks."""
+    is_special = issubclass(kind, tuple | list | dict | Dim | float | complex) or kind.__module__ == "numpy"
+    return not (is_special or is_array(kind) or dataclasses.is_dataclass(kind)) and issubclass(kind, Hashable)
+
+
 def flatten(value: Any, tensors: list[Any]) -> Structure:
     """Appends the tensors and arrays within `value` to `tensors`, and returns the rest."""
     if isinstance(value, Tensor):
         tensors.append(value)
         return Tensor
     kind: Any = type(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return _CONTAINER, kind, None, tuple([flatten(item, tensors) for item in value])
+    if _is_plain(kind):
+        return _PLAIN, kind, None, value
     if isinstance(value, defaultdict):
         kind = _DefaultDict(value.default_factory)
     if isinstance(value, dict):
@@ -63,7 +72,7 @@ def flatten(value: Any, tensors: list[Any]) -> Structure:
     if dataclasses.is_dataclass(kind):
         names = tuple({**{field.name: 0 for field in dataclasses.fields(kind)}, **getattr(value, "__dict__", {})})
         return _CONTAINER, kind, names, tuple([flatten(getattr(value, name), tensors) for name in names])
-    return _PLAIN, kind, None, value if isinstance(value, Hashable) else _Unhashable(value)
+    return _PLAIN, kind, None, _Unhashable(value)
 
 
 def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "brim/framework/state/cell.h"
 #include "testing.h"
 
 namespace brim::testing {
@@ -83,6 +84,25 @@ TEST(Hybridize, FollowsCellsSettingsAndTheGenerator) {
   EXPECT_TRUE(same(result, eager(x)));
   EXPECT_EQ(calls.item<int>(), 4);
   EXPECT_EQ(kept.to_vector<float>(), kept_values);
+}
+
+TEST(Hybridize, FollowsEachChangeToTheFormOfACellAfterWarmCalls) {
+  Parameter weight(ones({2}));
+  const auto eager = [&](const Tensor& x) {
+    const Tensor y = x * weight * (weight.requires_grad() ? 2 : 3);
+    return weight.grad().defined() ? y + weight.grad() : y;
+  };
+  const auto graph = hybridize(eager);
+  const std::vector<std::function<void()>> changes{[] {},
+                                                   [&] { weight.set_grad(full({2}, 5.0)); },
+                                                   [&] { weight.set_grad({}); },
+                                                   [&] { weight.requires_grad_(false); },
+                                                   [&] { detail::retype_cell(weight, full({2}, 7.0, float64)); },
+                                                   [&] { weight.requires_grad_(true); }};
+  for (const auto& change : changes) {
+    change();
+    for (int call = 0; call < 3; ++call) EXPECT_TRUE(same(graph(ones({2})), eager(ones({2}))));
+  }
 }
 
 TEST(Hybridize, RunsAWholeTrainingStep) {
