@@ -74,7 +74,7 @@ class Convolution {
         const int64_t count = std::min(end - task, steps - task % steps);
         const std::pair wanted{call, task / steps % patches_.count()};
         const int64_t first = task / steps / patches_.count() * steps;
-        if (loaded != wanted) block = load(inputs, outputs[0], patches_[wanted.second]);
+        if (loaded != wanted) block = load(inputs, outputs[0], patches_[wanted.second], first + task % steps);
         loaded = wanted;
         run_block(inputs, outputs[0], block, first, is_reversed ? steps - task % steps - count : task % steps, count,
                   is_reversed);
@@ -138,7 +138,8 @@ class Convolution {
     return std::clamp<int64_t>(cache_elements() / 4 / read_by_pixel, min_block_pixels, is_narrow_ ? 2048 : 512);
   }
 
-  Block load(Arrays inputs, const Array& output, const Patches::Block& pixels) const {
+  /// `panel` is the one that it is multiplied by first.
+  Block load(Arrays inputs, const Array& output, const Patches::Block& pixels, int64_t panel) const {
     thread_local Scratch scratch;
     const int64_t width = pixels.columns.size + (is_narrow_ ? op_.axes[1].span() - 1 : 0);
     const int64_t rows = pixels.lines.size * width;
@@ -157,9 +158,15 @@ class Convolution {
       if (!op_.activation || !op_.activation->has_second) block.epilogue.addend = {addend, windows + 2 * rows};
     }
     if (inner_ != nullptr) {
-      block.balanced = inner_->balance_rows(
-          {.left = block.left, .rows = rows, .segments = segments_, .depth = segment_depth_, .columns = op_.channels},
-          packed_.notes(inputs[1]), {windows, windows + (op_.has_addend ? 3 : 2) * rows});
+      block.balanced =
+          inner_->balance_rows({.left = block.left,
+                                .rows = rows,
+                                .segments = segments_,
+                                .depth = segment_depth_,
+                                .columns = op_.channels,
+                                .next = start_of(inputs[1], std::min(panel, panels_ - 1)),
+                                .next_size = std::min(inner_slab_depth, packed_.depth) * kernels_.width},
+                               packed_.notes(inputs[1]), {windows, windows + (op_.has_addend ? 3 : 2) * rows});
     }
     return block;
   }

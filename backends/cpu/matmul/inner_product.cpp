@@ -161,10 +161,14 @@ BalancedRows balance_rows(const PanelProduct& p, ColumnNotes notes, std::span<in
     for (const int64_t segment : p.segments) to = std::copy_n(p.left[row] + segment, p.depth, to);
     return rows[row];
   };
+  const float* ahead = p.next;
+  const int64_t ahead_step = divide_up(p.next_size, p.rows);
   const float* next = joined(0);
   float next_squares = sum_of_squares(next, depth);
   for (int64_t row = 0; row < p.rows; ++row) {
     const float* from = next;
+    for (const float* end = std::min(ahead + ahead_step, p.next + p.next_size); ahead < end; ahead += lanes)
+      __builtin_prefetch(ahead, 0, 2);
     for (int64_t k = 0; is_one_run && row + 3 < p.rows && k < depth; k += lanes)
       __builtin_prefetch(p.left[row + 3] + k);
     const float squares = next_squares;
@@ -258,12 +262,12 @@ HWY_NOINLINE void multiply_block(const float* first, int64_t left_pitch, Slab& s
   int64_t k = 0;
   for (; k + period <= depth; k += period, panel += period * pitch) {
     asm("" : "+r"(k));  // or the compiler advances a pointer for each load
-    __builtin_prefetch(next, 0, 2);
+    __builtin_prefetch(next);
     add_pair<false>(left, k, panel, sums);
     add_term(left, k + 4, panel + 4 * pitch, sums);
-    __builtin_prefetch(next + next_step, 0, 2);
+    __builtin_prefetch(next + next_step);
     add_pair<true>(left, k + 2, panel + 2 * pitch, sums);
-    __builtin_prefetch(next + 2 * next_step, 0, 2);
+    __builtin_prefetch(next + 2 * next_step);
     add_term(left, k + 5, panel + 5 * pitch, sums);
     next += 3 * next_step;
   }
@@ -303,7 +307,10 @@ void multiply(const PanelProduct& product, const BalancedRows& rows, ColumnNotes
   thread_local Scratch scratch;
   auto* stored = scratch.take<float>(blocks * count * pitch);
   HWY_ALIGN float bias[pitch];
-  copy_bias<Vectors>(p, bias);
+  for (int64_t i = 0; i < pitch; i += lanes) {
+    __builtin_prefetch(notes.scales() + i);
+    if (p.epilogue.bias != nullptr) __builtin_prefetch(p.epilogue.bias + i);
+  }
   const int64_t slabs = divide_up(depth, inner_slab_depth);
   for (int64_t index = 0; index < slabs; ++index) {
     const bool is_last = index + 1 == slabs;
@@ -329,6 +336,7 @@ void multiply(const PanelProduct& product, const BalancedRows& rows, ColumnNotes
       float* sums = stored + (slabs > 1 ? row * pitch : 0);
       (row < in_full_blocks ? multiply_block<count, Vectors>
                             : multiply_block<count - 1, Vectors>)(rows[row], rows.pitch, slab, sums);
+      if (is_last && row == 0) copy_bias<Vectors>(p, bias);
       if (is_last) finish_block<count, Vectors>(p, rows, place, sums, notes.scales(), bias);
     }
   }

@@ -50,7 +50,7 @@ struct InnerProductKernels {
   /// Scales the columns in place. Their sums can then not overflow.
   void (*balance_panel)(float* panel, int64_t depth, int64_t columns, ColumnNotes notes);
   /// Copies the rows of the left side that meet all columns' demands, into memory of this thread's. `offsets` is some
-  /// lists with an entry for each row, in each of which those rows are moved to the front.
+  /// lists with an entry for each row, in each of which those rows are moved to the front. It fetches `next` meanwhile.
   BalancedRows (*balance_rows)(const PanelProduct& product, ColumnNotes notes, std::span<int64_t> offsets);
   /// For a whole panel of more than one vector. `left` takes the place of the product's left side.
   void (*multiply)(const PanelProduct& product, const BalancedRows& left, ColumnNotes notes);
