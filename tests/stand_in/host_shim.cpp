@@ -31,10 +31,8 @@ static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static unsigned __umulhi(unsigned a, unsigned b) { return 1ULL * a * b >> 32; }
 static int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 static float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-static void atomicAdd(int* place, int value) { *place += value; }
 static void atomicMax(long long* place, long long value) { *place = value > *place ? value : *place; }
 
 alignas(16) static char shared_memory[228 << 10];
@@ -147,12 +145,6 @@ template <class T> static T __shfl_sync(unsigned, T own, int lane) { return shim
 template <class T> static T __shfl_xor_sync(unsigned all, T own, int bits) {
   return __shfl_sync(all, own, threadIdx.x % 32 ^ bits);
 }
-static unsigned __ballot_sync(unsigned, bool own) {
-  const shim::Offers offers = shim::offer(own);
-  unsigned bits = 0;
-  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(offers.of<bool>(lane)) << lane;
-  return bits;
-}
 
 // The instructions of attention/tiles.cpp, as the PTX manual describes them.
 static float power_of_two(float x) { return __builtin_exp2f(x); }
@@ -177,16 +169,23 @@ template <class T> static void multiply_add(float (&sums)[4], const unsigned (&a
     if constexpr (sizeof(T) == 4) return __uint_as_float(word & 0xffffe000);
     else return widen(T{(unsigned short)(word >> 16 * part)});
   };
+  double exact[4] = {sums[0], sums[1], sums[2], sums[3]};
   for (int k = 0; k < 4; ++k) {
     const Words left = all.of<Words>(threadIdx.x % 32 / 4 * 4 + k);
     for (int i = 0; i < 4; ++i) {
       const Words right = all.of<Words>((threadIdx.x % 4 * 2 + i % 2) * 4 + k);
       for (int half = 0; half < 2; ++half) {
         for (int part = 0; part < 4 / sizeof(T); ++part) {
-          sums[i] += value(left.at[2 * half + i / 2], part) * value(right.at[4 + half], part);
+          exact[i] += double(value(left.at[2 * half + i / 2], part)) * value(right.at[4 + half], part);
         }
       }
     }
+  }
+  // The tensor cores round their sums towards 0.
+  for (int i = 0; i < 4; ++i) {
+    const float nearest = exact[i];
+    const bool is_past = __builtin_isfinite(nearest) && __builtin_fabs(nearest) > __builtin_fabs(exact[i]);
+    sums[i] = __uint_as_float(__float_as_uint(nearest) - is_past);
   }
 }
 

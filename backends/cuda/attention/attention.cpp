@@ -27,7 +27,6 @@ struct Tiling {
   int64_t depth;  // bands of rows in each warp
   int64_t span;   // rows in each tile that passes through
   int64_t warps = 4;
-  int64_t least_blocks = 2;  // on each multiprocessor, which bounds the registers
 
   int64_t own_rows() const { return band_rows * depth * warps; }
 };
@@ -123,14 +122,13 @@ class Heads {
                  kind_.dropout);
     const std::string constants = text(
         "{}using T = {};\nusing Mask = {};\nusing Result = {};\n"
-        "constexpr int rank = {}, key_size = {}, value_size = {}, depth = {}, span = {}, warps = {}, least_blocks = "
-        "{};\n"
+        "constexpr int rank = {}, key_size = {}, value_size = {}, depth = {}, span = {}, warps = {};\n"
         "constexpr bool has_mask = {}, is_causal = {}, is_aligned = {}, splits_floats = {}, owns_keys = {}, drops = "
         "{};\n",
         index_type(reach), (*this)[query].dtype, operands_[mask] ? (*this)[mask].dtype : bool_, (*this)[result].dtype,
         rank_ - 2, (*this)[key].sizes.back(), sizes.back(), tiling.depth, tiling.span, tiling.warps,
-        tiling.least_blocks, operands_[mask].has_value(), kind_.causal, is_aligned, splits_floats(),
-        role == Role::key_gradient, draw_.has_value());
+        operands_[mask].has_value(), kind_.causal, is_aligned, splits_floats(), role == Role::key_gradient,
+        draw_.has_value());
     launch(text("{}{}{}{}", constants, tiles_source, scores_source,
                 role == Role::forward ? forward_source : backward_source),
            {count() / sharing * parts * blocks, warp_threads * tiling.warps, shared_bytes(role, tiling)}, argument);

@@ -165,7 +165,8 @@ inline OwnValues own_values() { return {own_keys().data + OwnKeys::bytes}; }
 template <bool IsCareful> __forceinline__ bool attend(Job job);
 __noinline__ inline void attend_with_care(const Arguments& a, Index task) { attend<true>(Job(a, task)); }
 
-KERNEL_WITH_BOUNDS(a, threads, least_blocks) {
+// Two blocks on each multiprocessor, which bounds the registers.
+KERNEL_WITH_BOUNDS(a, threads, 2) {
   for (Index task = blockIdx.x; task < Index(a.heads / a.sharing * a.parts * a.blocks); task += gridDim.x) {
     if (!__syncthreads_or(attend<false>(Job(a, task)))) continue;
     attend_with_care(a, task);

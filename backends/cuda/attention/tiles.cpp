@@ -119,6 +119,13 @@ template <bool IsCareful> __forceinline__ void add_product(float (&sums)[4], con
   multiply_add<T>(sums, a, b0, b1);
 }
 
+// They also round towards 0, which would add up in a long sum. So each step is summed by itself.
+template <bool IsCareful> __forceinline__ void add_step(float (&sums)[4], const uint32 (&a)[4], uint32 b0, uint32 b1) {
+  float part[4] = {};
+  add_product<IsCareful>(splits_floats ? part : sums, a, b0, b1);
+  UNROLLED for (int i = 0; i < 4 && splits_floats; ++i) sums[i] += part[i];
+}
+
 // The products of this warp's rows of `own` with each row of `other`.
 template <bool IsCareful, class Own, class Other> __forceinline__ Sums<span> products(Own own, Other other) {
   Sums<span> sums;
@@ -130,8 +137,8 @@ template <bool IsCareful, class Own, class Other> __forceinline__ Sums<span> pro
     UNROLLED for (int n = 0; n < span / 8; n += 2) {
       load_matrices<false>(b, right + 8 * n * Own::pitch + byte);
       UNROLLED for (int m = 0; m < depth; ++m) {
-        add_product<IsCareful>(sums.at[m][n], a[m], b[0], b[1]);
-        add_product<IsCareful>(sums.at[m][n + 1], a[m], b[2], b[3]);
+        add_step<IsCareful>(sums.at[m][n], a[m], b[0], b[1]);
+        add_step<IsCareful>(sums.at[m][n + 1], a[m], b[2], b[3]);
       }
     }
   }
@@ -168,7 +175,7 @@ __forceinline__ void add_weighted(Sums<Other::columns>& sums, Sums<span>& weight
       }
     }
   } else {
-    // The terms go in the order in which a thread has them. The tensor cores round towards 0, so their sums are short.
+    // The terms go in the order in which a thread has them. Here too the sums are short.
     UNROLLED for (int n = 0; n < blocks; ++n) {
       float parts[depth][4] = {};
       UNROLLED for (int k = 0; k < span / 8; ++k) {

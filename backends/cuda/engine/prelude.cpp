@@ -49,7 +49,6 @@ constexpr const char* addressing = R"(
 inline int32 first_thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 inline int32 thread_count() { return gridDim.x * blockDim.x; }
 template <class T> T smaller(T a, T b) { return b < a ? b : a; }
-template <class T> T larger(T a, T b) { return a < b ? b : a; }
 constexpr unsigned whole_warp = ~0U;
 #ifdef __CUDA_ARCH__
 extern __shared__ __align__(16) char shared_memory[];

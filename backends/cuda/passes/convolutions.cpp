@@ -58,7 +58,7 @@ void split_convolutions(Draft& draft) {
   std::unordered_map<ValueId, Tensor> copies;  // a convolution shares them with its gradients
   Rewriter::run(draft, [&](Rewriter& graph, const Node& node) {
     const Array& output = graph.layout(node.outputs[0]);
-    if (output.device != device() || node.inputs.size() < 2 || !graph.capabilities(&node).convolution) return Tensor();
+    if (!is_on_gpu(graph, node) || node.inputs.size() < 2 || !graph.capabilities(&node).convolution) return Tensor();
     const auto operand = [&](int i) {
       Tensor& copy = copies[node.inputs[i]];
       if (!copy.defined()) copy = laid_out(graph.tensor(node.inputs[i]), channels_last_order(output.rank()));
