@@ -2,8 +2,7 @@
 
 #include <brim/backends/cpu/matmul/inner_product.h>
 
-#include <random>
-
+#include "chooser.h"
 #include "testing.h"
 
 namespace brim::testing {
@@ -115,21 +114,21 @@ TEST_F(InnerProducts, GiveZerosForAColumnOfZeros) {
 }
 
 TEST_F(InnerProducts, ServeConvolutionsOfRandomShapes) {
-  std::mt19937 random(1);
-  const auto one_of = [&](std::initializer_list<int64_t> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
+  Chooser random(1);
   for (int trial = 0; trial < 40; ++trial) {
-    const int64_t groups = one_of({1, 1, 2});
-    const int64_t inputs = one_of({130, 197, 256, 900});
-    const int64_t outputs = groups * one_of({140, 150, 170, 192});
-    const nn::ConvFunctionOptions options{
-        .stride = {one_of({1, 2})}, .padding = {one_of({0, 1})}, .dilation = {one_of({1, 2})}, .groups = groups};
-    const Tensor weight = randn({outputs, inputs, one_of({1, 1, 2}), one_of({1, 1, 2})}) / 30;
+    const int64_t groups = random.one_of({1, 1, 2});
+    const int64_t inputs = random.one_of({130, 197, 256, 900});
+    const int64_t outputs = groups * random.one_of({140, 150, 170, 192});
+    const nn::ConvFunctionOptions options{.stride = {random.one_of({1, 2})},
+                                          .padding = {random.one_of({0, 1})},
+                                          .dilation = {random.one_of({1, 2})},
+                                          .groups = groups};
+    const Tensor weight = randn({outputs, inputs, random.one_of({1, 1, 2}), random.one_of({1, 1, 2})}) / 30;
     const Tensor bias = randn({outputs});
-    Tensor x = moveaxis(randn({one_of({1, 2}), one_of({6, 9}), one_of({7, 12, 17}), groups * inputs}), -1, 1);
+    Tensor x = moveaxis(
+        randn({random.one_of({1, 2}), random.one_of({6, 9}), random.one_of({7, 12, 17}), groups * inputs}), -1, 1);
     // Pixels of zeros are summed plainly.
-    x = x * (rand({x.size(2), x.size(3)}) < static_cast<double>(one_of({2, 95, 100})) / 100);
+    x = x * (rand({x.size(2), x.size(3)}) < static_cast<double>(random.one_of({2, 95, 100})) / 100);
     const Tensor addend = sin(nn::conv2d(x, weight, bias, options) * 9);
     const auto layer = [&](const Tensor& image, const Tensor& filters) {
       const DType dtype = image.dtype();

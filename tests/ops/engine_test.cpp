@@ -2,22 +2,22 @@
 
 #include <cmath>
 #include <numeric>
-#include <random>
 
+#include "chooser.h"
 #include "ops/instruction_sets.h"
 #include "testing.h"
 
 namespace brim::testing {
 namespace {
 
-class Engine : public ::testing::Test {
+class Engine : public ::testing::Test, public Chooser {
  protected:
-  int64_t pick(std::initializer_list<int64_t> choices) { return choices.begin()[random_() % choices.size()]; }
+  Engine() : Chooser(7) {}
 
   Ints random_sizes() {
     Ints sizes;
-    for (int64_t count = 1, rank = pick({1, 2, 3, 4}); rank > 0; --rank) {
-      const int64_t size = pick({1, 2, 3, 7, 32, 45, 600, 1024, 2500});
+    for (int64_t count = 1, rank = one_of({1, 2, 3, 4}); rank > 0; --rank) {
+      const int64_t size = one_of({1, 2, 3, 7, 32, 45, 600, 1024, 2500});
       sizes.push_back(count * size <= 200000 ? size : 2);
       count *= sizes.back();
     }
@@ -31,14 +31,14 @@ class Engine : public ::testing::Test {
     std::shuffle(order.begin(), order.end(), random_);
     Ints stored(sizes.size());
     for (size_t axis = 0; axis < sizes.size(); ++axis) stored[order[axis]] = sizes[axis];
-    const int64_t step = pick({1, 1, -1, 2});
+    const int64_t step = one_of({1, 1, -1, 2});
     const auto axis = static_cast<int64_t>(random_() % sizes.size());
     stored[axis] *= std::abs(step);
     return transpose(slice(randint(-9, 10, stored, float32), axis, {}, {}, step), order);
   }
 
   Ints with_some_ones(Ints sizes) {
-    for (int64_t& size : sizes) size = pick({size, 1});
+    for (int64_t& size : sizes) size = one_of({size, 1});
     return sizes;
   }
 
@@ -54,7 +54,6 @@ class Engine : public ::testing::Test {
   }
 
  private:
-  std::mt19937 random_{7};
 };
 
 TEST_F(Engine, TransposesEveryElement) {

@@ -1,11 +1,11 @@
 // A prepared program runs as machine code, and one short call of it on tile kernels. Both must give the same bits.
 
 #include <cmath>
-#include <random>
 
 #include "brim/backends/cpu/engine/machine_code.h"
 #include "brim/framework/tensor_impl.h"
 #include "brim/ops/program.h"
+#include "chooser.h"
 #include "instruction_sets.h"
 
 namespace brim::testing {
@@ -14,15 +14,15 @@ namespace {
 using detail::Opcode;
 using detail::Term;
 
-class RandomFormula {
+class RandomFormula : Chooser {
  public:
-  explicit RandomFormula(int seed) : random_(seed) {
+  explicit RandomFormula(int seed) : Chooser(seed) {
     manual_seed(seed);
-    columns_ = pick<int64_t>({33, 48, 64, 100, 133, 400, 1031});
-    rows_ = pick<int64_t>({1, 3, 4000 / columns_});
-    for (int i = pick({1, 2, 3, 6, 11}); i > 0; --i) add_input();
-    for (int i = pick({2, 5, 12, 40}); i > 0; --i) add_instruction();
-    for (int i = pick({1, 1, 2, 4}); i > 0; --i) add_result();
+    columns_ = one_of<int64_t>({33, 48, 64, 100, 133, 400, 1031});
+    rows_ = one_of<int64_t>({1, 3, 4000 / columns_});
+    for (int i = one_of({1, 2, 3, 6, 11}); i > 0; --i) add_input();
+    for (int i = one_of({2, 5, 12, 40}); i > 0; --i) add_instruction();
+    for (int i = one_of({1, 1, 2, 4}); i > 0; --i) add_result();
   }
 
   Tensors run(bool is_prepared) const {
@@ -38,24 +38,22 @@ class RandomFormula {
   }
 
  private:
-  template <class T>
-  T pick(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
   /// Mostly a recent one, so that chains grow long.
-  Term any() { return floats_[floats_.size() - 1 - random_() % (pick({1, 3, 100}) + 1) % floats_.size()]; }
-  Term test() { return any().with(pick({Opcode::less, Opcode::less_equal, Opcode::equal, Opcode::not_equal}), any()); }
+  Term any() { return floats_[floats_.size() - 1 - random_() % (one_of({1, 3, 100}) + 1) % floats_.size()]; }
+  Term test() {
+    return any().with(one_of({Opcode::less, Opcode::less_equal, Opcode::equal, Opcode::not_equal}), any());
+  }
 
   void add_input() {
     const bool is_first = inputs_.empty();
-    const int64_t skipped = pick({0, 0, 5});
-    Tensor x = randn(
-        {is_first ? rows_ : pick<int64_t>({rows_, 1}), skipped + (is_first ? columns_ : pick<int64_t>({columns_, 1}))});
+    const int64_t skipped = one_of({0, 0, 5});
+    Tensor x = randn({is_first ? rows_ : one_of<int64_t>({rows_, 1}),
+                      skipped + (is_first ? columns_ : one_of<int64_t>({columns_, 1}))});
     const Tensor rare = tensor({0.0, -0.0, 1.0, 0.5, -2.5, 1e-40, 88.0, -100.0, 300.5, -5e9, 1e19, 3e38, HUGE_VAL,
                                 -HUGE_VAL, std::nan("")})
                             .astype(float32);
-    x = where(rand(x.sizes()) < 0.1, take(rare, randint(0, rare.numel(), x.sizes())), x * pick({1.0, 1.0, 30.0}));
-    const DType dtype = pick({float32, float32, float32, bfloat16, float16, bool_, int8, uint8});
+    x = where(rand(x.sizes()) < 0.1, take(rare, randint(0, rare.numel(), x.sizes())), x * one_of({1.0, 1.0, 30.0}));
+    const DType dtype = one_of({float32, float32, float32, bfloat16, float16, bool_, int8, uint8});
     inputs_.push_back(slice(dtype == bool_ ? x > 0 : x.astype(dtype), 1, skipped, {}));
     floats_.push_back(program_.load(static_cast<int>(inputs_.size() - 1), dtype).cast(float32));
   }
@@ -63,7 +61,7 @@ class RandomFormula {
   void add_instruction() {
     using enum Opcode;
     const Term a = any();
-    const Term b = pick({0, 0, 1}) == 0 ? any() : a.constant(pick({0.0, 0.5, -3.0}));
+    const Term b = one_of({0, 0, 1}) == 0 ? any() : a.constant(one_of({0.0, 0.5, -3.0}));
     switch (random_() % 9) {
       case 8:
         return add_code(a);
@@ -71,15 +69,15 @@ class RandomFormula {
         return floats_.push_back(test().select(a, b));
       case 1:
         return floats_.push_back(
-            test().with(pick({bit_and, bit_or, bit_xor, equal, less}), a.cast(bool_)).select(a, b));
+            test().with(one_of({bit_and, bit_or, bit_xor, equal, less}), a.cast(bool_)).select(a, b));
       case 2:
-        return floats_.push_back(a.cast(pick({bfloat16, float16, bool_, int8, uint8})).cast(float32));
+        return floats_.push_back(a.cast(one_of({bfloat16, float16, bool_, int8, uint8})).cast(float32));
       case 3:
       case 4:
         return floats_.push_back(
-            a.with(pick({negative, abs, floor, ceil, round, trunc, sqrt, exp, exp, tanh, erf, sin})));
+            a.with(one_of({negative, abs, floor, ceil, round, trunc, sqrt, exp, exp, tanh, erf, sin})));
       default:
-        return floats_.push_back(a.with(pick({add, subtract, multiply, divide, maximum, minimum}), b));
+        return floats_.push_back(a.with(one_of({add, subtract, multiply, divide, maximum, minimum}), b));
     }
   }
 
@@ -87,14 +85,14 @@ class RandomFormula {
   void add_code(Term x) {
     using enum Opcode;
     const auto shift = [&] {
-      if (pick({false, true}))
-        x = x.with(pick({add, subtract}), x.constant(pick({0.0, 1.0, 77.0, 128.0, 255.0, 0.5, 1e8})));
+      if (one_of({false, true}))
+        x = x.with(one_of({add, subtract}), x.constant(one_of({0.0, 1.0, 77.0, 128.0, 255.0, 0.5, 1e8})));
     };
-    x = x.with(pick({round, round, round, floor}));
+    x = x.with(one_of({round, round, round, floor}));
     shift();
     x = x.constant(255).with(minimum, x.constant(0).with(maximum, x));
-    for (int i = pick({1, 2, 3}); i > 0; --i) {
-      x = x.cast(pick({uint8, uint8, int8})).cast(float32);
+    for (int i = one_of({1, 2, 3}); i > 0; --i) {
+      x = x.cast(one_of({uint8, uint8, int8})).cast(float32);
       shift();
     }
     floats_.push_back(x);
@@ -102,17 +100,16 @@ class RandomFormula {
 
   void add_result() {
     const Term value = outputs_.empty() ? floats_.back() : any();
-    const DType dtype = pick({float32, float32, bfloat16, float16, bool_, int8, uint8});
-    const bool sums = !outputs_.empty() && pick({0, 0, 1}) == 1;
+    const DType dtype = one_of({float32, float32, bfloat16, float16, bool_, int8, uint8});
+    const bool sums = !outputs_.empty() && one_of({0, 0, 1}) == 1;
     sums ? program_.reduce(Opcode::add, value) : program_.store(value.cast(dtype));
     outputs_.push_back(sums ? zeros(sums_rows_ ? Ints{rows_, 1} : Ints{1, columns_}) : zeros({rows_, columns_}, dtype));
   }
 
-  std::mt19937 random_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
-  int64_t gap_ = pick({0, 0, 3});
-  bool sums_rows_ = pick({false, true});
+  int64_t gap_ = one_of({0, 0, 3});
+  bool sums_rows_ = one_of({false, true});
   detail::Program program_;
   std::vector<Term> floats_;
   Tensors inputs_;

@@ -39,6 +39,7 @@ class StripWriter : public Xbyak::CodeGenerator {
     vzeroupper();
     ret();
     readyRE();
+    strip_.steps = {};  // the code outlives them
   }
 
  private:

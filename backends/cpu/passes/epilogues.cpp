@@ -171,13 +171,6 @@ Tensor fuse_activation(Rewriter& graph, const Node& node, int x) {
   return found->computed_from(inputs);
 }
 
-Program sum_program(DType dtype) {
-  Program sum;
-  const Term first = sum.load(0, dtype).cast(float32);
-  sum.store((first + sum.load(1, dtype).cast(float32)).cast(dtype));
-  return sum;
-}
-
 Program relu_program(DType dtype) {
   Program relu;
   const Term x = relu.load(0, dtype).cast(float32);
@@ -188,7 +181,6 @@ Program relu_program(DType dtype) {
 }  // namespace
 
 void fuse_epilogues(Draft& draft) {
-  const std::array sums{sum_program(float32), sum_program(bfloat16)};
   const std::array relus{relu_program(float32), relu_program(bfloat16)};
   Rewriter::run(draft, [&](Rewriter& graph, const Node& node) {
     const Program program = program_of(*node.op, graph.layouts(node.inputs));
@@ -196,7 +188,7 @@ void fuse_epilogues(Draft& draft) {
     Tensor fused;
     if (program.results().size() != 1 || program.reduces()) return fused;
     for (int i = 0; i < std::ssize(node.inputs) && !fused.defined(); ++i) fused = fuse_steps(graph, node, program, i);
-    for (int side = 0; side < 2 && std::ranges::count(sums, program) > 0 && !fused.defined(); ++side) {
+    for (int side = 0; side < 2 && !fused.defined() && graph.is_sum(&node); ++side) {
       if (graph.layout(node.inputs[side]).sizes != graph.layout(node.outputs[0]).sizes) continue;
       fused = fuse(graph, node.inputs[side], node.inputs[1 - side]);
     }
