@@ -44,8 +44,10 @@ class Rewriter final : public Tracer {
   bool is_invariant(ValueId id) const { return values_[id].is_invariant; }
   /// Null for an input or a constant.
   const Node* producer(ValueId id) const { return values_[id].producer; }
-  /// The same, and null too if several nodes or outputs read the value.
-  const Node* sole_producer(ValueId id) const { return values_[id].readers == 1 ? producer(id) : nullptr; }
+  /// The same, and null too unless nodes and outputs read the value just so many times.
+  const Node* sole_producer(ValueId id, int reads = 1) const {
+    return values_[id].readers == reads ? producer(id) : nullptr;
+  }
   /// Undefined unless the value is a constant.
   const Tensor& constant(ValueId id) const { return values_[id].constant; }
 

@@ -240,7 +240,7 @@ TEST_F(TiledPasses, ProjectionsOfOneInputBecomeOneProduct) {
   nn::Linear value(160, 192);
   const auto heads = [](const Tensor& x) { return swapaxes(unflatten(x, -1, {6, 32}), 1, 2); };
   const auto attend = [&](const Tensor& x, const Tensor& other) {
-    return nn::scaled_dot_product_attention(heads(query(x)), heads(key(other)), heads(value(other)));
+    return nn::scaled_dot_product_attention(heads(query(x) * 3) * 0.25, heads(key(other)) * 0.5, heads(value(other)));
   };
   const Function self = [&](const Tensor& x) { return attend(x, x); };
   const Function cross = [&](const Tensor& x) { return attend(x, sin(x)); };
@@ -273,7 +273,9 @@ TEST_F(TiledPasses, OnlyConvolutionsThatDifferInTheirWeightsAreJoined) {
     return pad(x, {{0, 0}, {0, 0}, {0, 0}, {1, 1}}, {PadMode::reflect});
   };
   EXPECT_EQ(count([&](const Tensor& x) { return with(x, second); }), 1);
-  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second, bias); }), 2);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second, bias); }), 1);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second, bias) * reshape(bias, {24, 1, 1}) * 3; }), 1);
+  EXPECT_EQ(count([&](const Tensor& x) { return with(x, second) * 3 + 1; }), 2);
   EXPECT_EQ(count([&](const Tensor& x) { return relu(with(x, second)); }), 2);
   EXPECT_EQ(count([&](const Tensor& x) { return with(swapaxes(x, 2, 3), second); }), 2);
   EXPECT_EQ(count([&](const Tensor& x) { return with(x, second * mean(x)); }), 2);

@@ -38,7 +38,7 @@ class Engine : public ::testing::Test, public Chooser {
   }
 
   Ints with_some_ones(Ints sizes) {
-    for (int64_t& size : sizes) size = one_of({size, 1});
+    for (int64_t& size : sizes) size = one_of<int64_t>({size, 1});
     return sizes;
   }
 

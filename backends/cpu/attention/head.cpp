@@ -3,6 +3,8 @@
 
 #include "brim/backends/cpu/attention/head.h"
 
+#include <cmath>
+
 #include "brim/backends/cpu/attention/query.h"
 #include "brim/backends/cpu/util/fixed_vectors.h"
 #include "brim/backends/cpu/util/scratch.h"
@@ -46,7 +48,7 @@ bool are_all(const float* numbers, int64_t count, float value) {
 
 /// What a query's sums are multiplied by.
 HWY_INLINE Vector final_factor(const AttentionHead& head, Vector total) {
-  return head.spelt ? hn::Set(d, 1) / total : reciprocal_or_zero(total);
+  return head.spelt && !head.clears_nans() ? hn::Set(d, 1) / total : reciprocal_or_zero(total);
 }
 
 /// Keys or values with no gaps. Rows that lie far apart would compete for a few sets of the cache.
@@ -147,6 +149,9 @@ class PanelAttention {
                   head_.value_size);
     if (head_.hides_keys() && has_nan(sums_, head_.value_size * pitch_)) {
       for (int64_t row = first_; row < first_ + columns_; ++row) mend_query(head_, row);
+    }
+    for (int64_t i = 0; head_.clears_nans() && i < columns_; ++i) {
+      if (std::isnan(totals_[i])) clear_query(head_, first_ + i);
     }
   }
 
@@ -255,7 +260,9 @@ class FewQueryAttention {
       if (start_scores()) add_block();
     }
     for (int64_t row = 0; row < head_.queries; ++row) {
-      multiply_by(final_factor(head_, hn::SumOfLanes(d, totals_[row])), out(row), head_.value_size / lanes, lanes);
+      const Vector total = hn::SumOfLanes(d, totals_[row]);
+      multiply_by(final_factor(head_, total), out(row), head_.value_size / lanes, lanes);
+      if (head_.clears_nans() && std::isnan(hn::GetLane(total))) clear_query(head_, row);
       if (head_.hides_keys() && has_nan(out(row), head_.value_size)) mend_query(head_, row);
     }
   }
@@ -320,7 +327,7 @@ class FewQueryAttention {
     const auto is_hidden = hn::Eq(mask, hn::Neg(hn::Inf(d)));  // and stays so, even if the key is infinite
     if (!head_.spelt)
       return hn::Store(hn::IfThenElse(is_hidden, mask, hn::MulAdd(sums[0], hn::Set(d, head_.scale), mask)), d, scores);
-    const auto [scaling, number, hidden_score] = *head_.spelt;
+    const auto [scaling, number, hidden_score, clears_nans] = *head_.spelt;
     const Vector scaled = scaling == Opcode::multiply ? sums[0] * hn::Set(d, number) : sums[0] / hn::Set(d, number);
     const Vector masked =
         head_.mask.is_bool ? hn::IfThenElse(is_hidden, hn::Set(d, hidden_score), scaled) : scaled + mask;

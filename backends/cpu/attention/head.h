@@ -22,6 +22,8 @@ struct SpeltSteps {
   float number;
   /// Of a key that a bool mask hides.
   float hidden_score;
+  /// Weights that are NaN become 0.
+  bool clears_nans;
 };
 
 /// One head's attention. Each matrix has a row for each query or key.
@@ -35,6 +37,7 @@ struct AttentionHead {
 
   /// True if some keys must have no effect, whatever they hold.
   bool hides_keys() const { return !spelt && (causal || mask.data != nullptr); }
+  bool clears_nans() const { return spelt && spelt->clears_nans; }
 };
 
 /// A whole call.

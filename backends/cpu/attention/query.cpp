@@ -54,4 +54,12 @@ void mend_query(const AttentionHead& head, int64_t query) {
     at(head.out, query, i) = total == 0 ? 0 : static_cast<float>(sums[i] / total);
 }
 
+void clear_query(const AttentionHead& head, int64_t query) {
+  for (int64_t i = 0; i < head.value_size; ++i) {
+    float sum = 0;
+    for (int64_t key = 0; key < head.keys; ++key) sum += 0 * at(head.value, key, i);
+    at(head.out, query, i) = sum;
+  }
+}
+
 }  // namespace brim::detail::cpu

@@ -3,7 +3,8 @@
 //   softmax(mask(query @ keys * scale)) @ values
 //
 // The scale, a product or a quotient with one number, may be missing. So may the mask, which is a sum or a `where`
-// with a constant. A backward pass reads the weights, and so keeps the steps as they are.
+// with a constant. Weights that are NaN may be replaced by 0, as in PyTorch's exports. A backward pass reads the
+// weights, and so keeps the steps as they are.
 
 #include <limits>
 
@@ -27,8 +28,11 @@ struct SpeltAttention {
   Ints sizes;
   bool divides = false;
   double hidden_score = -std::numeric_limits<double>::infinity();
+  bool clears_nans = false;
 
-  Attributes attributes() { return {{"divides", &divides}, {"hidden_score", &hidden_score}}; }
+  Attributes attributes() {
+    return {{"divides", &divides}, {"hidden_score", &hidden_score}, {"clears_nans", &clears_nans}};
+  }
   /// Heads that were cut from wider rows can then be joined again with no copy.
   Outputs infer(Arrays inputs) const {
     const bool follows_query = inputs[0].sizes == sizes && inputs[0].strides.back() == 1;
@@ -37,16 +41,17 @@ struct SpeltAttention {
   void run(Arrays inputs, Arrays outputs) const {
     attend_as_spelt(Arrays::List(inputs.begin(), inputs.end() - 1), outputs[0],
                     {divides ? Opcode::divide : Opcode::multiply, *inputs[inputs.size() - 1].as<float>(),
-                     static_cast<float>(hidden_score)});
+                     static_cast<float>(hidden_score), clears_nans});
   }
 };
 
-/// The instruction, if `node` is nothing but one float32 instruction on its inputs in their order.
+/// The instruction, if `node` is nothing but one instruction on its inputs in their order, the last of them float32.
 std::optional<Opcode> sole_instruction(const Rewriter& graph, const Node* node) {
   if (node == nullptr) return {};
   const Program program = program_of(*node->op, graph.layouts(node->inputs));
   const auto& code = program.code();
-  if (code.size() != node->inputs.size() + 1 || code.size() > 4 || code.back().dtype != float32 || program.reduces())
+  if (code.size() != node->inputs.size() + 1 || code.size() > 4 || code.size() < 2 || code.end()[-2].dtype != float32 ||
+      program.reduces())
     return {};
   for (int i = 0; i < std::ssize(node->inputs); ++i) {
     if (code[i].input != i || code.back().operands[i] != i) return {};
@@ -75,14 +80,27 @@ Scores unmasked_scores(const Rewriter& graph, const Node* node, const Ints& size
   return {};
 }
 
+/// The producer of x, if `node` is where(x != x, 0, x) and nothing else reads x.
+const Node* behind_cleared_nans(const Rewriter& graph, const Node* node) {
+  if (sole_instruction(graph, node) != Opcode::where) return nullptr;
+  const Node* test = graph.sole_producer(node->inputs[0]);
+  const Tensor& fill = graph.constant(node->inputs[1]);
+  const ValueId x = node->inputs[2];
+  const bool clears = sole_instruction(graph, test) == Opcode::not_equal && test->inputs == std::vector{x, x} &&
+                      fill.defined() && fill.numel() == 1 && fill.item<double>() == 0 &&
+                      graph.layout(x).sizes == graph.layout(node->outputs[0]).sizes;
+  return clears ? graph.sole_producer(x, 3) : nullptr;
+}
+
 Tensor recognize(Rewriter& graph, const Node& node) {
   const Array& output = graph.layout(node.outputs[0]);
-  const Node* softmax = graph.sole_producer(node.inputs[0]);
+  const Node* cleared = behind_cleared_nans(graph, graph.sole_producer(node.inputs[0]));
+  const Node* softmax = cleared != nullptr ? cleared : graph.sole_producer(node.inputs[0]);
   if (softmax == nullptr || output.dtype != float32 || !output.device.is_cpu() || output.count() == 0) return {};
   const Array& weights = graph.layout(node.inputs[0]);
   if (graph.capabilities(softmax).softmax_axis != weights.rank() - 1 || weights.count() == 0) return {};
 
-  SpeltAttention op{output.sizes};
+  SpeltAttention op{.sizes = output.sizes, .clears_nans = cleared != nullptr};
   const Node* last = graph.producer(softmax->inputs[0]);
   Scores scores = unmasked_scores(graph, last, weights.sizes);
   Tensor mask;

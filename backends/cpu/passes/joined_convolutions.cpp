@@ -4,6 +4,7 @@
 
 #include "brim/backends/cpu/passes/convolved.h"
 #include "brim/backends/cpu/passes/passes.h"
+#include "brim/framework/tensor_impl.h"
 #include "brim/ops/shape.h"
 
 namespace brim::detail::cpu {
@@ -15,11 +16,11 @@ struct Sibling {
   Convolved convolved;
 };
 
-/// True if all its inputs but the image are invariant, and have one entry for each channel on their first axis.
+/// Its only steps may be products, which the others can then make with 1.
 bool can_join(const Rewriter& graph, const Convolved& x) {
   const std::vector<ValueId>& inputs = x.node->inputs;
-  return x.op.algorithm == Algorithm::direct && x.op.groups == 1 && !x.op.is_integer && x.op.steps.empty() &&
-         !x.op.has_addend &&
+  return x.op.algorithm == Algorithm::direct && x.op.groups == 1 && !x.op.is_integer && !x.op.has_addend &&
+         std::ranges::count(x.op.steps, Opcode::multiply) == std::ssize(x.op.steps) &&
          std::all_of(inputs.begin() + 1, inputs.end(), [&](ValueId id) { return graph.is_invariant(id); });
 }
 
@@ -27,26 +28,44 @@ bool differ_only_in_weights(const Rewriter& graph, const Convolved& a, Convolved
   const Array& image = graph.layout(a.node->inputs[0]);
   const Array& other = graph.layout(b.node->inputs[0]);
   b.op.channels = a.op.channels;
+  b.op.has_bias = a.op.has_bias;
+  b.op.steps = a.op.steps;
   return graph.behind_views(a.node->inputs[0]).base == graph.behind_views(b.node->inputs[0]).base &&
          image.sizes == other.sizes && image.strides == other.strides && a.op == b.op;
 }
 
-Tensors join(Rewriter& graph, const Node& node, const std::vector<Sibling>& siblings) {
+/// All their channels, one sibling's after another's.
+Tensor joined_result(Rewriter& graph, const std::vector<Sibling>& siblings) {
+  const Node& first = *siblings[0].convolved.node;
+  TiledConvolution op = siblings[0].convolved.op;
+  for (const auto& [position, x] : siblings) {
+    op.has_bias |= x.op.has_bias;
+    op.steps.resize(std::max(op.steps.size(), x.op.steps.size()), Opcode::multiply);
+  }
   Tensors weights;
   Tensors biases;
-  for (const auto& [position, convolved] : siblings) {
-    weights.push_back(graph.tensor(graph.producer(convolved.node->inputs[1])->inputs[0]));
-    if (convolved.op.has_bias) biases.push_back(graph.tensor(convolved.node->inputs[2]));
+  std::vector<Tensors> factors(op.steps.size());
+  for (const auto& [position, x] : siblings) {
+    const int64_t channels = x.op.channels;
+    const auto filled = [&](double value) { return broadcast_to(scalar_tensor(value, float32), {channels}); };
+    weights.push_back(graph.tensor(graph.producer(x.node->inputs[1])->inputs[0]));
+    biases.push_back(x.op.has_bias ? graph.tensor(x.node->inputs[2]) : filled(0));
+    const Tensor rows = graph.tensor(x.node->inputs.back());
+    for (int64_t i = 0; i < std::ssize(factors); ++i)
+      factors[i].push_back(i < std::ssize(x.op.steps) ? slice(rows, 0, i * channels, (i + 1) * channels) : filled(1));
   }
-  const Convolved& first = siblings[0].convolved;
   const Tensor weight = concatenate(weights);
-  Tensors operands{graph.tensor(first.node->inputs[0]),
-                   invoke(*graph.producer(first.node->inputs[1])->op, {&weight, 1})[0]};
-  if (!biases.empty()) operands.push_back(concatenate(biases));
-  TiledConvolution op = first.op;
   op.channels = weight.size(0);
-  const Tensor all = call_all(std::move(op), operands)[0];
+  Tensors inputs{graph.tensor(first.inputs[0]), invoke(*graph.producer(first.inputs[1])->op, {&weight, 1})[0]};
+  if (op.has_bias) inputs.push_back(concatenate(biases));
+  Tensors operands;
+  for (const Tensors& row : factors) operands.insert(operands.end(), row.begin(), row.end());
+  if (!operands.empty()) inputs.push_back(concatenate(operands));
+  return call_all(std::move(op), inputs)[0];
+}
 
+Tensors join(Rewriter& graph, const Node& node, const std::vector<Sibling>& siblings) {
+  const Tensor all = joined_result(graph, siblings);
   Tensors inputs = graph.tensors(node.inputs);
   int64_t start = 0;
   for (const auto& [position, convolved] : siblings) {

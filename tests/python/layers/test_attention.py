@@ -249,11 +249,15 @@ MASKINGS = {
 }
 
 
+@pytest.mark.parametrize("clears_nans", [False, True])
 @pytest.mark.parametrize("masking", MASKINGS)
 @pytest.mark.parametrize(("queries", "keys", "key_size", "value_size"), SIZES)
-def test_attention_that_is_spelt_out_is_one_kernel_with_the_same_results(masking, queries, keys, key_size, value_size):
+def test_attention_that_is_spelt_out_is_one_kernel_with_the_same_results(
+    clears_nans, masking, queries, keys, key_size, value_size
+):
     def spelt(query, key, value, seen):
-        return brim.softmax(MASKINGS[masking](query @ key.mT / key_size**0.5, seen), -1) @ value
+        weights = brim.softmax(MASKINGS[masking](query @ key.mT / key_size**0.5, seen), -1)
+        return (brim.where(brim.isnan(weights), 0, weights) if clears_nans else weights) @ value
 
     seen = torch.rand(2, 1, queries, keys) < 0.7
     seen[0, 0, 0] = seen[1, 0, :, keys // 2 :] = False
@@ -281,10 +285,18 @@ def test_spelt_attention_overflows_where_its_steps_do(queries, query, key, scale
     assert brim.allclose(brim.hybridize(spelt)(*given), spelt(*given), equal_nan=True)
 
 
-def test_weights_that_are_read_twice_are_kept():
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda weights, x: (weights @ x, weights),
+        lambda weights, x: (brim.where(brim.isnan(weights), 0, weights) @ x, weights),
+        lambda weights, x: brim.where(brim.isnan(weights), 1, weights) @ x,
+        lambda weights, x: brim.where(weights == weights, 0, weights) @ x,
+    ],
+)
+def test_weights_that_are_read_twice_or_changed_are_kept(use):
     def spelt(x):
-        weights = brim.softmax(x @ x.mT, -1)
-        return weights @ x, weights
+        return use(brim.softmax(x @ x.mT, -1), x)
 
     with brim.Profile() as profile:
         brim.hybridize(spelt)(brim.rand(2, 20, 16))
