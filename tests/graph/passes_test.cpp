@@ -289,6 +289,23 @@ TEST_F(TiledPasses, OnlyConvolutionsThatDifferInTheirWeightsAreJoined) {
   plan(nested, image);
   const Function swapped = [&](const Tensor& x) { return sin(with(x, second) + with(with(x, first), last)); };
   plan(swapped, image);
+
+  // A part of the joined result could be flattened only by a copy, whose channels would not suit the last addend.
+  const Buffer third(randn({24, 16, 1, 3}));
+  const auto flat = [](const Tensor& x) { return flatten(transpose(x, {0, 3, 1, 2}), 1, 2); };
+  const Function gated = [&](const Tensor& x) {
+    const Tensor product = flat(with(x, first)) * flat(with(x, second));
+    return transpose(reshape(product, {2, 20, 24, 20}), {0, 2, 3, 1}) + with(x, third);
+  };
+  EXPECT_EQ(plan(gated, image)["adds=true"], 1);
+
+  // Each other pair would hold one more copy of a weight.
+  const Function pairs = [&](const Tensor& x) {
+    const auto pair = [&](const Tensor& y, const Tensor& other) { return with(y, first) * with(y, other); };
+    const Tensor alike = maximum(pair(x, second), pair(sin(x), second));
+    return maximum(alike, pair(cos(x), third));
+  };
+  EXPECT_EQ(plan(pairs, image)["tiled_convolution"], 4);
 }
 
 TEST_F(TiledPasses, AConvolutionReadsThroughPadsAndNearestResizes) {

@@ -2,6 +2,8 @@
 // and values, they become one with all their weights side by side. It prepares that input once, and its threads wait
 // for each other once.
 
+#include <set>
+
 #include "brim/backends/cpu/passes/convolved.h"
 #include "brim/backends/cpu/passes/passes.h"
 #include "brim/framework/tensor_impl.h"
@@ -15,6 +17,8 @@ struct Sibling {
   size_t position;
   Convolved convolved;
 };
+
+ValueId plain_weight(const Rewriter& graph, const Convolved& x) { return graph.producer(x.node->inputs[1])->inputs[0]; }
 
 /// Its only steps may be products, which the others can then make with 1.
 bool can_join(const Rewriter& graph, const Convolved& x) {
@@ -48,7 +52,7 @@ Tensor joined_result(Rewriter& graph, const std::vector<Sibling>& siblings) {
   for (const auto& [position, x] : siblings) {
     const int64_t channels = x.op.channels;
     const auto filled = [&](double value) { return broadcast_to(scalar_tensor(value, float32), {channels}); };
-    weights.push_back(graph.tensor(graph.producer(x.node->inputs[1])->inputs[0]));
+    weights.push_back(graph.tensor(plain_weight(graph, x)));
     biases.push_back(x.op.has_bias ? graph.tensor(x.node->inputs[2]) : filled(0));
     const Tensor rows = graph.tensor(x.node->inputs.back());
     for (int64_t i = 0; i < std::ssize(factors); ++i)
@@ -72,13 +76,36 @@ Tensors join(Rewriter& graph, const Node& node, const std::vector<Sibling>& sibl
     inputs[position] = convolved.viewed.of(slice(all, 1, start, start + convolved.op.channels));
     start += convolved.op.channels;
   }
-  return invoke(*node.op, inputs);
+  // Later convolutions rely on the layout of their addends, which a reshape that has become a copy could change.
+  Tensors results = invoke(*node.op, inputs);
+  const auto keeps_layout = [&](const Tensor& result, ValueId old) {
+    return broadcast_strides(array_of(result), result.sizes()) == broadcast_strides(graph.layout(old), result.sizes());
+  };
+  return std::ranges::equal(results, node.outputs, keeps_layout) ? results : Tensors();
 }
+
+/// A weight joins one set of others, or it would be packed again for each.
+class WeightSets {
+ public:
+  bool admit(const Rewriter& graph, const std::vector<Sibling>& siblings) {
+    std::vector<ValueId> weights;
+    for (const auto& [position, x] : siblings) weights.push_back(graph.behind_views(plain_weight(graph, x)).base);
+    if (sets_.contains(weights)) return true;
+    if (std::ranges::any_of(weights, [&](ValueId id) { return members_.contains(id); })) return false;
+    members_.insert(weights.begin(), weights.end());
+    return sets_.insert(std::move(weights)).second;
+  }
+
+ private:
+  std::set<std::vector<ValueId>> sets_;
+  std::set<ValueId> members_;
+};
 
 }  // namespace
 
 void join_convolutions(Draft& draft) {
-  Rewriter::run(draft, [](Rewriter& graph, const Node& node) {
+  WeightSets sets;
+  Rewriter::run(draft, [&](Rewriter& graph, const Node& node) {
     std::vector<Sibling> siblings;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const std::optional<Convolved> found = convolution_behind(graph, node.inputs[i]);
@@ -89,7 +116,7 @@ void join_convolutions(Draft& draft) {
       }
       siblings.push_back({i, *found});
     }
-    return siblings.size() > 1 ? join(graph, node, siblings) : Tensors();
+    return siblings.size() > 1 && sets.admit(graph, siblings) ? join(graph, node, siblings) : Tensors();
   });
 }
 
