@@ -254,7 +254,7 @@ TEST_F(TiledPasses, ProjectionsOfOneInputBecomeOneProduct) {
   const auto graph = hybridize(self);
   const Tensor x = randn({1, 41, 160});
   graph(x);
-  for (Tensor parameter : value.parameters()) parameter.assign(randn(parameter.sizes()));
+  for (const Tensor& parameter : value.parameters()) parameter.assign(randn(parameter.sizes()));
   EXPECT_LE(relative_error(graph(x), self(x)), 1e-4);
 }
 
